@@ -1,0 +1,30 @@
+"""The base of every block of settings in a profile."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+
+def unknown_key(key: object, known: Iterable[str]) -> str:
+    """Say that `key` is unknown, and name the nearest key that exists."""
+    names = sorted(known)
+    if nearest := difflib.get_close_matches(str(key).lower(), names, n=1):
+        return f"unknown key '{key}'; did you mean '{nearest[0]}'?"
+    return f"unknown key '{key}'; the keys here are {', '.join(names)}"
+
+
+class Settings(BaseModel):
+    """Frozen settings that refuse a misspelt key, and never echo a value, which might be a secret."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, hide_input_in_errors=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict) and (unknown := [key for key in given if key not in cls.model_fields]):
+            raise ValueError("; ".join(unknown_key(key, cls.model_fields) for key in unknown))
+        return given
