@@ -1,0 +1,146 @@
+"""Blueprints: JSON Lines that say what each item shows, without its images. The authors' files load as ours do."""
+
+import json
+import re
+import string
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pandas as pd
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
+
+from .._errors import InputError
+from .._files import read_text, write_whole
+
+FORMAT_VERSION = 1
+COLUMNS = [
+    *("id", "uid", "intersection_id", "cluster", "split", "place", "lat", "lng"),
+    *("azimuths", "labels", "answer", "answer_heading", "sv_pano_id", "sv_lat", "sv_lng", "sv_distance_m", "params"),
+]
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val"), "validation"),
+    "test": "test",
+}
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Letter = Annotated[str, StringConstraints(strip_whitespace=True, to_upper=True)]
+Latitude = Annotated[float, Field(ge=-90, le=90)]
+Longitude = Annotated[float, Field(ge=-180, le=180)]
+Azimuth = Annotated[float, Field(ge=-360, le=360)]
+
+
+class _Row(BaseModel):
+    """What makes a row unusable is refused here. What makes it a bad question is left for `audit` to report."""
+
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    id: Name | None = None
+    uid: str | None = None
+    intersection_id: Name
+    cluster: Name | None = None
+    split: Literal["train", "validation", "test"] | None = None
+    place: str | None = None
+    lat: Latitude
+    lng: Longitude
+    azimuths: list[Azimuth] = Field(min_length=2, max_length=26)
+    labels: list[Letter]
+    answer: Letter
+    answer_heading: Azimuth | None = None
+    sv_pano_id: str | None = None
+    sv_lat: Latitude | None = None
+    sv_lng: Longitude | None = None
+    sv_distance_m: float | None = Field(default=None, ge=0)
+    params: dict[str, Any] | None = None
+
+    @field_validator("id", "intersection_id", "cluster", mode="before")
+    @classmethod
+    def _whole_number(cls, value: Any) -> Any:
+        # A table with a gap in this column saves node 42 as 42.0, which would join nothing.
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+
+    @field_validator("split", mode="before")
+    @classmethod
+    def _usual_name(cls, value: Any) -> Any:
+        return SPLIT_WORDS.get(value.strip().lower(), value) if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        letters = string.ascii_uppercase[: len(self.azimuths)]
+        if sorted(self.labels) != list(letters):
+            raise ValueError(f"labels must be the letters A to {letters[-1]} in any order, one for each azimuth")
+        if self.answer not in self.labels:
+            raise ValueError(f"answer must be one of the labels A to {letters[-1]}")
+        if (self.sv_lat is None) != (self.sv_lng is None):
+            raise ValueError("sv_lat and sv_lng must be given together")
+        return self
+
+
+def read_blueprint(path: str | Path) -> pd.DataFrame:
+    """Load a blueprint, ours or the authors'.
+
+    Where a row lacks them, `id` and `cluster` are its `intersection_id`, the camera stands on the junction, and
+    `split` is the one in the file's name, or else test. Unknown keys are kept as further columns.
+    """
+    path = Path(path)
+    named = {SPLIT_WORDS[word] for word in re.findall("[a-z]+", path.stem.lower()) if word in SPLIT_WORDS}
+    split = named.pop() if len(named) == 1 else "test"
+    rows = []
+    # Not splitlines, which also breaks at characters that a place name may hold.
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if line.strip():
+            try:
+                rows.append(_completed(_parse(line), split))
+            except ValueError as error:
+                raise InputError(f"{path}, line {number}: {_explain(error)}") from None
+    if not rows:
+        raise InputError(f"{path}: the blueprint has no rows")
+    return pd.DataFrame(rows).astype({"sv_distance_m": float})
+
+
+def write_blueprint(blueprint: pd.DataFrame, path: str | Path) -> None:
+    """Save a blueprint whole. The same table always gives the same bytes."""
+    rows = blueprint.astype(object).where(blueprint.notna(), None).to_dict("records")
+    lines = (
+        json.dumps(row | {"format_version": FORMAT_VERSION}, allow_nan=False, default=lambda array: array.tolist())
+        for row in rows
+    )
+    write_whole(Path(path), "".join(f"{line}\n" for line in lines))
+
+
+def _parse(line: str) -> _Row:
+    try:
+        given = json.loads(line)
+    except (json.JSONDecodeError, RecursionError):
+        given = None
+    if not isinstance(given, dict):
+        raise ValueError("not a whole JSON object; a blueprint is JSON Lines, with one object on each line")
+    if (version := given.pop("format_version", None)) not in (None, FORMAT_VERSION):
+        raise ValueError(f"format_version {version!r} is unknown to this release; upgrade mapreason")
+    return _Row.model_validate(given)
+
+
+def _completed(parsed: _Row, split: str) -> dict[str, Any]:
+    row = parsed.model_dump()
+    defaults = {
+        "id": parsed.intersection_id,
+        "uid": f"{parsed.place or ''}|{parsed.id or parsed.intersection_id}",
+        "cluster": parsed.intersection_id,
+        "split": split,
+        "place": "",
+        "answer_heading": parsed.azimuths[parsed.labels.index(parsed.answer)],
+        "sv_lat": parsed.lat,
+        "sv_lng": parsed.lng,
+        "params": {},
+    }
+    return row | {key: value for key, value in defaults.items() if row[key] is None}
+
+
+def _explain(error: ValueError) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    problems = (
+        f"{problem['loc'][0]}: {problem['msg'].lower()}" if problem["loc"] else str(problem["ctx"]["error"])
+        for problem in error.errors()
+    )
+    return "; ".join(dict.fromkeys(problems))

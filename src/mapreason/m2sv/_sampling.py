@@ -1,0 +1,153 @@
+"""From extracts to a blueprint: which junctions, which letters, which answer, and where the camera stands."""
+
+import math
+import string
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._errors import InputError
+from .._files import fingerprint
+from .._progress import progress
+from ._blueprint import COLUMNS
+from ._geometry import WGS84, spaced_out
+from ._junctions import MAP_WIDTH_M, screen
+from ._sampling_settings import Sampling
+from ._splits import assign_splits
+
+FILTERS = ["edge", "tunnel", "arms", "angle", "spacing", "split_gap", "cap"]
+# Below this many usable junctions in all, "auto" asks about every arm.
+FEW_JUNCTIONS = 300
+# The camera stands on an arm, as a survey car would, up to this far off its centre line.
+CAMERA_SPREAD_DEG = 20
+ZOOM_0_METRES_PER_PIXEL = 156_543.034
+
+
+def sample(
+    extracts: Mapping[str, str | Path],
+    settings: Sampling | None = None,
+    seed: int = 0,
+    map_width_m: float = MAP_WIDTH_M,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A blueprint drawn from one OSM file per place, and its funnel.
+
+    The funnel has a row per place: the junctions `found`, how many each filter removed, those `kept`, and their
+    `items`. The result depends on the seed, but not on the order of `extracts`.
+    """
+    settings = settings or Sampling()
+    if not extracts:
+        raise InputError("there is nothing to sample: set `extracts` or `places`")
+    places = sorted(extracts)
+    screened = [
+        screen(Path(extracts[place]), settings, map_width_m).assign(place=place)
+        for place in progress(places, description="Finding junctions", unit="place")
+    ]
+    found = pd.concat(screened, ignore_index=True)
+
+    def usable() -> pd.DataFrame:
+        return found[found["dropped"] == ""]
+
+    # Again over all places, since extracts may overlap.
+    found.loc[usable().index[~spaced_out(usable(), settings.min_spacing_m)], "dropped"] = "spacing"
+    if usable().empty:
+        raise InputError(_why_nothing(found, extracts))
+    mode = settings.items_per_junction
+    every_arm = mode == "every_arm" or (mode == "auto" and len(usable()) < FEW_JUNCTIONS)
+    found["split"] = pd.Series(assign_splits(usable(), settings, _seed(seed), map_width_m), usable().index)
+    found.loc[found["split"] == "", "dropped"] = "split_gap"
+    if settings.max_per_place:
+        found.loc[_over_cap(usable(), settings.max_per_place, seed), "dropped"] = "cap"
+
+    items = _items(_distinct_ids(usable()), every_arm, settings.max_camera_offset_m, seed, map_width_m)
+    blueprint = pd.DataFrame(items, columns=COLUMNS)
+    return blueprint, _funnel(found, blueprint, places)
+
+
+def _seed(*parts: object) -> int:
+    return int(fingerprint(*(str(part) for part in parts)), 16)
+
+
+def _why_nothing(found: pd.DataFrame, extracts: Mapping[str, str | Path]) -> str:
+    files = ", ".join(str(path) for path in extracts.values())
+    if found.empty:
+        return f"{files}: no public roads meet here; choose an extract that holds streets"
+    removed = ", ".join(f"{name} {count}" for name, count in found["dropped"].value_counts().items())
+    return f"{files}: the filters removed every junction ({removed}); use a larger extract or relax `sampling`"
+
+
+def _over_cap(usable: pd.DataFrame, cap: int, seed: int) -> pd.Index:
+    """A random surplus of each place, taken from its splits in proportion."""
+    shuffled = usable.assign(lot=[_seed(seed, "cap", node) for node in usable["intersection_id"]]).sort_values("lot")
+    strips = shuffled.groupby(["place", "split"])
+    depth = strips.cumcount() / strips["lot"].transform("size")
+    return shuffled.index[depth.groupby(shuffled["place"]).rank(method="first") > cap]
+
+
+def _distinct_ids(kept: pd.DataFrame) -> pd.DataFrame:
+    """Files drawn in an editor reuse node numbers. Such junctions take a suffix that stands for their place."""
+    nodes = kept["intersection_id"]
+    suffixed = nodes + "_" + kept["place"].map(lambda place: fingerprint(place)[:6])
+    return kept.assign(intersection_id=nodes.mask(nodes.duplicated(keep=False), suffixed))
+
+
+def _balanced_answers(kept: pd.DataFrame, seed: int) -> pd.Series:
+    """For each junction the position of its answer in the alphabet, dealt evenly within a split and option count."""
+    answers = pd.Series(0, kept.index)
+    for (split, options), rows in kept.groupby(["split", kept["azimuths"].map(len)]).groups.items():
+        random = np.random.default_rng(_seed(seed, "answers", split, options))
+        answers[rows] = random.permutation(np.resize(random.permutation(options), len(rows)))
+    return answers
+
+
+def _items(
+    kept: pd.DataFrame, every_arm: bool, max_offset_m: float, seed: int, map_width_m: float
+) -> Iterator[dict[str, Any]]:
+    for junction, answer in zip(kept.itertuples(), _balanced_answers(kept, seed), strict=True):
+        node, azimuths = junction.intersection_id, junction.azimuths
+        random = np.random.default_rng(_seed(seed, "junction", node))
+        # A uniform shuffle makes the arm that carries the answer's letter uniform too.
+        letters = random.permutation(len(azimuths)).tolist()
+        # One camera for the junction, drawn without regard to the answer, so it cannot hint at it.
+        offset_m = math.floor(random.uniform(0, max_offset_m) * 1000) / 1000
+        bearing = random.choice(azimuths) + random.uniform(-CAMERA_SPREAD_DEG, CAMERA_SPREAD_DEG)
+        sv_lng, sv_lat, _ = WGS84.fwd(junction.lng, junction.lat, bearing, offset_m)
+        zoom = math.log2(ZOOM_0_METRES_PER_PIXEL * math.cos(math.radians(junction.lat)) * 640 / map_width_m)
+        for arm in range(len(azimuths)) if every_arm else [letters.index(answer)]:
+            item = f"{node}-{arm}" if every_arm else node
+            yield {
+                "id": item,
+                "uid": f"{junction.place}|{item}",
+                "intersection_id": node,
+                "cluster": node,
+                "split": junction.split,
+                "place": junction.place,
+                "lat": junction.lat,
+                "lng": junction.lng,
+                "azimuths": list(azimuths),
+                "labels": [string.ascii_uppercase[letter] for letter in letters],
+                "answer": string.ascii_uppercase[letters[arm]],
+                "answer_heading": azimuths[arm],
+                "sv_pano_id": None,
+                "sv_lat": round(sv_lat, 9),
+                "sv_lng": round(sv_lng, 9),
+                "sv_distance_m": offset_m,
+                # The authors' tools fetch photographs with these.
+                "params": {
+                    "map_zoom": round(zoom),
+                    "map_type": "satellite",
+                    "map_size": "640x640",
+                    "sv_fov": 120.0,
+                    "sv_pitch": 0.0,
+                },
+            }
+
+
+def _funnel(found: pd.DataFrame, blueprint: pd.DataFrame, places: list[str]) -> pd.DataFrame:
+    fates = pd.crosstab(found["place"], found["dropped"].replace("", "kept"))
+    funnel = fates.reindex(index=places, columns=[*FILTERS, "kept"], fill_value=0)
+    funnel.insert(0, "found", funnel.sum(axis="columns"))
+    funnel["items"] = blueprint["place"].value_counts().reindex(places, fill_value=0)
+    return funnel.rename_axis(index="place", columns=None).reset_index()
