@@ -1,0 +1,70 @@
+"""Reading what people answered."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+
+import pandas as pd
+
+from .. import _tables
+from .._errors import InputError
+from . import _database
+from ._task import Task
+
+COLUMNS = {
+    "person": "str",
+    "id": "str",
+    "position": "int64",
+    "response": "object",
+    "correct": "boolean",
+    "seconds": "float64",
+    "hidden_seconds": "float64",
+    "practice": "bool",
+    "answered_at": "datetime64[ms, UTC]",
+    "reshown": "bool",
+    "input": "str",
+    "window_width": "int64",
+    "task": "str",
+    "kind": "str",
+    "fingerprint": "str",
+}
+
+QUERY = f"""
+SELECT {", ".join(COLUMNS)} FROM (
+    SELECT *,
+        row_number() OVER (PARTITION BY person, task, practice ORDER BY turn) AS position,
+        (SELECT count(*) > 1 FROM showings s WHERE s.person = a.person AND s.turn = a.turn) AS reshown
+    FROM answers a JOIN turns USING (person, turn) JOIN items USING (fingerprint)
+) ORDER BY person, turn
+"""
+
+
+def read_answers(database: Path | str, task: Task | None = None) -> pd.DataFrame:
+    """One row per answer, in each person's order. An absent database has no rows, and is not created.
+
+    With a task, only the answers to exactly its items are kept: the same id, image bytes and content. `position`
+    counts from 1, and separately in practice. `reshown` marks an item painted more than once before its answer,
+    whose `seconds` cover only one of those paintings.
+    """
+    rows = []
+    if Path(database).exists():
+        with closing(_database.connect(Path(database), create=False)) as connection:
+            rows = [] if _database.is_blank(connection) else [tuple(row) for row in connection.execute(QUERY)]
+    answers = pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
+    if task is not None:
+        answers = answers[answers["fingerprint"].isin(list(task.by_fingerprint))].reset_index(drop=True)
+    answers["response"] = pd.Series([json.loads(text) for text in answers["response"]])
+    # statsmodels and numpy do not take pandas' nullable booleans, so those are kept only where they are needed.
+    return answers if answers["correct"].hasnans else answers.astype({"correct": bool})
+
+
+def export(database: Path | str, path: Path | str) -> None:
+    """Write every answer as CSV, practice and earlier versions of items included. No link is written."""
+    if Path(path).resolve() == Path(database).resolve():
+        raise InputError(f"{path}: that is the database itself; give another file for the CSV")
+    answers = read_answers(database)
+    answers["response"] = [
+        value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in answers["response"]
+    ]
+    answers["answered_at"] = [time.isoformat(timespec="milliseconds") for time in answers["answered_at"]]
+    _tables.write_csv(answers, Path(path))
