@@ -2,9 +2,28 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
+
+from ._paths import find
+
+
+def _existing_file(path: Path) -> Path:
+    if not find(path).is_file():
+        raise ValueError(f"there is no file {path}")
+    return find(path)
+
+
+def _existing_folder(path: Path) -> Path:
+    if not find(path).is_dir():
+        raise ValueError(f"there is no folder {path}")
+    return find(path)
+
+
+InputFile = Annotated[Path, AfterValidator(_existing_file)]
+InputFolder = Annotated[Path, AfterValidator(_existing_folder)]
 
 
 def unknown_key(key: object, known: Iterable[str]) -> str:

@@ -1,0 +1,26 @@
+# Builds a benchmark from two small real extracts and evaluates a small real model, on a CPU and with no key.
+# docs/profiles.md explains every key.
+profile: quickstart
+seed: 0
+
+extracts:
+  - data/Helsinki.osm.pbf
+  - data/test.osm.pbf
+
+models:
+  - backend: random
+  - backend: constant
+    letter: A
+  - name: SmolVLM-256M letters
+    backend: transformers
+    model: HuggingFaceTB/SmolVLM-256M-Instruct
+    scoring: letters
+    image_size: 256
+    limit: 24
+  - name: SmolVLM-256M reasoning
+    backend: transformers
+    model: HuggingFaceTB/SmolVLM-256M-Instruct
+    scoring: generate
+    image_size: 256
+    max_tokens: 160
+    limit: 4

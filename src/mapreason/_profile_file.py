@@ -1,0 +1,70 @@
+"""Reading a profile's YAML, and the --set changes to it."""
+
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ._errors import InputError
+from ._files import read_text
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a key given twice, where YAML would keep the second and drop the first unseen."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _parse(text: str, origin: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        # PyYAML's own message quotes the line, which might hold a secret.
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError):
+        raise InputError(f"{origin}: not valid YAML text") from None
+
+
+def read_profile(path: Path) -> dict[str, Any]:
+    """The keys of a profile file, unchecked."""
+    values = _parse(read_text(path), str(path))
+    if not isinstance(values, dict):
+        raise InputError(f"{path}: a profile is a set of `key: value` lines")
+    return values
+
+
+def apply_change(values: dict[str, Any], change: str) -> None:
+    """Apply one `dotted.key=value`. A number picks an entry of a list, and the next number adds one."""
+    dotted, equals, text = change.partition("=")
+    if not equals:
+        raise InputError("--set takes dotted.key=value, as in --set sampling.max_per_place=50")
+    *parents, last = dotted.strip().split(".")
+    holder: Any = values
+    for key, following in zip(parents, [*parents[1:], last], strict=False):
+        slot = _slot(holder, key, dotted)
+        if holder[slot] is None:
+            holder[slot] = [] if following.isdecimal() else {}
+        holder = holder[slot]
+    holder[_slot(holder, last, dotted)] = _parse(text, f"--set {dotted}")
+
+
+def _slot(holder: Any, key: str, dotted: str) -> str | int:
+    """Where `key` is in a block or list, adding an empty entry if it is new."""
+    if isinstance(holder, dict):
+        holder.setdefault(key, None)
+        return key
+    if not isinstance(holder, list):
+        raise InputError(f"--set {dotted}: what stands before '{key}' is a single value, with no keys inside it")
+    if not key.isdecimal() or int(key) > len(holder):
+        raise InputError(f"--set {dotted}: '{key}' must be a place in the list, from 0 to {len(holder)}")
+    if int(key) == len(holder):
+        holder.append(None)
+    return int(key)

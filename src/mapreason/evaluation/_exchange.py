@@ -1,0 +1,49 @@
+"""What passes between the loop and a back end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Status = Literal["complete", "truncated", "refused", "error"]
+
+
+@dataclass(frozen=True)
+class Request:
+    """One question. A model that scores `options` instead of writing reads `answer_prefix` as its reply's start."""
+
+    id: str
+    prompt: str
+    images: Sequence[Path]
+    options: Sequence[str] = ()
+    answer_prefix: str = ""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What came back. Only an "error" is asked again; `error` then says what went wrong."""
+
+    raw: str = ""
+    status: Status = "complete"
+    reasoning: str = ""
+    error: str = ""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    option_probabilities: dict[str, float] | None = None
+
+
+class Backend:
+    """A model that is ready to answer. It raises InputError when no request could succeed, which stops the run."""
+
+    batch_size = 1
+    concurrency = 1
+
+    def answer(self, requests: Sequence[Request]) -> list[Reply]:
+        """One reply for each request, in order."""
+        raise NotImplementedError
+
+    def interrupt(self) -> None:
+        """Give up on any retries that are waiting."""
+
+    def close(self) -> None:
+        """Release connections and memory."""

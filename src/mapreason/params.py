@@ -1,0 +1,152 @@
+"""Profiles: the papermill parameter files that say what a run does."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, field_validator, model_validator
+
+from ._errors import InputError
+from ._paths import find, root, shipped
+from ._profile_file import read_profile
+from ._settings import InputFile, Settings
+from .evaluation._models import AnyModel, ConstantModel, RandomModel
+from .m2sv._release_settings import Hub, PredictionsFile
+from .m2sv._rendering_settings import Rendering
+from .m2sv._sampling_settings import Sampling
+from .study._settings import Study
+
+__all__ = ["Run", "load", "published"]
+
+
+class _Analysis(Settings):
+    min_bin: int = Field(10, ge=2, description="Bins with fewer items are listed but not drawn")
+    min_items: PositiveInt = Field(20, description="Sets of fewer items are left out of the difficulty analyses")
+    expert: str = Field("Expert", description="The person whose times define difficulty")
+
+
+class Run(Settings):
+    """A checked profile, and the folders of its run. docs/profiles.md explains each key."""
+
+    profile: str = "quickstart"
+    out: Path = Field(Path(), validate_default=True)
+    notebooks: list[str] = Field(default_factory=list)
+    seed: NonNegativeInt = 0
+    extracts: list[InputFile] = Field(default_factory=list)
+    places: list[str] = Field(default_factory=list)
+    sampling: Sampling = Sampling()
+    rendering: Rendering = Rendering()
+    release: str = ""
+    hub: Hub = Hub()
+    prompt: InputFile | None = None
+    models: list[AnyModel] = Field(default_factory=lambda: [RandomModel(), ConstantModel()])
+    predictions: list[PredictionsFile] = Field(default_factory=list)
+    study: Study = Study()
+    analysis: _Analysis = _Analysis()
+
+    @property
+    def data(self) -> Path:
+        """The folder through which this run's notebooks hand work on."""
+        return self.out / "data" / self.profile
+
+    @property
+    def figures(self) -> Path:
+        return self.out / "figures" / self.profile
+
+    @property
+    def cache(self) -> Path:
+        """Downloads, which all profiles share."""
+        return self.out / "data" / "_downloads"
+
+    @property
+    def builds(self) -> bool:
+        """Whether this profile builds its own benchmark, as opposed to using the authors'."""
+        return bool(self.extracts or self.places)
+
+    @field_validator("profile")
+    @classmethod
+    def _folder_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[^\W_][\w .-]{0,79}", name) or name.lower() == "published":
+            raise ValueError("a profile's name becomes a folder's: use letters, digits, - and _, and not 'published'")
+        return name
+
+    @field_validator("out")
+    @classmethod
+    def _from_root(cls, out: Path) -> Path:
+        return root() / out.expanduser()
+
+    @field_validator("notebooks", mode="before")
+    @classmethod
+    def _numbers(cls, given: Any) -> Any:
+        names = given if isinstance(given, list) else str(given or "").replace(",", " ").split()
+        return [str(name).zfill(2) for name in names]
+
+    @field_validator("extracts", "models", "predictions", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: Any) -> Any:
+        return given if isinstance(given, list | tuple) else [given] if given else []
+
+    @field_validator("places", mode="before")
+    @classmethod
+    def _names_or_city_list(cls, given: Any) -> Any:
+        if isinstance(given, str) and Path(given).suffix.lower() in (".txt", ".csv", ".tsv"):
+            from .osm._places import read_places
+
+            return read_places(find(given))
+        return cls._one_or_many(given)
+
+    @field_validator("prompt", mode="before")
+    @classmethod
+    def _blank_is_none(cls, given: Any) -> Any:
+        return given or None
+
+    @field_validator("release", mode="before")
+    @classmethod
+    def _url_or_folder(cls, given: Any) -> str:
+        if not given or re.match(r"(?i)https?://", str(given)):
+            return str(given or "").rstrip("/")
+        if not find(str(given)).is_dir():
+            raise ValueError(f"{given} is neither a folder nor an http(s) address")
+        return str(find(str(given)))
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.release and self.builds:
+            raise ValueError("give `extracts` or `places` to build a benchmark, or `release` to use the authors'; not both")
+        names = Counter([*(model.describe()["run"] for model in self.models), *(each.run for each in self.predictions)])
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"two runs are called '{repeated[0]}'; give each its own `name`")
+        return self
+
+
+def load(profile: str = "quickstart", **parameters: Any) -> Run:
+    """Check a notebook's parameters. One that is None takes its value from params/PROFILE.yml, if that has one."""
+    path = find(f"params/{profile}.yml")
+    stored = read_profile(path) if None in parameters.values() and path.is_file() else {}
+    values = {key: stored.get(key) if value is None else value for key, value in parameters.items()}
+    return _checked({"profile": profile, **values}, "the notebook's parameters")
+
+
+def published(table: str) -> pd.DataFrame:
+    """A table as its paper prints it, such as "m2sv_table1"."""
+    return pd.read_csv(shipped() / "data" / "published" / f"{table}.csv")
+
+
+def _checked(values: Mapping[str, Any], origin: str) -> Run:
+    try:
+        return Run.model_validate({key: value for key, value in values.items() if value is not None or key not in Run.model_fields})
+    except ValidationError as error:
+        raise InputError(f"{origin}: " + "\n  ".join(_problem(each) for each in error.errors())) from None
+
+
+def _problem(error: Mapping[str, Any]) -> str:
+    location = list(error["loc"])
+    if location[:1] == ["models"]:
+        del location[2:3]  # Pydantic puts the back end's name here, which is no key of the user's.
+    message = error["msg"].removeprefix("Value error, ")
+    if error["type"] in ("union_tag_not_found", "union_tag_invalid", "model_attributes_type"):
+        message = "each model needs a `backend`: transformers, openai, random or constant"
+    return f"{'.'.join(map(str, location))}: {message}" if location else message
