@@ -1,0 +1,73 @@
+"""Lettered arrows, drawn over any north-up overhead image."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from ..osm._scene_canvas import Canvas, polygons_path, rgb
+
+# Raise this whenever the same arrows would be drawn differently.
+ARROWS_VERSION = 1
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, each with the ink that reads best on it.
+_COLOURS = (
+    *(("#E69F00", "black"), ("#56B4E9", "black"), ("#F0E442", "black"), ("#CC79A7", "black")),
+    *(("#009E73", "white"), ("#0072B2", "white"), ("#D55E00", "white")),
+)
+_OUTLINE = rgb("#14161a")
+# Lengths are shares of the image's side.
+_BADGE, _USUAL_REACH, _LONGEST_REACH = 0.037, 0.25, 0.45
+_TURN = np.linspace(0, 2 * np.pi, 65)
+_CIRCLE = np.column_stack([np.cos(_TURN), np.sin(_TURN)])
+
+
+@cache
+def _font(pixels: float) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans-Bold.ttf"), pixels)
+
+
+def badge_reach(azimuths: Sequence[float]) -> float:
+    """How far from the centre the letters stand, as a share of the image's side: farther where two arms are close."""
+    ordered = np.sort(np.mod(azimuths, 360))
+    gap = min(np.diff(ordered, append=ordered[0] + 360).min(), 180)
+    needed = 1.15 * _BADGE / max(math.sin(math.radians(gap) / 2), 1e-9)
+    return min(max(_USUAL_REACH, needed), _LONGEST_REACH)
+
+
+def _arrow(tip: float) -> np.ndarray:
+    """An arrow along +y. It tapers towards the centre, where the arrows crowd and the street corners matter most."""
+    neck = tip - 0.04
+    side = np.array([(0.001, 0.022), (0.0052, 0.08), (0.0052, neck), (0.017, neck)])
+    return np.vstack([side, (0, tip), side[::-1] * (-1, 1), side[0]])
+
+
+def draw_arrows(base: Image.Image, azimuths: Sequence[float], labels: Sequence[str]) -> Image.Image:
+    """A copy of the square image `base` with an arrow from its centre along each azimuth.
+
+    Azimuths are degrees clockwise from the top of the image. `labels[i]` names `azimuths[i]`, and sets its colour.
+    """
+    size, reach = base.width, badge_reach(azimuths)
+    canvas, letters = Canvas(size), []
+
+    def paint(outline: np.ndarray, colour: np.ndarray) -> None:
+        path = polygons_path(outline[None] * size)
+        canvas.stroke(path, _OUTLINE, size * 0.0048)
+        canvas.fill(path, colour)
+
+    for azimuth, label in zip(azimuths, labels, strict=True):
+        colour, ink = _COLOURS[(ord(label[0]) - ord("A")) % len(_COLOURS)]
+        east, north = math.sin(math.radians(azimuth)), math.cos(math.radians(azimuth))
+        paint(_arrow(reach - _BADGE - 0.008) @ np.array([(north, -east), (east, north)]), rgb(colour))
+        paint(_CIRCLE * _BADGE + (east * reach, north * reach), rgb(colour))
+        letters.append(((size * (0.5 + east * reach), size * (0.5 - north * reach)), label, ink))
+    paint(_CIRCLE * 0.007, rgb("white"))
+    image = Image.alpha_composite(base.convert("RGBA"), canvas.image("RGBA")).convert("RGB")
+    pen = ImageDraw.Draw(image)
+    for centre, label, ink in letters:
+        pen.text(centre, label, ink, _font(size * _BADGE * 1.42), anchor="mm")
+    return image

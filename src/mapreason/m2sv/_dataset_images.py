@@ -1,0 +1,107 @@
+"""Naming an item's image files by what shaped them, and making those that are missing, on several cores."""
+
+import io
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+from PIL import Image
+
+from .._files import fingerprint, write_whole
+from .._progress import progress
+from ._arrows import ARROWS_VERSION, draw_arrows
+from ._imagery import Imagery, Item
+
+# Starting a worker and loading its scene costs about as much as making this many images.
+_IMAGES_PER_WORKER = 24
+_USUAL_MOST_WORKERS = 8
+
+
+class Job(NamedTuple):
+    """One file to make. A map with arrows is drawn over the stored `base`, so it needs no imagery."""
+
+    column: str
+    path: Path
+    item: Item
+    base: Path
+
+
+def image_names(item: Item, imagery: Imagery) -> dict[str, str]:
+    """The file name for each image column. No name tells the answer."""
+    quality = imagery.settings.jpeg_quality
+    base = fingerprint(imagery.fingerprint(item, "overhead"), quality)
+    arrows = fingerprint(base, ARROWS_VERSION, item["azimuths"], item["labels"])
+    street = fingerprint(imagery.fingerprint(item, "street"), quality)
+    return {"image_base": f"base-{base}.jpg", "image_map": f"map-{arrows}.jpg", "image_sv": f"street-{street}.jpg"}
+
+
+def _make(imagery: Imagery, jobs: list[Job]) -> int:
+    for job in jobs:
+        if job.column == "image_map":
+            with Image.open(job.base) as base:
+                image = draw_arrows(base, job.item["azimuths"], job.item["labels"])
+        else:
+            image = imagery.overhead(job.item) if job.column == "image_base" else imagery.street_view(job.item)
+        encoded = io.BytesIO()
+        # Full-resolution colour keeps thin arrows and window frames crisp.
+        image.convert("RGB").save(encoded, "JPEG", quality=imagery.settings.jpeg_quality, subsampling=0)
+        write_whole(job.path, encoded.getvalue())
+    return len(jobs)
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait, daemon=True).start()
+
+
+@contextmanager
+def _main_hidden() -> Iterator[None]:
+    """Keep new workers from running the caller's script again, so that it needs no `__main__` guard."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+def _worker_count(imagery: Imagery, images: int) -> int:
+    if type(imagery).__module__ == "__main__":  # No other process could import a class from a notebook.
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(imagery.settings.workers or min(cores, _USUAL_MOST_WORKERS), images // _IMAGES_PER_WORKER)
+
+
+def make_images(imagery: Imagery, batches: list[list[Job]]) -> None:
+    """Make every file. The jobs of one batch are done in order, by one worker."""
+    total = sum(map(len, batches))
+    workers, make = _worker_count(imagery, total), partial(_make, imagery)
+    with progress(description="Drawing", total=total, unit="image") as bar:
+        if workers < 2:
+            for batch in batches:
+                bar.update(make(batch))
+            return
+        # Spawned, because forking a Jupyter kernel, with its threads and sockets, can hang.
+        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), initializer=_follow_parent)
+        try:
+            with _main_hidden():
+                finished = pool.map(make, batches)
+            for count in finished:
+                bar.update(count)
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,132 @@
+"""The scene from a camera in the street.
+
+Light, sky and texture are all fixed to the camera or to the things themselves, never to the compass, so only the layout
+of the scene says which way a picture faces.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from PIL import Image
+
+from ._scene import Frame, Scene
+from ._scene_canvas import Canvas, rgb, rings_path
+from ._scene_shapes import groups, noise
+from ._scene_style import BARE_GROUND, SURFACE_COLOURS, Surface
+from ._street_camera import EYE_M, FAR_M, HAZE, Camera, haze
+from ._street_order import Uprights, painting_order
+from ._street_trees import paint_tree
+from ._street_walls import WallPainter, Walls, facing_walls
+
+_ZENITH = rgb("#5f9bd8")
+_NEAREST_TREE_M = 1.5  # A nearer one would fill the picture.
+_TURN = np.linspace(0, 2 * np.pi, 17)
+_CIRCLE = np.column_stack([np.cos(_TURN), np.sin(_TURN)])
+
+
+class StreetView:
+    """What a level camera sees from a point, facing `heading` degrees clockwise from true north.
+
+    The picture is `size` pixels square and spans `fov` degrees from side to side.
+    """
+
+    def __init__(self, scene: Scene, lat: float, lng: float, heading: float, *, size: int, fov: float) -> None:
+        self._scene, self._camera, self._frame = scene, Camera(size, fov), scene.frame(lat, lng, heading)
+        self._walls = walls = facing_walls(scene, self._frame, self._camera)
+        trees = scene.trees.within(self._frame.region(self._camera.sector(margin_m=4)))
+        places = self._frame.local(scene.trees.points[trees])
+        in_range = (places[:, 1] > _NEAREST_TREE_M) & (np.linalg.norm(places, axis=1) < FAR_M * 0.85)
+        self._trees, self._places = trees[in_range], places[in_range]
+        reach = scene.trees.radius[self._trees, None] * (1.1, 0)
+        (left, right), eaves = walls.ends(), scene.buildings.height[walls.building]
+        uprights = Uprights(
+            np.concatenate([left, self._places - reach]),
+            np.concatenate([right, self._places + reach]),
+            np.concatenate([eaves + scene.buildings.roof_rise[walls.building], scene.trees.height[self._trees]]),
+            np.concatenate([eaves, np.zeros(len(self._trees))]),
+        )
+        self._order = painting_order(self._camera, uprights)
+
+    def in_sight(self, within_m: float) -> tuple[int, int]:
+        """How many buildings and how many trees come within a distance, and are not wholly behind a building."""
+        walls = self._walls
+        wall, tree = self._order[self._order < len(walls.start)], self._order[self._order >= len(walls.start)]
+        along = np.clip(-(walls.start * walls.direction).sum(axis=1), *walls.span.T)
+        near = np.linalg.norm(walls.start + walls.direction * along[:, None], axis=1) < within_m
+        trees = np.linalg.norm(self._places[tree - len(walls.start)], axis=1) < within_m
+        return len(np.unique(walls.building[wall[near[wall]]])), int(trees.sum())
+
+    def draw(self) -> Image.Image:
+        scene, camera, wall_count = self._scene, self._camera, len(self._walls.start)
+        canvas = Canvas(camera.size, BARE_GROUND)
+        _paint_ground(canvas, camera, scene, self._frame)
+        _paint_shade(canvas, camera, self._walls, self._places, scene.trees.radius[self._trees])
+        kept, added = _air(camera)
+        canvas.pixels[:] = (canvas.pixels * kept + added) >> 8
+        painter = WallPainter(canvas, camera, scene.buildings, self._walls)
+        for row in self._order:
+            if row < wall_count:
+                painter.paint(row)
+            else:
+                paint_tree(canvas, camera, scene.trees, self._trees[row - wall_count], self._places[row - wall_count])
+        return canvas.image()
+
+
+def _on_ground(points: np.ndarray) -> np.ndarray:
+    return np.column_stack([points, np.zeros(len(points))])
+
+
+def _paint_ground(canvas: Canvas, camera: Camera, scene: Scene, frame: Frame) -> None:
+    ground = scene.ground.near(frame.region(camera.sector()))
+    pixels, ring, source = camera.project(_on_ground(frame.local(ground.points)), ground.ring)
+    for surface, part in groups(scene.surface[ground.owner[source]]):
+        canvas.fill(rings_path(pixels[part], ring[part]), SURFACE_COLOURS[Surface(surface)])
+
+
+def _paint_shade(canvas: Canvas, camera: Camera, walls: Walls, trees: np.ndarray, radii: np.ndarray) -> None:
+    """Darken the ground straight beneath trees and along the foot of walls, as an overcast sky does."""
+    near = np.linalg.norm(trees, axis=1) < 70
+    left, right = walls.start, walls.start + walls.direction * walls.length[:, None]
+    outward = walls.direction[:, ::-1] * (1, -1)
+    for share in (1, 0.6):
+        strips = np.stack([left, left + outward * share, right + outward * share, right, left], axis=1)
+        discs = trees[near, None] + _CIRCLE * radii[near, None, None] * share
+        for rings in (strips, discs):
+            ring = np.repeat(np.arange(len(rings)), rings.shape[1])
+            pixels, ring, _ = camera.project(_on_ground(rings.reshape(-1, 2)), ring)
+            canvas.fill(rings_path(pixels, ring), (0, 0.02, 0.05, 0.09))
+
+
+def _mottle(x: np.ndarray, y: np.ndarray, salt: int) -> np.ndarray:
+    """Smooth noise from -1 to 1, which varies over about one unit of `x` and `y`."""
+    column, row = np.floor(x).astype(int), np.floor(y).astype(int)
+    across, up = (share * share * (3 - 2 * share) for share in (x - column, y - row))
+    lattice = noise(np.arange(128 * 128), salt).reshape(128, 128) * 2 - 1
+    low, high = (
+        lattice[(row + step) % 128, column % 128] * (1 - across)
+        + lattice[(row + step) % 128, (column + 1) % 128] * across
+        for step in (0, 1)
+    )
+    return low * (1 - up) + high * up
+
+
+@lru_cache(maxsize=4)
+def _air(camera: Camera) -> tuple[np.ndarray, np.ndarray]:
+    """For each pixel, in 256ths: how much of the ground's colour stays, and the light of haze and sky that is added."""
+    offsets = (np.arange(camera.size) + 0.5 - camera.size / 2) / camera.focal
+    right, up = np.meshgrid(offsets, -offsets)
+    depth = EYE_M / np.maximum(np.abs(up), 1e-6)
+    distance = depth * np.hypot(right, 1)
+    air = np.where(up < 0, haze(distance), 1)
+    grain = 0.022 * _mottle(right * depth / 1.7, depth / 1.7, 1) + 0.014 * _mottle(
+        right * depth * 9, depth * 9, 2
+    ) * np.exp(-depth / 6)
+    elevation = np.maximum(up, 0) / np.hypot(right, 1)
+    sky = HAZE + (_ZENITH - HAZE) * (1 - np.exp(-1.9 * elevation))[..., None]
+    overhead = 1 / (np.maximum(up, 0) + 0.22)
+    cloud = sum(_mottle(right * overhead * scale + 3, overhead * scale * 1.6, scale) / scale for scale in (1, 2, 5, 11))
+    sky += (1 - sky) * (np.clip(cloud - 0.12, 0, 0.8) * np.minimum(elevation * 5, 0.85))[..., None]
+    kept = np.repeat(((1 - air) * (0.964 + grain * np.exp(-distance / 40)))[..., None], 4, axis=2)
+    added = np.dstack([sky * air[..., None], np.ones_like(air)])
+    kept[..., 3] = 0
+    return (kept * 256).astype(np.uint16), (added * 255 * 256).astype(np.uint16)
