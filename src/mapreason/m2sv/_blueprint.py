@@ -117,7 +117,8 @@ def _parse(line: str) -> _Row:
         raise ValueError("not a whole JSON object; a blueprint is JSON Lines, with one object on each line")
     if (version := given.pop("format_version", None)) not in (None, FORMAT_VERSION):
         raise ValueError(f"format_version {version!r} is unknown to this release; upgrade mapreason")
-    return _Row.model_validate(given)
+    # Python writes a missing value as NaN.
+    return _Row.model_validate({key: value for key, value in given.items() if value == value})
 
 
 def _completed(parsed: _Row, split: str) -> dict[str, Any]:

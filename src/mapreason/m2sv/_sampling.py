@@ -2,6 +2,7 @@
 
 import math
 import string
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,10 @@ def sample(
     found["split"] = pd.Series(assign_splits(usable(), settings, _seed(seed), map_width_m), usable().index)
     found.loc[found["split"] == "", "dropped"] = "split_gap"
     if settings.max_per_place:
+        filled = set(usable()["split"])
         found.loc[_over_cap(usable(), settings.max_per_place, seed), "dropped"] = "cap"
+        if emptied := filled - set(usable()["split"]):
+            warnings.warn(f"sampling.max_per_place leaves no item for {' or '.join(sorted(emptied))}.", stacklevel=2)
 
     items = _items(_distinct_ids(usable()), every_arm, settings.max_camera_offset_m, seed, map_width_m)
     blueprint = pd.DataFrame(items, columns=COLUMNS)
@@ -83,7 +87,9 @@ def _over_cap(usable: pd.DataFrame, cap: int, seed: int) -> pd.Index:
     shuffled = usable.assign(lot=[_seed(seed, "cap", node) for node in usable["intersection_id"]]).sort_values("lot")
     strips = shuffled.groupby(["place", "split"])
     depth = strips.cumcount() / strips["lot"].transform("size")
-    return shuffled.index[depth.groupby(shuffled["place"]).rank(method="first") > cap]
+    # Ties go to test, the split that every use needs.
+    queue = shuffled.assign(depth=depth).sort_values(["depth", "split"])
+    return queue.index[queue.groupby("place").cumcount() >= cap]
 
 
 def _distinct_ids(kept: pd.DataFrame) -> pd.DataFrame:

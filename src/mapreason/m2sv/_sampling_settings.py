@@ -5,10 +5,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from .._settings import Settings
+from ..osm._place_settings import Fetching
 
 
-class Sampling(Settings):
+class Sampling(Fetching):
     """Which junctions become items, and how they are split. docs/sampling.md explains each key."""
 
     min_arms: int = Field(default=2, ge=2, le=26)
@@ -24,11 +24,6 @@ class Sampling(Settings):
     train_share: float = Field(default=0.5, ge=0, le=1)
     validation_share: float = Field(default=0.1, ge=0, le=1)
     test_share: float = Field(default=0.4, ge=0, le=1)
-
-    place_radius_m: float | None = Field(default=None, ge=100, le=25_000)
-    max_place_km2: float = Field(default=2500, gt=0)
-    nominatim_url: str = Field(default="https://nominatim.openstreetmap.org", pattern="^https?://")
-    overpass_url: str = Field(default="https://overpass-api.de/api", pattern="^https?://")
 
     @property
     def shares(self) -> dict[str, float]:

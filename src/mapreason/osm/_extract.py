@@ -77,6 +77,8 @@ def _scan_xml(path: Path, kind: str) -> tuple[list[Box], set[tuple[str, int]]]:
                 float(attributes.get(side, "")) for side in ("minlon", "minlat", "maxlon", "maxlat")
             )
             boxes.append((west, south, east, north))
+        elif name == "remark":
+            raise ValueError("it ends in a remark, as an Overpass export does when it stops early")
         elif attributes.get("action") == "delete":
             deleted.add((name, int(attributes.get("id", ""))))
 

@@ -1,0 +1,251 @@
+"""Downloading a named place into an ordinary OSM file: osmnx finds its outline, and Overpass sends what is in it."""
+
+import itertools
+import math
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import osmium
+import requests
+import shapely
+import tenacity
+
+from .._errors import InputError
+from .._files import fingerprint, write_whole
+from .._progress import progress
+from ._place_settings import Fetching
+from ._roads import COVERAGE_KEY
+from ._sphere import metres_per_degree
+
+FORMAT_VERSION = 1
+USER_AGENT = "mapreason (a research tool that builds map-reasoning benchmarks)"
+# The roads, and everything else that is drawn.
+DRAWN = (
+    *(f'["{key}"]' for key in ("highway", "area:highway", "building", "landuse", "leisure", "natural", "waterway")),
+    *(f'["{key}"]' for key in ("railway", "amenity", "man_made")),
+    '["place"~"^(square|islet)$"]',
+)
+SELECTORS = (
+    *(f"way{tag}" for tag in DRAWN),
+    *(f'relation["type"="multipolygon"]{tag}' for tag in DRAWN),
+    'node["natural"="tree"]',
+)
+# Small enough for a dense centre to fit Overpass's default time and memory.
+TILE_DEG = 0.05
+TIMEOUT_S = 180
+# The corner of a map on the place's border reaches this far past it, and a street view this much further.
+MAP_MARGIN_M = 115
+VIEW_MARGIN_M = 300
+# Far above any real OSM number.
+FIRST_OUTLINE_ID = 10**11
+ATTEMPTS = 4
+FIRST_WAIT_S = 15.0
+
+
+class _BusyError(Exception):
+    """The server may well answer the same request later."""
+
+
+class _UnusableError(Exception):
+    """The name finds nothing, or nothing that can be downloaded."""
+
+
+def fetch_places(places: list[str], cache: Path, settings: Fetching) -> dict[str, Path]:
+    """The cached file of each place. All names are checked before the first is downloaded."""
+    paths = {place: _cache_path(place, cache, settings) for place in places}
+    missing = [place for place in places if not paths[place].is_file()]
+    if not missing:
+        return paths
+    (cache / "places").mkdir(parents=True, exist_ok=True)
+    # Both services ask for one request at a time, and two runs would share unfinished tiles.
+    with filelock.FileLock(cache / "places" / ".lock"):
+        outlines, problems = {}, []
+        for place in progress(missing, description="Looking up places", unit="place"):
+            try:
+                with _naming(place, "nominatim_url"):
+                    outlines[place] = _outline(place, paths[place].with_suffix(".geojson"), settings)
+            except _UnusableError as problem:
+                problems.append(f"place '{place}': {problem}")
+        if problems:
+            raise InputError("\n".join(problems))
+        for place in missing:
+            if not paths[place].is_file():
+                with _naming(place, "overpass_url"):
+                    _download(place, outlines[place], paths[place], settings)
+    return paths
+
+
+def _cache_path(place: str, cache: Path, settings: Fetching) -> Path:
+    servers = [url.rstrip("/") for url in (settings.nominatim_url, settings.overpass_url)]
+    key = fingerprint(FORMAT_VERSION, place, settings.place_radius_m, servers, SELECTORS)
+    return cache / "places" / f"{re.sub('[^a-z0-9]+', '-', place.lower())[:40].strip('-') or 'place'}-{key}.osm.pbf"
+
+
+@contextmanager
+def _naming(place: str, key: str) -> Iterator[None]:
+    try:
+        yield
+    except (_BusyError, requests.RequestException, ValueError, KeyError, TypeError) as error:
+        # The text of a requests error holds the URL, which may hold a key.
+        cause = type(error).__name__ if isinstance(error, OSError | KeyError | TypeError) else str(error)[:300]
+        raise InputError(
+            f"place '{place}': the server in sampling.{key} gave no usable answer ({cause}). What was downloaded is "
+            "kept: run again later, choose another server, or list a local file in `extracts`."
+        ) from None
+
+
+def _check_status(response: requests.Response, **_: Any) -> None:
+    """Raising from a hook also stops osmnx, which would otherwise retry a 429 or 504 for ever."""
+    if response.status_code >= 400:
+        busy = response.status_code in (429, 502, 503, 504)
+        raise (_BusyError if busy else ValueError)(f"HTTP {response.status_code}")
+
+
+def _patiently() -> tenacity.Retrying:
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(
+            (_BusyError, requests.ReadTimeout, requests.exceptions.ChunkedEncodingError)
+        ),
+        wait=tenacity.wait_exponential(FIRST_WAIT_S),
+        stop=tenacity.stop_after_attempt(ATTEMPTS),
+        reraise=True,
+    )
+
+
+def _outline(place: str, saved: Path, settings: Fetching) -> shapely.Geometry:
+    """The area to sample in, in degrees."""
+    if not saved.is_file():
+        write_whole(saved, shapely.to_geojson(_geocode(place, settings)))
+    outline = shapely.from_geojson(saved.read_text())
+    km2 = outline.convex_hull.area * math.prod(metres_per_degree(outline.centroid.y)) / 1e6
+    if km2 > settings.max_place_km2:
+        raise _UnusableError(
+            f"it spans {km2:,.0f} km², above sampling.max_place_km2 ({settings.max_place_km2:,g}). "
+            "Name a district, or set sampling.place_radius_m to take the centre alone."
+        )
+    return outline
+
+
+def _geocode(place: str, settings: Fetching) -> shapely.Geometry:
+    import osmnx as ox
+
+    ours = {
+        "nominatim_url": settings.nominatim_url,
+        "http_user_agent": USER_AGENT,
+        "use_cache": False,
+        "requests_kwargs": {**ox.settings.requests_kwargs, "hooks": {"response": _check_status}},
+    }
+    theirs = {name: getattr(ox.settings, name) for name in ours}
+    vars(ox.settings).update(ours)
+    try:
+        # The best match. By default osmnx takes the first one with an outline, which may be another place.
+        match = _patiently()(ox.geocode_to_gdf, place, which_result=1).iloc[0]
+    except ValueError as error:
+        if "returned 0 results" in str(error):
+            raise _UnusableError("Nominatim knows no such place. Check the spelling, and add the country.") from None
+        raise
+    finally:
+        vars(ox.settings).update(theirs)
+    if settings.place_radius_m:
+        return _grown(shapely.Point(match["lon"], match["lat"]), settings.place_radius_m)
+    if match["geometry"].geom_type not in ("Polygon", "MultiPolygon"):
+        raise _UnusableError(
+            f"Nominatim knows it as a {match['geometry'].geom_type.lower()}, not an area. "
+            "Name its municipality, or set sampling.place_radius_m to take the streets around it."
+        )
+    return shapely.make_valid(match["geometry"])
+
+
+def _grown(shape: shapely.Geometry, metres: float) -> shapely.Geometry:
+    scale = np.array(metres_per_degree(shape.centroid.y))
+    grown = shapely.transform(shape, lambda degrees: degrees * scale).buffer(metres).simplify(metres / 50)
+    return shapely.transform(grown, lambda flat: flat / scale).intersection(shapely.box(-180, -90, 180, 90))
+
+
+def _download(place: str, outline: shapely.Geometry, path: Path, settings: Fetching) -> None:
+    """Fetch tile by tile, keeping each, so that an interrupted download carries on where it stopped."""
+    covered = [shapely.Polygon(part.exterior) for part in shapely.get_parts(_grown(outline, MAP_MARGIN_M))]
+    tiles = path.with_suffix(".tiles")
+    tiles.mkdir(exist_ok=True)
+    merged = osmium.MergeInputReader()
+    for box in progress(_tiles(_grown(shapely.union_all(covered), VIEW_MARGIN_M)), description=place, unit="tile"):
+        tile = tiles / f"{fingerprint(box)}.osm.pbf"
+        if not tile.is_file():
+            elements = _patiently()(_ask_overpass, box, settings.overpass_url)
+            with _writing(tile) as writer:
+                _add(writer, elements)
+        merged.add_file(str(tile.absolute()))
+    with _writing(tiles / "outline.osm.pbf") as writer:
+        _add(writer, _outline_elements(covered))
+    merged.add_file(str(tiles / "outline.osm.pbf"))
+    with _writing(path) as writer:
+        merged.apply(writer, simplify=True)
+    shutil.rmtree(tiles)
+
+
+def _tiles(area: shapely.Geometry) -> list[str]:
+    """Overpass boxes (south, west, north, east) that cover `area`."""
+    west, south, east, north = area.bounds
+    columns, rows = (
+        itertools.pairwise(np.linspace(low, high, math.ceil((high - low) / TILE_DEG) + 1))
+        for low, high in ((west, east), (south, north))
+    )
+    return [
+        f"{s:.6f},{w:.6f},{n:.6f},{e:.6f}"
+        for (w, e), (s, n) in itertools.product(columns, rows)
+        if area.intersects(shapely.box(w, s, e, n))
+    ]
+
+
+def _ask_overpass(box: str, url: str) -> list[dict[str, Any]]:
+    # Not through osmnx, which turns the reply into a graph or a table, and passes partial data as complete.
+    wanted = "".join(f"{selector}({box});" for selector in SELECTORS)
+    reply = requests.post(
+        f"{url.rstrip('/')}/interpreter",
+        data={"data": f"[out:json][timeout:{TIMEOUT_S}];({wanted});(._;>;);out body qt;"},
+        headers={"User-Agent": USER_AGENT},
+        timeout=(20, TIMEOUT_S + 30),
+        hooks={"response": _check_status},
+    ).json()
+    if "remark" in reply:
+        raise _BusyError(f"Overpass stopped early: {reply['remark']}")
+    return reply["elements"]
+
+
+def _outline_elements(covered: list[shapely.Polygon]) -> Iterator[dict[str, Any]]:
+    """The outline as closed ways. A header box would take in neighbouring towns, and corners never downloaded."""
+    numbers = itertools.count(FIRST_OUTLINE_ID)
+    for polygon in covered:
+        nodes = [{"type": "node", "id": next(numbers), "lon": x, "lat": y} for x, y in polygon.exterior.coords[:-1]]
+        yield from nodes
+        ring = [node["id"] for node in (*nodes, nodes[0])]
+        yield {"type": "way", "id": next(numbers), "nodes": ring, "tags": {COVERAGE_KEY: str(FORMAT_VERSION)}}
+
+
+def _add(writer: osmium.SimpleWriter, elements: Iterable[dict[str, Any]]) -> None:
+    for element in elements:
+        common = {"id": element["id"], "tags": element.get("tags", {})}
+        if element["type"] == "node":
+            writer.add_node(osmium.osm.mutable.Node(location=(element["lon"], element["lat"]), **common))
+        elif element["type"] == "way":
+            writer.add_way(osmium.osm.mutable.Way(nodes=element["nodes"], **common))
+        elif element["type"] == "relation":
+            members = [(member["type"][0], member["ref"], member["role"]) for member in element["members"]]
+            writer.add_relation(osmium.osm.mutable.Relation(members=members, **common))
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[osmium.SimpleWriter]:
+    """A writer whose file appears whole or not at all."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        partial = Path(folder, path.name).absolute()
+        with osmium.SimpleWriter(str(partial)) as writer:
+            yield writer
+        partial.replace(path)
