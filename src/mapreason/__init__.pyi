@@ -2,4 +2,15 @@ from . import evaluation, m2sv, notebook, osm, params, plots, stats, study
 from ._errors import InputError
 from .m2sv._predictions import read_predictions
 
-__all__ = ["InputError", "evaluation", "m2sv", "notebook", "osm", "params", "plots", "read_predictions", "stats", "study"]
+__all__ = [
+    "InputError",
+    "evaluation",
+    "m2sv",
+    "notebook",
+    "osm",
+    "params",
+    "plots",
+    "read_predictions",
+    "stats",
+    "study",
+]

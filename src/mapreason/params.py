@@ -115,7 +115,9 @@ class Run(Settings):
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         if self.release and self.builds:
-            raise ValueError("give `extracts` or `places` to build a benchmark, or `release` to use the authors'; not both")
+            raise ValueError(
+                "give `extracts` or `places` to build a benchmark, or `release` to use the authors'; not both"
+            )
         names = Counter([*(model.describe()["run"] for model in self.models), *(each.run for each in self.predictions)])
         if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"two runs are called '{repeated[0]}'; give each its own `name`")
@@ -137,7 +139,9 @@ def published(table: str) -> pd.DataFrame:
 
 def _checked(values: Mapping[str, Any], origin: str) -> Run:
     try:
-        return Run.model_validate({key: value for key, value in values.items() if value is not None or key not in Run.model_fields})
+        return Run.model_validate(
+            {key: value for key, value in values.items() if value is not None or key not in Run.model_fields}
+        )
     except ValidationError as error:
         raise InputError(f"{origin}: " + "\n  ".join(_problem(each) for each in error.errors())) from None
 

@@ -3,8 +3,10 @@
 import io
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -13,12 +15,24 @@ from IPython.display import Image as ShownImage
 from IPython.display import display
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from PIL import Image
+from matplotlib.ticker import LogLocator, NullFormatter
+from PIL import Image, ImageOps
 
 from ._files import write_whole
 from ._tables import write_csv
 
-__all__ = ["PALETTE", "Figures", "colours", "dots", "panels"]
+__all__ = [
+    "PALETTE",
+    "Figures",
+    "bars",
+    "colours",
+    "dots",
+    "in_order",
+    "panels",
+    "plain_log_ticks",
+    "rows",
+    "side_by_side",
+]
 
 # Okabe and Ito's colours without the pale yellow, then four of Paul Tol's.
 PALETTE = (
@@ -82,6 +96,11 @@ class Figures:
         write_csv(table, self._path(name, "csv"))
         return table
 
+    def leaderboard(self, board: pd.DataFrame) -> pd.DataFrame:
+        """Save the profile's one leaderboard, which belongs to no single notebook, and return it."""
+        write_csv(board, self._folder / "leaderboard.csv")
+        return board
+
     def picture(self, image: Image.Image, name: str, table: pd.DataFrame) -> None:
         """Save a sheet of images with the `table` that lists them, and show it as a JPEG, which keeps notebooks small."""
         png, jpeg = io.BytesIO(), io.BytesIO()
@@ -95,50 +114,116 @@ class Figures:
         return self._folder / f"{self._prefix}_{name}.{suffix}"
 
 
-def colours(scores: pd.DataFrame) -> dict[str, str]:
-    """A colour for each run: one for each model, in order of appearance, with people black and baselines grey."""
+def colours(scores: pd.DataFrame, other_models: Iterable[str] = ()) -> dict[str, str]:
+    """A colour for each run: one for each model, in order of appearance, with people black and baselines grey.
+
+    `other_models` are names with no scores here, such as those of a published table. They get the next colours.
+    """
     runs = scores.drop_duplicates("run")
     fixed = {"person": "#000000", "baseline": "#8C8C8C"}
-    models = list(dict.fromkeys(runs["model"][~runs["scoring"].isin(fixed)]))
-    return {row.run: fixed.get(row.scoring) or PALETTE[models.index(row.model) % len(PALETTE)] for row in runs.itertuples()}
+    models = dict(zip(dict.fromkeys([*runs["model"][~runs["scoring"].isin(fixed)], *other_models]), cycle(PALETTE)))
+    of_runs = {row.run: fixed.get(row.scoring) or models[row.model] for row in runs.itertuples()}
+    return of_runs | {model: colour for model, colour in models.items() if model not in of_runs}
 
 
-def panels(table: pd.DataFrame, by: str, size: tuple[float, float] = (4.2, 3.0)) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
-    """A figure with one titled panel for each value of the column `by`, two to a row, each with its rows of `table`."""
-    groups = list(table.groupby(by, sort=False, observed=True))
-    columns = min(2, len(groups))
-    rows = math.ceil(len(groups) / columns)
-    width = size[0] * columns if columns > 1 else size[0] * 1.4
-    figure, grid = plt.subplots(rows, columns, figsize=(width, size[1] * rows), sharey=True, squeeze=False)
+def in_order(table: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
+    """`table` with its panels in the order that they have in `like`, and nothing else moved."""
+    return table.sort_values("panel", key=lambda names: names.map(list(like["panel"]).index), kind="stable")
+
+
+def panels(table: pd.DataFrame, by: str) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+    """A figure for `dots`: a titled panel for each value of the column `by`, two abreast, each with its rows."""
+    groups = list(table.groupby(by, sort=False))
+    across = min(2, len(groups))
+    down = math.ceil(len(groups) / across)
+    size = (2.6 + 3.1 * across, 0.4 + 3 * down)
+    figure, grid = plt.subplots(down, across, figsize=size, sharey=True, squeeze=False)
     for spare in grid.flat[len(groups) :]:
         spare.remove()
-    for axes, (title, _) in zip(grid.flat, groups, strict=False):
+    return figure, _titled(grid.flat, groups)
+
+
+def rows(table: pd.DataFrame, by: str) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+    """A figure for `bars`: like `panels`, but stacked, and each as tall as its rows need."""
+    groups = list(table.groupby(by, sort=False))
+    heights = [0.2 + min(0.22 * len(part), 11) for _, part in groups]
+    size = (7, sum(heights) + 0.55 * len(groups) + 0.4)
+    figure, grid = plt.subplots(len(groups), figsize=size, sharex=True, height_ratios=heights, squeeze=False)
+    return figure, _titled(grid.flat, groups)
+
+
+def _titled(grid: Iterable[Axes], groups: list[tuple[Any, pd.DataFrame]]) -> list[tuple[Axes, pd.DataFrame]]:
+    titled = []
+    for axes, (title, part) in zip(grid, groups, strict=False):
         axes.set_title("\n".join(textwrap.fill(line, 52) for line in str(title).splitlines()))
-    return figure, [(axes, part) for axes, (_, part) in zip(grid.flat, groups, strict=False)]
+        titled.append((axes, part))
+    return titled
 
 
-def dots(axes: Axes, table: pd.DataFrame, x: str, y: str, colours: dict[str, str], order: Sequence[object] = ()) -> None:
-    """Draw `y` with its `low` to `high` bar for each `run`, side by side within each category of `x`.
+def dots(axes: Axes, table: pd.DataFrame, x: str, y: str, colours: dict[str, str]) -> None:
+    """Draw each run's `y`, with its bar from `low` to `high`, above the categories of `x`.
 
-    A run has the same colour and marker in every figure that is given the same `colours`. The legend is the figure's.
+    A run has the same colour and marker in every figure that is given the same `colours`.
     """
-    categories = list(order) or list(dict.fromkeys(table[x]))
-    runs = list(table.groupby("run", sort=False))
-    for place, (run, rows) in enumerate(runs):
-        shift = (place - (len(runs) - 1) / 2) * min(0.14, 0.7 / len(runs))
-        axes.errorbar(
-            [categories.index(category) + shift for category in rows[x]],
-            rows[y],
-            yerr=[rows[y] - rows["low"], rows["high"] - rows[y]],
-            fmt=_MARKERS[list(colours).index(str(run)) % len(_MARKERS)],
-            color=colours[str(run)],
-            label=run,
-            markersize=4.5,
-            linewidth=1.1,
-        )
-    axes.set_xticks(range(len(categories)), [str(category) for category in categories])
+    categories = _draw(axes, table, x, y, colours, upright=True)
+    axes.set_xticks(range(len(categories)), categories)
     axes.set_xlim(-0.5, len(categories) - 0.5)
+    _legend(axes)
+
+
+def bars(axes: Axes, table: pd.DataFrame, y: str, x: str, colours: dict[str, str], legend: bool = False) -> None:
+    """`dots` on its side, for categories with long names. The table's first row is at the bottom."""
+    categories = _draw(axes, table, y, x, colours, upright=False)
+    axes.set_yticks(range(len(categories)), categories)
+    axes.set_ylim(-0.6, len(categories) - 0.4)
+    axes.grid(axis="x", color="0.92")
+    if legend:
+        _legend(axes)
+
+
+def _draw(
+    axes: Axes, table: pd.DataFrame, category: str, value: str, colours: dict[str, str], upright: bool
+) -> list[str]:
+    categories = list(dict.fromkeys(table[category]))
+    runs = [run for run in colours if run in set(table["run"])]
+    # Runs that share a category stand side by side within it.
+    step = min(0.14, 0.7 / len(runs)) if table[category].duplicated().any() else 0
+    for place, run in enumerate(runs):
+        part = table[table["run"] == run]
+        at = [categories.index(each) + (place - (len(runs) - 1) / 2) * step for each in part[category]]
+        reach = [part[value] - part["low"], part["high"] - part[value]]
+        # A marker tells apart the runs that share a colour.
+        namesakes = [name for name, colour in colours.items() if colour == colours[run]]
+        style: dict[str, Any] = {"color": colours[run], "label": run, "markersize": 4.5, "linewidth": 1.1}
+        style["fmt"] = _MARKERS[namesakes.index(run) % len(_MARKERS)]
+        if upright:
+            axes.errorbar(at, part[value], yerr=reach, **style)
+        else:
+            axes.errorbar(part[value], at, xerr=reach, **style)
+    return categories
+
+
+def _legend(axes: Axes) -> None:
+    """Give the figure one legend for all its panels so far."""
     figure = axes.figure
-    entries = {label: handle for each in figure.axes for handle, label in zip(*each.get_legend_handles_labels(), strict=True)}
+    entries = {bar.get_label(): bar for each in figure.axes for bar in each.containers}
     figure.legends.clear()
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=min(len(entries), len(figure.axes[:2]) + 1))
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=min(len(entries), 3))
+
+
+def plain_log_ticks(axes: Axes) -> None:
+    """Label any logarithmic axis with ordinary numbers."""
+    for axis in (axes.xaxis, axes.yaxis):
+        if axis.get_scale() == "log":
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axis.set_major_formatter("{x:,g}")
+            axis.set_minor_formatter(NullFormatter())
+
+
+def side_by_side(paths: Iterable[Path], height: int) -> Image.Image:
+    """Stored images in one row, all `height` pixels tall."""
+    images = [ImageOps.contain(Image.open(path).convert("RGB"), (10 * height, height)) for path in paths]
+    sheet = Image.new("RGB", (sum(image.width + 8 for image in images) - 8, height), "white")
+    for place, image in enumerate(images):
+        sheet.paste(image, (sum(earlier.width + 8 for earlier in images[:place]), 0))
+    return sheet

@@ -22,7 +22,9 @@ from ._models import Model
 COLUMNS = ["id", *(field.name for field in fields(Reply)), "seconds", "dollars", "reused"]
 
 
-def evaluate(model: Model, requests: pd.DataFrame, folder: Path | str, about: Mapping[str, Any] | None = None) -> pd.DataFrame:
+def evaluate(
+    model: Model, requests: pd.DataFrame, folder: Path | str, about: Mapping[str, Any] | None = None
+) -> pd.DataFrame:
     """Put each request to `model`, and return one row for each: the reply, its status, tokens, seconds and dollars.
 
     `requests` has `id`, `prompt` and `images` (a list of paths), and for multiple choice `options` and
@@ -71,8 +73,12 @@ def _keyed(requests: pd.DataFrame) -> dict[str, Request]:
     keyed = {}
     for row in requests.to_dict("records"):
         images = [Path(path) for path in row["images"]]
-        each = Request(str(row["id"]), row["prompt"], images, list(row.get("options", ())), row.get("answer_prefix", ""))
-        keyed[fingerprint(each.id, each.prompt, [digest(path) for path in images], each.options, each.answer_prefix)] = each
+        each = Request(
+            str(row["id"]), row["prompt"], images, list(row.get("options", ())), row.get("answer_prefix", "")
+        )
+        keyed[
+            fingerprint(each.id, each.prompt, [digest(path) for path in images], each.options, each.answer_prefix)
+        ] = each
     return keyed
 
 
@@ -82,4 +88,6 @@ def _answered(rows: Mapping[str, Row]) -> set[str]:
 
 def _from_other_runs(folder: Path, model_key: str, wanted: set[str]) -> dict[str, Row]:
     logs = sorted(folder.glob(f"*-{model_key}-*/{LOG}"))
-    return settle((row for log in logs for row in read_log(log) if row["key"] in wanted and row["status"] != "error"), "key")
+    return settle(
+        (row for log in logs for row in read_log(log) if row["key"] in wanted and row["status"] != "error"), "key"
+    )

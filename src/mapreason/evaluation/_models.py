@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from .._errors import InputError
 from .._settings import InputFile, InputFolder, Settings
@@ -138,7 +146,13 @@ class OpenAIModel(Model):
     @classmethod
     def _plain_address(cls, url: str) -> str:
         parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.password or parts.query:
+        if (
+            parts.scheme not in ("http", "https")
+            or not parts.hostname
+            or parts.username
+            or parts.password
+            or parts.query
+        ):
             raise ValueError("give a plain address such as http://127.0.0.1:8000/v1; a key goes in the environment")
         return url.rstrip("/")
 
@@ -157,7 +171,9 @@ class OpenAIModel(Model):
         return self
 
     def describe(self) -> dict[str, Any]:
-        return self._description(self.model, "generate", f"as stored, detail {self.detail}" if self.detail else "as stored")
+        return self._description(
+            self.model, "generate", f"as stored, detail {self.detail}" if self.detail else "as stored"
+        )
 
     def api_key(self) -> str | None:
         """The key from the environment. OpenAI's key goes to another server only if `api_key_env` names it."""

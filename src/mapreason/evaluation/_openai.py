@@ -94,7 +94,9 @@ class OpenAIBackend(Backend):
         except openai.APIStatusError as error:
             return self._failure(error.status_code, error.body, error.response.headers)
         except (openai.APIConnectionError, ValueError) as error:
-            raise _FailedError(f"no usable reply from {self._settings.base_url}: {type(error).__name__}", True) from None
+            raise _FailedError(
+                f"no usable reply from {self._settings.base_url}: {type(error).__name__}", True
+            ) from None
         if isinstance(answer, dict) and answer.get("error"):
             code = answer["error"].get("code") if isinstance(answer["error"], dict) else None
             return self._failure(code if isinstance(code, int) else 502, answer, {})

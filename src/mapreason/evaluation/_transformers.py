@@ -108,7 +108,11 @@ class TransformersBackend(Backend):
         images = [load_images(request, self._settings.image_size) for request in requests]
         # The chat template has already written the special tokens.
         inputs = self._processor(
-            text=texts, images=images if any(images) else None, padding=True, add_special_tokens=False, return_tensors="pt"
+            text=texts,
+            images=images if any(images) else None,
+            padding=True,
+            add_special_tokens=False,
+            return_tensors="pt",
         )
         return inputs.to(self._network.device, dtype=self._network.dtype)
 
@@ -123,7 +127,9 @@ class TransformersBackend(Backend):
             shares = logits[[self._token(option) for option in request.options]].float().softmax(0).tolist()
             probabilities = {option: round(share, 6) for option, share in zip(request.options, shares, strict=True)}
             best = max(probabilities, key=probabilities.__getitem__)
-            replies.append(Reply(best, input_tokens=int(mask.sum()), output_tokens=1, option_probabilities=probabilities))
+            replies.append(
+                Reply(best, input_tokens=int(mask.sum()), output_tokens=1, option_probabilities=probabilities)
+            )
         return replies
 
     def _token(self, option: str) -> int:
@@ -139,7 +145,10 @@ class TransformersBackend(Backend):
         if settings.temperature:
             sampling["temperature"] = settings.temperature
             torch.manual_seed(int(fingerprint(settings.seed, requests[0].id), 16))
-        ends = {tokenizer.eos_token_id, *torch.tensor(self._network.generation_config.eos_token_id or []).view(-1).tolist()}
+        ends = {
+            tokenizer.eos_token_id,
+            *torch.tensor(self._network.generation_config.eos_token_id or []).view(-1).tolist(),
+        }
         written = self._network.generate(
             **inputs,
             **sampling,

@@ -1,0 +1,107 @@
+"""From a command line to a checked run: everything that can be refused before any work."""
+
+import ast
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+from . import params
+from ._errors import InputError
+from ._files import read_text
+from ._paths import find, root, shipped
+from ._profile_file import apply_change, read_profile
+from ._settings import unknown_key
+from .evaluation._models import OpenAIModel
+from .m2sv._predictions import read_replies
+from .m2sv._prompt import Prompt
+
+NOTEBOOK_PATTERN = "[0-9][0-9]_*.ipynb"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A checked profile, and the notebooks to run in order, each with its parameters."""
+
+    run: params.Run
+    steps: dict[Path, dict[str, Any]]
+
+
+def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = (), out: str | None = None) -> Plan:
+    """Read the profile of this name or in this file, apply the --set `changes`, and check it against the notebooks."""
+    path = _profile_path(profile)
+    values = {"profile": path.stem, **read_profile(path)}
+    for change in changes:
+        apply_change(values, change)
+    if out:
+        values["out"] = Path(out).expanduser().absolute()
+
+    notebooks = sorted((root() / "notebooks").glob(NOTEBOOK_PATTERN)) or sorted(
+        (shipped() / "notebooks").glob(NOTEBOOK_PATTERN)
+    )
+    declared = {notebook: _declared_parameters(notebook) for notebook in notebooks}
+    # A researcher's own notebook may declare parameters that we know nothing of.
+    known = set(params.Run.model_fields).union(*(names or () for names in declared.values()))
+    if unknown := [key for key in values if key not in known]:
+        if untagged := [notebook for notebook, names in declared.items() if names is None]:
+            raise InputError(f"{path}: {unknown_key(unknown[0], known)}\n  {_untagged(untagged[0])}")
+        raise InputError(f"{path}: " + "\n  ".join(unknown_key(key, known) for key in unknown))
+    run = params._checked({key: value for key, value in values.items() if key in params.Run.model_fields}, str(path))
+
+    # Every key is spelt out, and none as None, so that no notebook falls back on another profile's value.
+    given = values | {key: "" if value is None else value for key, value in run.model_dump(mode="json").items()}
+    steps = {}
+    for notebook in _choose(notebooks, params.Run._numbers(only) or run.notebooks):
+        if (names := declared[notebook]) is None:
+            raise InputError(_untagged(notebook))
+        steps[notebook] = {name: given[name] for name in names if name in given}
+    return Plan(run, steps)
+
+
+def check_inputs(plan: Plan) -> None:
+    """Refuse a missing key, a bad prompt or unreadable predictions now, and not after the hours before their turn."""
+    if not any("models" in parameters for parameters in plan.steps.values()):
+        return
+    Prompt.read(plan.run.prompt)
+    for model in plan.run.models:
+        Prompt.read(model.prompt)
+        if isinstance(model, OpenAIModel):
+            model.api_key()
+    for each in plan.run.predictions:
+        read_replies(each.path)
+
+
+def _profile_path(profile: str) -> Path:
+    for path in (Path(profile).expanduser(), find(f"params/{profile}.yml")):
+        if path.is_file():
+            return path
+    names = sorted({path.stem for base in (root(), shipped()) for path in base.glob("params/*.yml")})
+    nearest = difflib.get_close_matches(profile, names, n=1)
+    hint = f"did you mean '{nearest[0]}'?" if nearest else f"the profiles are {', '.join(names)}"
+    raise InputError(f"'{profile}' is neither a profile nor a file; {hint}")
+
+
+def _declared_parameters(path: Path) -> list[str] | None:
+    """The names that a notebook's parameters cell assigns, or None if it has no such cell."""
+    try:
+        cells = nbformat.reads(read_text(path), as_version=4).cells
+        tagged = [ast.parse(cell.source) for cell in cells if "parameters" in cell.metadata.get("tags", [])]
+    except (ValueError, SyntaxError, AttributeError, nbformat.ValidationError) as error:
+        raise InputError(f"{path}: cannot read the notebook's parameters: {error}") from None
+    if not tagged:
+        return None
+    return [node.id for node in ast.walk(tagged[0]) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+
+
+def _untagged(notebook: Path) -> str:
+    return f"{notebook.name} has no cell tagged 'parameters', so a profile cannot reach it; tag the cell that sets them"
+
+
+def _choose(notebooks: list[Path], wanted: list[str]) -> list[Path]:
+    names = {notebook: {notebook.name[:2], notebook.stem, notebook.name} for notebook in notebooks}
+    if unknown := [name for name in wanted if not any(name in each for each in names.values())]:
+        raise InputError(f"there is no notebook {unknown[0]}; choose from {', '.join(each.stem for each in notebooks)}")
+    return [notebook for notebook in notebooks if not wanted or names[notebook] & set(wanted)]

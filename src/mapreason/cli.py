@@ -1,0 +1,85 @@
+"""The `mapreason` command. Slow imports wait until a command needs them, so that --help answers at once."""
+
+import argparse
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ._errors import InputError
+from ._paths import shipped
+
+__all__ = ["main"]
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status: 1 for a failure, 2 for input that was refused."""
+    options = _parser().parse_args(arguments)
+    try:
+        return options.command(options)
+    except InputError as error:
+        return _fail(str(error), 2)
+    except OSError as error:
+        return _fail(str(error), 1)
+    except KeyboardInterrupt:
+        return _fail("interrupted. Finished work is kept; the same command goes on from there.", 130)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="mapreason", description="Build map benchmarks and evaluate models on them.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    run = commands.add_parser("run", help="run a profile's notebooks and print the leaderboard")
+    run.set_defaults(command=_run)
+    run.add_argument("--only", metavar="01,02", help="run just these notebooks")
+    annotate = commands.add_parser("annotate", help="open the page on which people answer a profile's items")
+    annotate.set_defaults(command=_annotate)
+    for command in (run, annotate):
+        command.add_argument("profile", metavar="PROFILE", help="a name in params/, such as quickstart, or a YAML file")
+        command.add_argument(
+            "--set",
+            metavar="dotted.key=value",
+            nargs="+",
+            action="extend",
+            default=[],
+            help="change keys of the profile",
+        )
+        command.add_argument("--out", metavar="DIR", help="the folder that holds data/ and figures/ (default: .)")
+    init = commands.add_parser("init", help="copy the notebooks and profiles into a folder, to change them")
+    init.set_defaults(command=_init)
+    init.add_argument("folder", metavar="DIR", type=Path)
+    return parser
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"mapreason: {message}", file=sys.stderr)
+    return status
+
+
+def _run(options: argparse.Namespace) -> int:
+    from . import runner
+
+    try:
+        runner.run(options.profile, options.only, options.set, options.out)
+    except runner.NotebookError as error:
+        return _fail(str(error), 1)
+    return 0
+
+
+def _annotate(options: argparse.Namespace) -> int:
+    from ._annotate import annotate
+    from ._plan import make_plan
+
+    annotate(make_plan(options.profile, changes=options.set, out=options.out).run)
+    return 0
+
+
+def _init(options: argparse.Namespace) -> int:
+    for source in sorted([*shipped().glob("notebooks/*.ipynb"), *shipped().glob("params/*.yml")]):
+        target = options.folder / source.relative_to(shipped())
+        if target.exists():
+            print(f"kept your {target}")
+        else:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+    print(f"The notebooks and profiles are in {options.folder}. From there: mapreason run quickstart")
+    return 0

@@ -1,0 +1,32 @@
+"""The items of a benchmark built here that models and people are asked."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from .._errors import InputError
+from .._files import file_digest, fingerprint
+from ._dataset import read_dataset
+from ._scores import describe_items
+
+
+def built_items(folder: Path, seed: int, split: str = "test") -> pd.DataFrame:
+    """One split of the data set in a run's `folder`, in the order in which its items are asked.
+
+    The order is a seeded shuffle that visits every junction before it returns to any. The first n items are thus as
+    independent as n items can be, and a run with a lower `limit` is always part of one with a higher.
+    """
+    dataset = read_dataset(folder / "dataset")
+    blueprint = folder / "blueprint.jsonl"
+    if blueprint.exists() and dataset.attrs["blueprint"] != file_digest(blueprint):
+        raise InputError(f"{folder / 'dataset'} was built from an earlier blueprint; run notebook 02 again")
+    items = dataset[dataset["split"] == split]
+    if items.empty:
+        raise InputError(f"the benchmark has no {split} items; raise sampling.{split}_share, or use a larger extract")
+    # Junctions are shuffled apart from their arms, or those with more arms would tend to come first.
+    items = items.assign(arm_draw=[fingerprint(seed, "item", each) for each in items["id"]]).sort_values("arm_draw")
+    order = items.assign(
+        visit=items.groupby("cluster").cumcount(), draw=[fingerprint(seed, each) for each in items["cluster"]]
+    )
+    items = order.sort_values(["visit", "draw"], ignore_index=True).drop(columns=["arm_draw", "visit", "draw"])
+    return describe_items(items.assign(dataset=f"{folder.name} {split}", provenance=""))

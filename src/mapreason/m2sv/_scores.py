@@ -1,0 +1,104 @@
+"""Per-item scores: making them from replies, and handing them from one notebook to the next."""
+
+import io
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from .._errors import InputError
+from .._files import file_digest, fingerprint, write_whole
+from ..evaluation import _loop, _models
+from ._predictions import graded, on_known_items, read_replies
+from ._prompt import Prompt
+from ._release_settings import PredictionsFile
+
+FORMAT_VERSION = 1
+ITEM_COLUMNS = [
+    *("dataset", "source", "provenance", "id", "cluster", "place"),
+    *("azimuths", "labels", "n_options", "chance", "answer"),
+]
+_TEXT = ["run", "model", "prompt", "scoring", "image_size", "status", "raw", "reasoning", "error", "pred"]
+_NUMBERS = ["seconds", "position", "input_tokens", "output_tokens", "dollars"]
+COLUMNS = [*ITEM_COLUMNS, *_TEXT, "correct", *_NUMBERS, "reused"]
+PERSON = {"model": "person", "prompt": "none", "scoring": "person", "image_size": "as stored"}
+# The order of the files is the order of the runs, and so of their colours.
+FIRST_STAGE = "zero_shot"
+
+
+def describe_items(items: pd.DataFrame) -> pd.DataFrame:
+    """Add each item's number of options and its chance of being guessed."""
+    counts = items["azimuths"].map(len, na_action="ignore").astype(float)
+    return items.assign(n_options=counts, chance=1 / counts)
+
+
+def score(replies: pd.DataFrame, items: pd.DataFrame, **about: str) -> pd.DataFrame:
+    """Grade `replies` against `items`. `about` gives the run, model, prompt, scoring and image_size."""
+    return graded(replies, items[ITEM_COLUMNS]).assign(**about).reindex(columns=COLUMNS)
+
+
+def combine(runs: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Several runs' scores as one table, which has its columns and their types even when it is empty."""
+    table = pd.concat([run for run in runs if len(run)] or [pd.DataFrame(columns=COLUMNS)], ignore_index=True)
+    table = table.fillna({"raw": "", "reasoning": "", "error": "", "place": ""}).astype(
+        dict.fromkeys([*_TEXT, "place"], "str")
+    )
+    table = table.astype(
+        {**dict.fromkeys([*_NUMBERS, "n_options", "chance"], float), "correct": "boolean", "reused": "boolean"}
+    )
+    if len(twice := table[table.duplicated(["dataset", "run", "id"])]):
+        raise InputError(
+            f"two runs on {twice['dataset'].iloc[0]} are called '{twice['run'].iloc[0]}'; give yours another `name`"
+        )
+    return table
+
+
+def evaluate(model: _models.Model, items: pd.DataFrame, folder: Path, prompt: Path | None = None) -> pd.DataFrame:
+    """Ask `model` the first `model.limit` of `items`, with its own prompt file or else `prompt`, and score it.
+
+    Replies are logged under `folder`/predictions, and none is asked for twice.
+    """
+    wording = Prompt.read(model.prompt or prompt)
+    about = model.describe()
+    about["prompt"] = "none" if about["scoring"] == "baseline" else wording.name
+    asked = items.iloc[: model.limit]
+    recorded = {"prompt": wording.name, "prompt_text": wording.text}
+    return score(_loop.evaluate(model, wording.requests(asked), folder / "predictions", recorded), asked, **about)
+
+
+def score_file(file: PredictionsFile, items: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Score answers made elsewhere, and say what was wrong with any rows that were left out."""
+    replies = read_replies(file.path)
+    overlap = items["id"].isin(replies["id"]).groupby(items["dataset"], sort=False).sum()
+    if overlap.empty or (file.dataset and file.dataset not in overlap):
+        raise InputError(f"{file.path}: cannot be scored, as this run has no items of {file.dataset or 'any data set'}")
+    items = items[items["dataset"] == (file.dataset or overlap.idxmax())]
+    usable, problems = on_known_items(replies, items, str(file.path))
+    about = {"run": file.run, "model": file.run, "prompt": file.prompt, "scoring": "imported", "image_size": "unknown"}
+    return score(usable, items, **about), [f"{file.path.name}: {problem}" for problem in problems]
+
+
+def save_scores(scores: pd.DataFrame, folder: Path, stage: str) -> None:
+    """Keep one notebook's scores in the run's `folder`, in place of those that it saved before."""
+    table = scores.reset_index(drop=True)
+    table.attrs = {"format_version": FORMAT_VERSION, "benchmark": _benchmark_version(folder)}
+    encoded = io.BytesIO()
+    table.to_parquet(encoded)
+    write_whole(folder / "scores" / f"{stage}.parquet", encoded.getvalue())
+
+
+def read_scores(folder: Path | str) -> pd.DataFrame:
+    """All saved scores of the run in `folder`, one row for each run and item. Those of an earlier benchmark are left out."""
+    current, stages = _benchmark_version(Path(folder)), []
+    for path in sorted(Path(folder).glob("scores/*.parquet"), key=lambda path: (path.stem != FIRST_STAGE, path.stem)):
+        stage = pd.read_parquet(path)
+        if stage.attrs.get("format_version", 0) > FORMAT_VERSION:
+            raise InputError(f"{path} was written by a newer mapreason; upgrade to read it")
+        if stage.attrs.get("benchmark") == current:
+            stages.append(stage)
+    return combine(stages)
+
+
+def _benchmark_version(folder: Path) -> str:
+    paths = (folder / "blueprint.jsonl", folder / "dataset" / "manifest.json")
+    return fingerprint([file_digest(path) for path in paths if path.exists()])

@@ -1,0 +1,121 @@
+"""Running a profile's notebooks through papermill."""
+
+import logging
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+import papermill
+from jupyter_client.kernelspec import NATIVE_KERNEL_NAME, KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import DeadKernelError
+
+from . import _report
+from ._errors import InputError
+from ._paths import root
+from ._plan import check_inputs, make_plan
+
+__all__ = ["NotebookError", "run"]
+
+LOGGED_PROGRESS_INTERVAL_S = 30
+MAX_CAUSE_LINES = 6
+
+
+class NotebookError(RuntimeError):
+    """A notebook failed. The message names it, the cell and the cause."""
+
+
+class _OwnKernel(AsyncKernelManager):
+    """Starts this very interpreter, whatever kernels the user has registered."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+
+
+class _Relay:
+    """Passes a kernel's progress bars and warnings on. A log file gets a bar only now and then, on a line of its own."""
+
+    def __init__(self) -> None:
+        self._logged_at = time.monotonic()
+
+    def write(self, text: str) -> None:
+        if sys.stderr.isatty() or not text.startswith("\r"):
+            sys.stderr.write(text)
+        elif (bar := text.rpartition("\r")[2]) and time.monotonic() - self._logged_at > LOGGED_PROGRESS_INTERVAL_S:
+            self._logged_at = time.monotonic()
+            sys.stderr.write(f"      {bar}\n")
+
+    def flush(self) -> None:
+        sys.stderr.flush()
+
+
+def run(profile: str, only: str | None = None, changes: Sequence[str] = (), out: str | None = None) -> Path:
+    """Check a profile, run its notebooks, print the leaderboard, and return the path of the HTML index.
+
+    The arguments are those of `mapreason run`; `changes` are its --set values.
+    """
+    plan = make_plan(profile, only, changes, out)
+    check_inputs(plan)
+    folder = plan.run.data / "notebooks"
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(plan.run.data / ".lock", blocking=False).acquire()
+    except filelock.Timeout:
+        raise InputError(f"another run of '{plan.run.profile}' is using {plan.run.data}; wait, or give --out") from None
+
+    with lock:
+        try:
+            for number, (notebook, parameters) in enumerate(plan.steps.items(), start=1):
+                print(f"[{number}/{len(plan.steps)}] {notebook.stem}", flush=True)
+                started = time.monotonic()
+                ending = _execute(notebook, folder / notebook.name, parameters)
+                print(f"      {time.monotonic() - started:.0f} s. {ending}".rstrip(), flush=True)
+        finally:
+            leaderboard = _report.leaderboard(plan.run)
+            index = _report.write_index(plan.run, folder, leaderboard)
+    if len(leaderboard):
+        print(f"\n{_report.as_text(leaderboard)}")
+    print(f"\nFigures:   {plan.run.figures}\nNotebooks: {index}")
+    return index
+
+
+def _execute(notebook: Path, executed: Path, parameters: dict[str, Any]) -> str:
+    """Run one notebook and write its HTML copy. Returns what it said if it ended early."""
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    page = executed.with_suffix(".html")
+    try:
+        papermill.execute_notebook(
+            # Papermill treats both paths as format strings.
+            *(str(path).replace("{", "{{").replace("}", "}}") for path in (notebook, executed)),
+            parameters,
+            kernel_name=NATIVE_KERNEL_NAME,
+            language="python",
+            kernel_manager_class=_OwnKernel,
+            extra_arguments=["--log-level=ERROR"],
+            cwd=root(),
+            progress_bar=False,
+            request_save_on_cell_execute=False,
+            stderr_file=_Relay(),
+        )
+    except papermill.PapermillExecutionError as error:
+        cause = error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue}"
+        code = next((line for line in error.source.splitlines() if line.strip()), "")
+        lines = [
+            f"{notebook.name} failed in cell [{error.exec_count}], which starts: {code}",
+            *cause.splitlines()[:MAX_CAUSE_LINES],
+        ]
+        _report.finish_notebook(executed)
+        raise NotebookError("\n  ".join([*lines, f"Finished work is kept. The whole traceback: {page}"])) from None
+    except DeadKernelError:
+        _report.finish_notebook(executed)
+        raise NotebookError(
+            f"{notebook.name}: the kernel died, perhaps out of memory. Finished work is kept: {page}"
+        ) from None
+    ending = _report.finish_notebook(executed)
+    # Papermill answers Ctrl-C by returning as if all were well.
+    if ending is None:
+        raise KeyboardInterrupt
+    return ending
