@@ -21,7 +21,7 @@ def draw_overhead(scene: Scene, lat: float, lng: float, *, size: int, width_m: f
     canvas = Canvas(size, BARE_GROUND)
     ground = scene.ground.near(region)
     pixels = frame.local(ground.points) * scale
-    for surface, part in groups(scene.surface[ground.owner]):
+    for surface, part in groups(ground.owner):
         path, colour = rings_path(pixels[part], ground.ring[part]), SURFACE_COLOURS[Surface(surface)]
         canvas.fill(path, colour)
         if surface == Surface.MARKING:  # At its true width, paint is too thin to see.

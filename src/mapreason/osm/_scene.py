@@ -40,10 +40,12 @@ class Trees:
         self.height = 7.5 + 4 * noise(keys, 4) + 3 * needles
         self.radius = self.height * np.where(needles, 0.2, 0.27 + 0.06 * noise(keys, 5))
         self.variety = noise(keys, 6)
-        self._index = shapely.STRtree(shapely.points(points))
 
     def within(self, region: shapely.Polygon) -> np.ndarray:
-        return np.sort(self._index.query(region, predicate="intersects"))
+        west, _, east, _ = region.bounds
+        found = np.flatnonzero((self.points[:, 0] > west) & (self.points[:, 0] < east))
+        shapely.prepare(region)
+        return found[shapely.contains_xy(region, self.points[found])]
 
 
 class Scene:
@@ -56,17 +58,17 @@ class Scene:
             raise InputError(f"{extract}: holds no roads or buildings to draw")
         lng, lat = outlines[np.argsort(outlines[:, 0], kind="stable")[len(outlines) // 2]]
         self._projection = pyproj.Proj(proj="tmerc", lat_0=lat, lon_0=lng, ellps="WGS84")
-        features = Features(*map(self._in_metres, (degrees.points, degrees.lines, degrees.areas)))
+        features = Features(*map(self._in_metres, degrees))
+        del degrees
         layers: Layers = defaultdict(list)
         add_land(features, layers)
         add_paths_and_railways(features, layers)
         add_roads(features, layers)
-        self.ground = Shapes([shape for surface in Surface for shape in layers[surface]])
-        self.surface = np.repeat(list(Surface), [len(layers[surface]) for surface in Surface])
+        self.ground = Shapes((batch, surface) for surface in Surface for batch in layers[surface])
         self.buildings = Buildings(features.areas)
         treeless = (Surface.WATER, Surface.PARKING, Surface.BALLAST, Surface.PAVEMENT, Surface.KERB)
-        obstacles = [self.buildings.shapes, Shapes([shape for surface in treeless for shape in layers[surface]])]
-        self.trees = Trees(*plant_trees(features, layers[Surface.ROAD], obstacles))
+        obstacles = [batch for surface in treeless for batch in layers[surface] if batch.ndim == 1]
+        self.trees = Trees(*plant_trees(features, [self.buildings.footprints.geometries, *obstacles]))
 
     def _project(self, degrees: np.ndarray) -> np.ndarray:
         return np.column_stack(self._projection(degrees[:, 0], degrees[:, 1]))
@@ -91,4 +93,4 @@ class Scene:
 
     def buildings_over(self, frame: Frame) -> np.ndarray:
         """The buildings whose footprints hold the origin of `frame`."""
-        return self.buildings.shapes.touching([shapely.Point(frame.origin)])[1]
+        return self.buildings.footprints.query(shapely.Point(frame.origin), predicate="intersects")

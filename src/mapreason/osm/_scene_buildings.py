@@ -69,7 +69,8 @@ class Buildings:
         footprints = shapely.simplify(geometries(standing), 0.1)
         area, perimeter = shapely.area(footprints), shapely.length(footprints)
         described = [_facade_and_height(b.tags, *row) for b, *row in zip(standing, area, noise(keys, 1), strict=True)]
-        self.shapes = Shapes(footprints)
+        self.footprints = shapely.STRtree(footprints)
+        self.shapes = Shapes([(footprints, np.arange(len(footprints)))])
         self.facade = np.array([facade for facade, _ in described], int)
         self.height = np.array([height for _, height in described], float)
         self.colour = (noise(keys, 2) * len(BUILDING_COLOURS)).astype(int)
@@ -82,15 +83,16 @@ class Buildings:
         # Half the width of the rectangle with the same area and perimeter.
         run = pitched * (perimeter / 4 - np.sqrt(np.maximum(perimeter**2 / 16 - area, 0))) / 2
         self.roof_rise = np.minimum(run * 0.7, 3.5)
-        self.roof_inset = self._mitres() * run[self.shapes.owner, None]
+        outlines = self.shapes.everything()
+        self.roof_inset = _mitres(outlines.points, outlines.ring) * run[outlines.owner, None]
 
-    def _mitres(self) -> np.ndarray:
-        """For each corner, the step that moves both of its walls inward by one metre."""
-        points, ring = self.shapes.points, self.shapes.ring
-        first, last = np.diff(ring, prepend=-1) != 0, np.diff(ring, append=-1) != 0
-        leaving = np.roll(points, -1, axis=0) - points
-        leaving[last] = leaving[first]
-        after = leaving[:, ::-1] * (-1, 1) / np.maximum(np.linalg.norm(leaving, axis=1, keepdims=True), 1e-9)
-        before = np.roll(after, 1, axis=0)
-        before[first] = before[last]
-        return (before + after) / np.maximum(1 + (before * after).sum(axis=1, keepdims=True), 0.6)
+
+def _mitres(points: np.ndarray, ring: np.ndarray) -> np.ndarray:
+    """For each corner, the step that moves both of its walls inward by one metre."""
+    first, last = np.diff(ring, prepend=-1) != 0, np.diff(ring, append=-1) != 0
+    leaving = np.roll(points, -1, axis=0) - points
+    leaving[last] = leaving[first]
+    after = leaving[:, ::-1] * (-1, 1) / np.maximum(np.linalg.norm(leaving, axis=1, keepdims=True), 1e-9)
+    before = np.roll(after, 1, axis=0)
+    before[first] = before[last]
+    return (before + after) / np.maximum(1 + (before * after).sum(axis=1, keepdims=True), 0.6)

@@ -1,14 +1,21 @@
 """Reading from an extract the nodes, ways and areas that can be seen from above or from the street."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from functools import reduce
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.parsers.expat import ExpatError
 
 import numpy as np
 import osmium
 import shapely
+
+from .._errors import InputError
+from ._extract import Way, _locations, _scan_xml, file_type
+
+Locations = dict[int, tuple[float, float]]
 
 _KEYS = (
     *("building", "highway", "area:highway", "railway", "waterway"),
@@ -29,11 +36,10 @@ class Feature(NamedTuple):
     geometry: Any
 
 
-@dataclass
-class Features:
-    points: list[Feature] = field(default_factory=list)
-    lines: list[Feature] = field(default_factory=list)
-    areas: list[Feature] = field(default_factory=list)
+class Features(NamedTuple):
+    points: list[Feature]
+    lines: list[Feature]
+    areas: list[Feature]
 
 
 def number(tags: dict[str, str], key: str) -> float | None:
@@ -57,29 +63,90 @@ def _hidden(tags: dict[str, str]) -> bool:
     )
 
 
-def _lines(way: Any) -> list[Any]:
-    """The stretches of a way whose nodes the extract holds: a clipped extract lacks some."""
-    stretches = groupby((node.location for node in way.nodes), key=lambda location: location.valid())
-    points = [[(location.lon, location.lat) for location in stretch] for known, stretch in stretches if known]
-    return [shapely.linestrings(stretch) for stretch in points if len(set(stretch)) > 1]
+def _kept(tags: Any) -> dict[str, str]:
+    return {tag.k: tag.v for tag in tags if tag.k in _KEPT}
+
+
+def _stretches(nodes: list[int], locations: Locations) -> list[list[tuple[float, float]]]:
+    """The unbroken parts of a way: a clipped extract lacks some of its nodes."""
+    parts = ([locations[node] for node in part] for known, part in groupby(nodes, locations.__contains__) if known)
+    return [part for part in parts if len(set(part)) > 1]
+
+
+def _rings(ways: list[list[int]]) -> list[list[int]]:
+    """The ways of a multipolygon, joined end to end as far as they go."""
+    loose, rings = [way for way in ways if way], []
+    while loose:
+        ring = loose.pop()
+        for _ in range(2):  # Forwards, then backwards.
+            while ring[0] != ring[-1] and (way := next((w for w in loose if ring[-1] in (w[0], w[-1])), None)):
+                loose.remove(way)
+                ring = ring + (way if way[0] == ring[-1] else way[::-1])[1:]
+            ring = ring[::-1]
+        rings.append(ring)
+    return rings
+
+
+def _area(rings: list[list[int]], locations: Locations) -> Any:
+    """What closed rings enclose, less the rings within them. Where clipping took nodes, the cut is joined straight."""
+    outlines = ([locations[node] for node in ring if node in locations] for ring in rings if ring[0] == ring[-1])
+    polygons = [shapely.polygons(outline) for outline in outlines if len(set(outline)) > 2]
+    valid = [polygon if polygon.is_valid else polygon.buffer(0) for polygon in polygons]
+    return reduce(shapely.symmetric_difference, valid) if valid else None
+
+
+def _entities(extract: Path) -> tuple[list[Feature], dict[int, Way], list[Feature], Locations]:
+    """Nodes, ways by id, multipolygons with their ways' ids for geometry, and where the ways' nodes are.
+
+    osmium's own area builder would drop every outline that clipping cut, and all that an editor added.
+    """
+    kind = file_type(extract)
+    file = osmium.io.File(str(extract.absolute()), kind)
+    deleted = set() if kind == "pbf" else _scan_xml(extract, kind)[1]
+
+    def tagged(name: str, entities: Any, *tags: tuple[str, str]) -> Iterator[Any]:
+        found: Any = osmium.FileProcessor(file, entities)
+        found = found.with_filter(osmium.filter.TagFilter(*tags)) if tags else found
+        return (entity for entity in found if entity.visible and (name, entity.id) not in deleted)
+
+    points = [
+        Feature(node.id, _kept(node.tags), shapely.points(node.lon, node.lat))
+        for node in tagged("node", osmium.osm.NODE, ("natural", "tree"), ("highway", "crossing"))
+        if node.location.valid()
+    ]
+    multipolygons = [
+        Feature(relation.id, tags | {"area": "yes"}, [member.ref for member in relation.members if member.type == "w"])
+        for relation in tagged("relation", osmium.osm.RELATION, ("type", "multipolygon"))
+        if not (tags := _kept(relation.tags)).keys().isdisjoint(_KEYS)
+    ]
+    members = {way for multipolygon in multipolygons for way in multipolygon.geometry}
+    ways = {
+        way.id: Way(way.id, tags, [node.ref for node in way.nodes])
+        for way in tagged("way", osmium.osm.WAY)
+        if not (tags := _kept(way.tags)).keys().isdisjoint(_KEYS) or way.id in members
+    }
+    wanted = {node for way in ways.values() for node in way.nodes if ("node", node) not in deleted}
+    return points, ways, multipolygons, _locations(file, wanted)
 
 
 def read_features(extract: Path) -> Features:
-    """The visible features of an extract, in degrees of longitude and latitude."""
-    features, factory = Features(), osmium.geom.WKBFactory()
-    wanted = osmium.filter.KeyFilter(*_KEYS)
-    for entity in osmium.FileProcessor(extract).with_areas(wanted).with_filter(wanted):
-        tags = {key: value for key, value in entity.tags if key in _KEPT}
-        if _hidden(tags):
-            continue
-        if isinstance(entity, osmium.osm.Node):
-            if (tags.get("natural") == "tree" or tags.get("highway") == "crossing") and entity.location.valid():
-                features.points.append(Feature(entity.id, tags, shapely.points(entity.lon, entity.lat)))
-        elif isinstance(entity, osmium.osm.Way):
-            if tags.get("area") != "yes" and not tags.keys().isdisjoint(("highway", "railway", "waterway", "natural")):
-                features.lines += [Feature(entity.id, tags, line) for line in _lines(entity)]
-        elif isinstance(entity, osmium.osm.Area) and entity.num_rings()[0]:
-            if not entity.from_way():
-                tags["area"] = "yes"
-            features.areas.append(Feature(entity.id, tags, shapely.from_wkb(factory.create_multipolygon(entity))))
-    return features
+    """The visible features of an extract, in degrees of longitude and latitude, in order of id."""
+    try:
+        points, ways, multipolygons, locations = _entities(extract)
+    except (RuntimeError, OSError, EOFError, ValueError, ExpatError, osmium.InvalidLocationError) as error:
+        raise InputError(f"{extract}: cannot be read as OpenStreetMap data ({error}); is it complete?") from None
+    lines, areas = [], []
+    for way in ways.values():
+        linear = way.tags.get("area") != "yes" and (
+            not way.tags.keys().isdisjoint(("highway", "railway", "waterway"))
+            or way.tags.get("natural") in ("coastline", "tree_row")
+        )
+        if linear:
+            lines += [Feature(way.id, way.tags, shapely.linestrings(part)) for part in _stretches(way.nodes, locations)]
+        if way.nodes and not way.tags.keys().isdisjoint(_KEYS):
+            areas.append(Feature(way.id, way.tags, _area([way.nodes], locations)))
+    for multipolygon in multipolygons:
+        rings = _rings([ways[way].nodes for way in dict.fromkeys(multipolygon.geometry) if way in ways])
+        areas.append(multipolygon._replace(geometry=_area(rings, locations)))
+    shown = ([each for each in found if each.geometry and not _hidden(each.tags)] for found in (points, lines, areas))
+    return Features(*(sorted(found, key=lambda feature: feature.id) for found in shown))

@@ -1,13 +1,14 @@
 """Land cover, water and trees, in metres."""
 
-from typing import Any
+from collections import defaultdict
 
 import numpy as np
 import shapely
+from scipy.spatial import Delaunay, KDTree
 
 from ._scene_features import Feature, Features, geometries, number
 from ._scene_roads import Layers
-from ._scene_shapes import Shapes, noise
+from ._scene_shapes import noise
 from ._scene_style import Surface
 
 _COVER_TAGS = {
@@ -33,7 +34,7 @@ _COVER = {
 _WATERWAY_WIDTHS = {"river": 12.0, "canal": 8.0, "stream": 2.0}
 _SMALL_LAWN_M2 = 1500
 _WOOD_SPACING_M, _ROW_SPACING_M, _COAST_SPACING_M = 11.0, 8.0, 4.0
-_WOOD_DEPTH_M = 130
+_WOOD_DEPTH_M, _SEA_REACH_M = 130, 600
 
 
 def _cover(area: Feature) -> Surface | None:
@@ -45,39 +46,46 @@ def _cover(area: Feature) -> Surface | None:
     return Surface.LAWN if area.tags.get("landuse") == "grass" and area.geometry.area < _SMALL_LAWN_M2 else surface
 
 
-def _sea(coastlines: np.ndarray) -> list[Any]:
-    """Everywhere that is nearer to the right of a coastline than to its left, where OpenStreetMap keeps the land.
+def _sea(coastlines: np.ndarray) -> np.ndarray:
+    """Triangles that cover the water on the right of each coastline, which is where OpenStreetMap keeps it.
 
-    An extract cuts the coast into loose pieces that enclose nothing, so the sea is made of the Voronoi cells of points
-    set along both sides.
+    An extract cuts the coast into loose pieces that enclose nothing. So the plane is cut into triangles between points
+    of the coast, and a triangle is sea if it lies on the wet side at each corner that can tell.
     """
-    points, line = shapely.get_coordinates(shapely.segmentize(coastlines, _COAST_SPACING_M), return_index=True)
-    steps = np.diff(points, axis=0)
-    real = (line[1:] == line[:-1]) & steps.any(axis=1)
-    middles, steps = (points[:-1] + steps / 2)[real], steps[real]
-    right = steps[:, ::-1] * (1, -1) / np.linalg.norm(steps, axis=1, keepdims=True) * 0.2
-    wet = shapely.points(middles + right)
-    sites = shapely.multipoints(np.concatenate([middles + right, middles - right]))
-    reach = sites.envelope.buffer(1000)
-    cells = shapely.get_parts(shapely.voronoi_polygons(sites, extend_to=reach))
-    return list(cells[np.unique(shapely.STRtree(cells).query(wet, predicate="within")[1])])
+    pieces = shapely.segmentize(shapely.remove_repeated_points(coastlines), _COAST_SPACING_M)
+    coast, line = shapely.get_coordinates(pieces, return_index=True)
+    horizon = shapely.multipoints(coast).convex_hull.buffer(_SEA_REACH_M).segmentize(200)
+    points = np.concatenate([coast, shapely.get_coordinates(horizon)])
+    corners = Delaunay(points).simplices
+    can_tell = np.zeros(len(points), bool)
+    can_tell[1 : len(coast) - 1] = line[:-2] == line[2:]
+    plane = points @ (1, 1j)
+    # Each is an angle anticlockwise from the way that the coast came; the wet side lies before the way that it goes.
+    came = np.angle(np.roll(plane, 1) - plane)[corners]
+    goes = (np.angle(np.roll(plane, -1) - plane)[corners] - came) % (2 * np.pi)
+    inside = (np.angle(plane[corners].mean(axis=1, keepdims=True) - plane[corners]) - came) % (2 * np.pi)
+    wet = ((inside < goes) | ~can_tell[corners]).all(axis=1) & can_tell[corners].any(axis=1)
+    return points[corners[wet]]
 
 
 def add_land(features: Features, layers: Layers) -> None:
     """Add to `layers` grass, woods, squares, car parks, rivers, lakes and the sea."""
+    covers = defaultdict(list)
     for area in features.areas:
         if "building" not in area.tags and (surface := _cover(area)) is not None:
-            layers[surface].append(area.geometry)
+            covers[surface].append(area.geometry)
     for line in features.lines:
         if usual := _WATERWAY_WIDTHS.get(line.tags.get("waterway", "")):
-            layers[Surface.WATER].append(line.geometry.buffer(min(number(line.tags, "width") or usual, 60) / 2, 3))
+            covers[Surface.WATER].append(line.geometry.buffer(min(number(line.tags, "width") or usual, 60) / 2, 3))
+    for surface, shapes in covers.items():
+        layers[surface].append(np.array(shapes, dtype=object))
     if coastlines := [line for line in features.lines if line.tags.get("natural") == "coastline"]:
-        layers[Surface.WATER] += _sea(geometries(coastlines))
+        layers[Surface.WATER].append(_sea(geometries(coastlines)))
 
 
 def _wood_trees(wood: Feature) -> tuple[np.ndarray, np.ndarray]:
     """Places and keys of trees on a jittered grid, which follows the wood's longest edge and not the compass."""
-    outline = shapely.get_coordinates(max(wood.geometry.geoms, key=lambda part: part.area).exterior)
+    outline = shapely.get_coordinates(max(shapely.get_parts(wood.geometry), key=lambda part: part.area).exterior)
     steps = np.diff(outline, axis=0)
     longest = np.linalg.norm(steps, axis=1).argmax()
     along = steps[longest] / np.linalg.norm(steps[longest])
@@ -89,7 +97,7 @@ def _wood_trees(wood: Feature) -> tuple[np.ndarray, np.ndarray]:
     found = []
     for row in range(low[1], high[1] + 1):
         column = np.arange(low[0], high[0] + 1)
-        keys = wood.id * 7919 + row * 100_003 + column
+        keys = wood.id % 2**40 * 7919 + row * 100_003 + column
         places = (
             origin + np.stack([column + 0.8 * noise(keys, 1), row + 0.8 * noise(keys, 2)], 1) @ axes * _WOOD_SPACING_M
         )
@@ -98,10 +106,10 @@ def _wood_trees(wood: Feature) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([places for places, _ in found]), np.concatenate([keys for _, keys in found])
 
 
-def plant_trees(features: Features, roads: list[Any], obstacles: list[Shapes]) -> tuple[np.ndarray, ...]:
+def plant_trees(features: Features, obstacles: list[np.ndarray]) -> tuple[np.ndarray, ...]:
     """The places, keys and kinds (needle-leaved or not) of mapped trees, and of trees that fill rows and woods.
 
-    Those that we place ourselves keep off `obstacles`, and woods are filled only within sight of `roads`.
+    Those that we place ourselves keep off `obstacles`, and woods are filled only within sight of a road or path.
     """
     planted = [(np.empty((0, 2)), np.empty(0, int), np.empty(0, bool))]
 
@@ -111,24 +119,24 @@ def plant_trees(features: Features, roads: list[Any], obstacles: list[Shapes]) -
 
     mapped = [point for point in features.points if point.tags.get("natural") == "tree"]
     mapped_places = shapely.STRtree(geometries(mapped))
-    road_index = shapely.STRtree(roads)
+    ways = geometries([line for line in features.lines if "highway" in line.tags])
+    wayside = KDTree(shapely.get_coordinates(shapely.segmentize(ways, 30)))
     for feature in (*features.lines, *features.areas):
         if feature.tags.get("natural") == "tree_row" and feature.geometry.geom_type == "LineString":
             shares = np.linspace(0, 1, round(feature.geometry.length / _ROW_SPACING_M) + 1)
             places = shapely.get_coordinates(shapely.line_interpolate_point(feature.geometry, shares, normalized=True))
-            plant(places, feature.id * 7919 + np.arange(len(places)), feature.tags)
+            plant(places, feature.id % 2**40 * 7919 + np.arange(len(places)), feature.tags)
         elif feature.geometry.area and (
             feature.tags.get("natural") == "wood" or feature.tags.get("landuse") == "forest"
         ):
             places, keys = _wood_trees(feature)
-            seen = road_index.query_nearest(shapely.points(places), max_distance=_WOOD_DEPTH_M, all_matches=False)[0]
+            seen = np.isfinite(wayside.query(places, distance_upper_bound=_WOOD_DEPTH_M)[0])
             plant(places[seen], keys[seen], feature.tags)
     places, keys, needles = (np.concatenate(column) for column in zip(*planted, strict=True))
     points = shapely.points(places)
     free = np.ones(len(places), bool)
     free[mapped_places.query(points, predicate="dwithin", distance=4)[0]] = False
-    for obstacle in obstacles:
-        free[obstacle.touching(points)[0]] = False
+    free[shapely.STRtree(points).query(np.concatenate(obstacles), predicate="intersects")[1]] = False
     return (
         np.concatenate([shapely.get_coordinates(geometries(mapped)), places[free]]),
         np.concatenate([np.array([tree.id for tree in mapped], int), keys[free]]),

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 import shapely
+from scipy.spatial import KDTree
 
 from ._scene_features import Feature, Features, geometries, number
-from ._scene_shapes import runs
+from ._scene_junctions import Arms
+from ._scene_shapes import Lines, runs
 from ._scene_style import Surface
 
-Layers = defaultdict[Surface, list[Any]]
+Layers = defaultdict[Surface, list[np.ndarray]]  # Batches of shapes, in either form that `Shapes` takes.
 
 # The width of a two-way road that states neither its width nor its lanes.
 _ROAD_WIDTHS = {
@@ -56,26 +58,23 @@ def _has_pavement(tags: dict[str, str]) -> bool:
     return _road_class(tags) not in ("motorway", "service") and tags.get("sidewalk") not in ("no", "none")
 
 
-def _widen(lines: np.ndarray, widths: Any, cap: Any = "round") -> list[Any]:
-    return list(shapely.buffer(lines, np.asarray(widths) / 2, quad_segs=4, cap_style=cap))
+def _widen(lines: np.ndarray, widths: Any, cap: Any = "round") -> np.ndarray:
+    return shapely.buffer(lines, np.asarray(widths) / 2, quad_segs=4, cap_style=cap)
 
 
-def _stripes(lines: np.ndarray, along: np.ndarray, left: np.ndarray, length: float, width: float) -> np.ndarray:
-    """Rectangles parallel to `lines`, centred `along` metres from the start of each and `left` metres to its left."""
-    centre, behind, ahead = (
-        shapely.get_coordinates(shapely.line_interpolate_point(lines, np.maximum(along + step, 0)))
-        for step in (0, -1, 1)
-    )
-    forward = (ahead - behind) / np.maximum(np.linalg.norm(ahead - behind, axis=1, keepdims=True), 1e-9)
+def _stripes(
+    lines: Lines, line: np.ndarray, along: np.ndarray, left: np.ndarray, size: tuple[float, float]
+) -> np.ndarray:
+    """Rectangles of a length and width, centred `along` metres from the start of each `line` and `left` of it."""
+    forward = lines.at(line, along + 1) - lines.at(line, along - 1)
+    forward /= np.maximum(np.linalg.norm(forward, axis=1, keepdims=True), 1e-9)
     side = forward[:, ::-1] * (-1, 1)
-    centre = centre + side * left[:, None]
-    corners = [
-        centre + forward * a * length / 2 + side * b * width / 2 for a, b in ((-1, -1), (1, -1), (1, 1), (-1, 1))
-    ]
-    return shapely.polygons(np.stack(corners, axis=1))
+    centre = lines.at(line, along) + side * left[:, None]
+    offsets = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * size / 2
+    return np.stack([centre + forward * ahead + side * aside for ahead, aside in offsets], axis=1)
 
 
-def _crossings(points: list[Feature], lines: np.ndarray, widths: np.ndarray) -> np.ndarray:
+def _crossings(points: list[Feature], roads: np.ndarray, lines: Lines, widths: np.ndarray) -> np.ndarray:
     """The stripes of each marked crossing, across the road that it lies on."""
     marked = [
         point
@@ -85,41 +84,28 @@ def _crossings(points: list[Feature], lines: np.ndarray, widths: np.ndarray) -> 
         and point.tags.get("crossing:markings") != "no"
     ]
     places = geometries(marked)
-    place, road = shapely.STRtree(lines).query(places, predicate="dwithin", distance=0.05)
+    place, road = shapely.STRtree(roads).query(places, predicate="dwithin", distance=0.05)
     by_road = np.lexsort((road, place))
     first = by_road[np.unique(place[by_road], return_index=True)[1]]
     place, road = place[first], road[first]
-    counts = (widths[road] // 1).astype(int)
-    along = np.repeat(shapely.line_locate_point(lines[road], places[place]), counts)
+    counts = widths[road].astype(int)
+    along = np.repeat(shapely.line_locate_point(roads[road], places[place]), counts)
     left = runs(np.zeros_like(counts), counts) - np.repeat(counts - 1, counts) / 2
-    return _stripes(np.repeat(lines[road], counts), along, left, 2.8, 0.5)
+    return _stripes(lines, np.repeat(road, counts), along, left, (2.8, 0.5))
 
 
-def _junctions(lines: np.ndarray, widths: np.ndarray) -> np.ndarray:
-    """Discs over the points where three or more arms meet."""
-    points, line = shapely.get_coordinates(lines, return_index=True)
-    at_end = (np.diff(line, prepend=-1) != 0) | (np.diff(line, append=-1) != 0)
-    places, place = np.unique(points, axis=0, return_inverse=True)
-    arms = np.bincount(place, weights=np.where(at_end, 1, 2))
-    widest = np.zeros(len(places))
-    np.maximum.at(widest, place, widths[line])
-    return np.stack([shapely.points(places[arms > 2]), widest[arms > 2] / 2], axis=1)
-
-
-def _dashes(lines: np.ndarray, widths: np.ndarray, lanes: np.ndarray, crossings: np.ndarray) -> np.ndarray:
+def _dashes(lines: Lines, widths: np.ndarray, lanes: np.ndarray, crossings: np.ndarray, arms: Arms) -> np.ndarray:
     """The broken lines between lanes, which stop short of junctions and crossings."""
-    road = np.repeat(np.arange(len(lines)), lanes - 1)
+    road = np.repeat(np.arange(len(lanes)), lanes - 1)
     left = (runs(np.ones_like(lanes), lanes - 1) / lanes[road] - 0.5) * widths[road]
-    lengths = shapely.length(lines)[road]
-    counts = np.round(lengths / _DASH_EVERY_M).astype(int)
-    along = (runs(np.zeros_like(counts), counts) + 0.5) * np.repeat(lengths / np.maximum(counts, 1), counts)
-    dashes = _stripes(np.repeat(lines[road], counts), along, np.repeat(left, counts), _DASH_M, 0.16)
-    through = widths > _ROAD_WIDTHS["service"]
-    centres, radii = _junctions(lines[through], widths[through]).T
-    index = shapely.STRtree(dashes)
-    in_junction = index.query(centres, predicate="dwithin", distance=radii.astype(float) + 1)[1]
-    on_crossing = index.query(crossings, predicate="dwithin", distance=0.8)[1]
-    return np.delete(dashes, np.union1d(in_junction, on_crossing))
+    counts = np.round(lines.lengths[road] / _DASH_EVERY_M).astype(int)
+    along = (runs(np.zeros_like(counts), counts) + 0.5) * np.repeat(lines.lengths[road] / np.maximum(counts, 1), counts)
+    dashes = _stripes(lines, np.repeat(road, counts), along, np.repeat(left, counts), (_DASH_M, 0.16))
+    centres, radii = arms.junctions(widths, widths > _ROAD_WIDTHS["service"])
+    clear = KDTree(dashes.mean(axis=1)).query_ball_point(
+        np.concatenate([centres, crossings.mean(axis=1)]), np.append(radii + 1.9, np.full(len(crossings), 3.1))
+    )
+    return np.delete(dashes, [dash for found in clear for dash in found], axis=0)
 
 
 def add_roads(features: Features, layers: Layers) -> None:
@@ -127,22 +113,28 @@ def add_roads(features: Features, layers: Layers) -> None:
     roads = [line for line in features.lines if _road_class(line.tags) in _ROAD_WIDTHS]
     if not roads:
         return
-    lines, widths = geometries(roads), np.array([road_width(road.tags) for road in roads])
-    paved = np.array([_has_pavement(road.tags) for road in roads])
+    centrelines, widths = geometries(roads), np.array([road_width(road.tags) for road in roads])
+    paved, everywhere = np.array([_has_pavement(road.tags) for road in roads]), np.ones(len(roads), bool)
     lanes = np.array([_marked_lanes(road.tags, width) for road, width in zip(roads, widths, strict=True)])
-    crossings = _crossings(features.points, lines, widths)
-    layers[Surface.PAVEMENT] += _widen(lines[paved], widths[paved] + 2 * _PAVEMENT_M)
-    layers[Surface.KERB] += _widen(lines, widths + 2 * _KERB_M)
-    layers[Surface.ROAD] += _widen(lines, widths)
-    layers[Surface.MARKING] += [*crossings, *_dashes(lines, widths, lanes, crossings)]
+    lines = Lines(centrelines)
+    arms, crossings = Arms(lines), _crossings(features.points, centrelines, lines, widths)
+    bands = ((Surface.PAVEMENT, _PAVEMENT_M, paved), (Surface.KERB, _KERB_M, everywhere), (Surface.ROAD, 0, everywhere))
+    for surface, margin, chosen in bands:
+        layers[surface] += [
+            _widen(centrelines[chosen], widths[chosen] + 2 * margin),
+            arms.corners(widths, margin, chosen),
+        ]
+    layers[Surface.MARKING] += [crossings, _dashes(lines, widths, lanes, crossings, arms)]
 
 
 def add_paths_and_railways(features: Features, layers: Layers) -> None:
     """Add to `layers` footpaths, cycleways, pedestrian streets and pairs of rails."""
     paths = [line for line in features.lines if line.tags.get("highway") in _PATH_WIDTHS]
     widths = [min(number(path.tags, "width") or _PATH_WIDTHS[path.tags["highway"]], 15) for path in paths]
-    layers[Surface.PATH] += _widen(geometries(paths), widths)
+    layers[Surface.PATH].append(_widen(geometries(paths), widths))
     railways = [line for line in features.lines if line.tags.get("railway") in _RAILWAYS]
-    layers[Surface.BALLAST] += _widen(geometries([line for line in railways if line.tags["railway"] != "tram"]), 4.2)
-    for side in (-0.65, 0.65):
-        layers[Surface.RAIL] += _widen(shapely.offset_curve(geometries(railways), side), 0.12, "flat")
+    on_ballast = [line for line in railways if line.tags["railway"] != "tram"]
+    layers[Surface.BALLAST].append(_widen(geometries(on_ballast), 4.2))
+    layers[Surface.RAIL] += [
+        _widen(shapely.offset_curve(geometries(railways), side), 0.12, "flat") for side in (-0.65, 0.65)
+    ]

@@ -1,6 +1,6 @@
 """Polygons packed into flat arrays, so that a view takes what it needs without a Python loop."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,38 +27,70 @@ def noise(keys: Any, salt: int) -> np.ndarray:
     return ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) / 2**53
 
 
+class Lines:
+    """Line strings packed end to end, for finding many points along them at once."""
+
+    def __init__(self, geometries: np.ndarray) -> None:
+        self.points, self.line = shapely.get_coordinates(geometries, return_index=True)
+        self._travelled = np.append(0, np.cumsum(np.linalg.norm(np.diff(self.points, axis=0), axis=1)))
+        self._starts = self._travelled[np.searchsorted(self.line, np.arange(len(geometries)))]
+        self.lengths = shapely.length(geometries)
+        self.along = self._travelled - self._starts[self.line]
+
+    def at(self, line: np.ndarray, along: np.ndarray) -> np.ndarray:
+        """The point `along` metres from the start of each `line`, or its nearer end."""
+        travelled = self._starts[line] + np.clip(along, 0, self.lengths[line])
+        return np.column_stack([np.interp(travelled, self._travelled, axis) for axis in self.points.T])
+
+
 class Outlines(NamedTuple):
     """The corners of some polygons. Each ring is closed, and has its polygon's inside on the left."""
 
     vertex: np.ndarray  # Where each corner is in `Shapes.points`.
     points: np.ndarray
     ring: np.ndarray
-    owner: np.ndarray  # Which of the geometries given to `Shapes` each corner belongs to.
+    owner: np.ndarray
+
+
+def _rings(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The points of all rings, each ring's number of points, and the row of `shapes` that it belongs to."""
+    if shapes.ndim == 3:
+        closed = np.concatenate([shapes, shapes[:, :1]], axis=1)
+        return closed.reshape(-1, 2), np.full(len(closed), closed.shape[1]), np.arange(len(closed))
+    polygons, row = shapely.get_parts(shapes, return_index=True)
+    rings, polygon = shapely.get_rings(polygons, return_index=True)
+    counts, outer = shapely.get_num_coordinates(rings), np.diff(polygon, prepend=-1) != 0
+    ends = np.cumsum(counts)
+    index, backwards = np.arange(counts.sum()), np.repeat(shapely.is_ccw(rings) != outer, counts)
+    index = np.where(backwards, np.repeat(2 * ends - counts - 1, counts) - index, index)
+    return shapely.get_coordinates(rings)[index], counts, row[polygon]
 
 
 class Shapes:
-    """Polygons or multipolygons with a spatial index."""
+    """Polygons that can be picked by area.
 
-    def __init__(self, geometries: Any) -> None:
-        polygons, owner = shapely.get_parts(np.asarray(geometries, dtype=object), return_index=True)
-        usable = (shapely.get_type_id(polygons) == shapely.GeometryType.POLYGON) & ~shapely.is_empty(polygons)
-        polygons, self._owner = polygons[usable], owner[usable]
-        rings, polygon = shapely.get_rings(polygons, return_index=True)
-        outer = np.diff(polygon, prepend=-1) != 0
-        rings = np.where(shapely.is_ccw(rings) == outer, rings, shapely.reverse(rings))
-        self.points, self.ring = shapely.get_coordinates(rings, return_index=True)
-        self.owner = self._owner[polygon[self.ring]]
-        self._counts = np.bincount(polygon[self.ring], minlength=len(polygons))
+    Each of `batches` pairs some shapes with the owner of them all, or of each. The shapes are shapely's, or an array of
+    (polygon, corner, xy) that runs anticlockwise, which is far lighter for the many dashes of a city's roads.
+    """
+
+    def __init__(self, batches: Iterable[tuple[np.ndarray, Any]]) -> None:
+        packed = [(np.empty((0, 2)), np.empty(0, int), np.empty(0, int))]
+        for shapes, owner in batches:
+            points, counts, row = _rings(shapes)
+            packed.append((points, counts, np.broadcast_to(owner, len(shapes))[row]))
+        self.points, self._counts, self._owner = (np.concatenate(column) for column in zip(*packed, strict=True))
         self._starts = np.cumsum(self._counts) - self._counts
-        self._tree = shapely.STRtree(polygons)
+        self._low, self._high = (end.reduceat(self.points, self._starts).T.copy() for end in (np.minimum, np.maximum))
 
     def near(self, region: shapely.Geometry) -> Outlines:
-        """The polygons whose bounding boxes meet that of `region`, in the order given."""
-        found = np.sort(self._tree.query(region))
-        vertex = runs(self._starts[found], self._counts[found])
-        return Outlines(vertex, self.points[vertex], self.ring[vertex], self.owner[vertex])
+        """The rings whose bounding boxes meet that of `region`, in the order given."""
+        west, south, east, north = region.bounds
+        found = np.flatnonzero((self._low[0] <= east) & (self._high[0] >= west))
+        return self._outlines(found[(self._low[1, found] <= north) & (self._high[1, found] >= south)])
 
-    def touching(self, geometries: Any) -> np.ndarray:
-        """Two rows: the index of one of `geometries`, and that of a shape that it meets."""
-        which, found = self._tree.query(np.asarray(geometries, dtype=object), predicate="intersects")
-        return np.stack([which, self._owner[found]])
+    def everything(self) -> Outlines:
+        return self._outlines(np.arange(len(self._counts)))
+
+    def _outlines(self, rings: np.ndarray) -> Outlines:
+        vertex, ring = runs(self._starts[rings], self._counts[rings]), np.repeat(rings, self._counts[rings])
+        return Outlines(vertex, self.points[vertex], ring, self._owner[ring])

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from ._scene import Frame, Scene
 from ._scene_canvas import Canvas, rgb, rings_path
@@ -79,7 +80,7 @@ def _on_ground(points: np.ndarray) -> np.ndarray:
 def _paint_ground(canvas: Canvas, camera: Camera, scene: Scene, frame: Frame) -> None:
     ground = scene.ground.near(frame.region(camera.sector()))
     pixels, ring, source = camera.project(_on_ground(frame.local(ground.points)), ground.ring)
-    for surface, part in groups(scene.surface[ground.owner[source]]):
+    for surface, part in groups(ground.owner[source]):
         canvas.fill(rings_path(pixels[part], ring[part]), SURFACE_COLOURS[Surface(surface)])
 
 
@@ -99,34 +100,32 @@ def _paint_shade(canvas: Canvas, camera: Camera, walls: Walls, trees: np.ndarray
 
 def _mottle(x: np.ndarray, y: np.ndarray, salt: int) -> np.ndarray:
     """Smooth noise from -1 to 1, which varies over about one unit of `x` and `y`."""
-    column, row = np.floor(x).astype(int), np.floor(y).astype(int)
-    across, up = (share * share * (3 - 2 * share) for share in (x - column, y - row))
-    lattice = noise(np.arange(128 * 128), salt).reshape(128, 128) * 2 - 1
-    low, high = (
-        lattice[(row + step) % 128, column % 128] * (1 - across)
-        + lattice[(row + step) % 128, (column + 1) % 128] * across
-        for step in (0, 1)
-    )
-    return low * (1 - up) + high * up
+    lattice = np.kron(noise(np.arange(64 * 64), salt).reshape(64, 64) * 2 - 1, np.ones((4, 4)))
+    smooth = ndimage.gaussian_filter(lattice, 1.5, mode="wrap")
+    return ndimage.map_coordinates(smooth, np.array(np.broadcast_arrays(x, y)) * 4 % 255, order=1)
 
 
 @lru_cache(maxsize=4)
 def _air(camera: Camera) -> tuple[np.ndarray, np.ndarray]:
     """For each pixel, in 256ths: how much of the ground's colour stays, and the light of haze and sky that is added."""
-    offsets = (np.arange(camera.size) + 0.5 - camera.size / 2) / camera.focal
-    right, up = np.meshgrid(offsets, -offsets)
-    depth = EYE_M / np.maximum(np.abs(up), 1e-6)
-    distance = depth * np.hypot(right, 1)
-    air = np.where(up < 0, haze(distance), 1)
-    grain = 0.022 * _mottle(right * depth / 1.7, depth / 1.7, 1) + 0.014 * _mottle(
-        right * depth * 9, depth * 9, 2
-    ) * np.exp(-depth / 6)
-    elevation = np.maximum(up, 0) / np.hypot(right, 1)
+    right = (np.arange(camera.size) + 0.5 - camera.size / 2) / camera.focal
+    up, slant = -right[:, None], np.hypot(right, 1)
+    horizon = (camera.size + 1) // 2
+    kept, added = np.zeros((camera.size, camera.size, 4)), np.ones((camera.size, camera.size, 4))
+
+    elevation, overhead = up[:horizon] / slant, 1 / (up[:horizon] + 0.22)
     sky = HAZE + (_ZENITH - HAZE) * (1 - np.exp(-1.9 * elevation))[..., None]
-    overhead = 1 / (np.maximum(up, 0) + 0.22)
-    cloud = sum(_mottle(right * overhead * scale + 3, overhead * scale * 1.6, scale) / scale for scale in (1, 2, 5, 11))
-    sky += (1 - sky) * (np.clip(cloud - 0.12, 0, 0.8) * np.minimum(elevation * 5, 0.85))[..., None]
-    kept = np.repeat(((1 - air) * (0.964 + grain * np.exp(-distance / 40)))[..., None], 4, axis=2)
-    added = np.dstack([sky * air[..., None], np.ones_like(air)])
-    kept[..., 3] = 0
+    cloud = sum(
+        _mottle(right * overhead * scale + 30, overhead * scale * 1.6, scale) / scale for scale in (1, 2, 5, 11)
+    )
+    added[:horizon, :, :3] = (
+        sky + (1 - sky) * (np.clip(cloud - 0.1, 0, 0.8) * np.minimum(elevation * 5, 0.85))[..., None]
+    )
+
+    depth = EYE_M / -up[horizon:]
+    air = haze(depth * slant)[..., None]
+    patches = 0.035 * _mottle(right * depth / 1.7 + 30, depth / 1.7, 1) * np.exp(-depth / 40)
+    grain = 0.03 * _mottle(right * depth * 25, depth * 25, 2) * np.exp(-depth / 6)
+    kept[horizon:, :, :3] = (1 - air) * np.minimum(0.96 + patches + grain, 1)[..., None]
+    added[horizon:, :, :3] = HAZE * air
     return (kept * 256).astype(np.uint16), (added * 255 * 256).astype(np.uint16)
