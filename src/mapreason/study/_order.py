@@ -26,5 +26,5 @@ def shuffled(items: Iterable[Item], seed: int, person: str) -> list[Item]:
 
 def following(remaining: Sequence[Item], seen: Sequence[Item]) -> Item:
     """The first remaining item whose group was not seen just now or, failing that, was seen longest ago."""
-    closeness = {item.group: rank for rank, item in enumerate(seen[-SPACING:]) if item.group is not None}
+    closeness = {item.group: rank for rank, item in enumerate(seen[-SPACING:])} | {None: -1}
     return min(remaining, key=lambda item: closeness.get(item.group, -1))
