@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from ..osm._scene_canvas import Canvas, polygons_path, rgb
 
 # Raise this whenever the same arrows would be drawn differently.
-ARROWS_VERSION = 1
+ARROWS_VERSION = 2
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, each with the ink that reads best on it.
 _COLOURS = (
@@ -42,7 +42,7 @@ def badge_reach(azimuths: Sequence[float]) -> float:
 def _arrow(tip: float) -> np.ndarray:
     """An arrow along +y. It tapers towards the centre, where the arrows crowd and the street corners matter most."""
     neck = tip - 0.04
-    side = np.array([(0.001, 0.022), (0.0052, 0.08), (0.0052, neck), (0.017, neck)])
+    side = np.array([(0.0006, 0.026), (0.0052, 0.085), (0.0052, neck), (0.017, neck)])
     return np.vstack([side, (0, tip), side[::-1] * (-1, 1), side[0]])
 
 
