@@ -151,7 +151,10 @@ def test_a_missing_file_is_refused_before_any_request(server, tmp_path):
     ("name", "text"),
     [
         ("cities.txt", "São Paulo, Brazil\nPortland, Maine, USA"),
-        ("cities.txt", '\ufeffCity\r\n# South\r\n"São Paulo, Brazil"\r\n\r\n Portland,\xa0Maine, USA # small\r\n'),
+        (
+            "cities.txt",
+            '\ufeffCity\r\n# South\r\n---\r\n"São Paulo, Brazil"\r\n\r\n Portland,\xa0Maine, USA # small\r\n',
+        ),
         ("cities.csv", 'place\n"São Paulo, Brazil"\n"Portland, Maine, USA"\n"são paulo, brazil"\n'),
         ("cities.CSV", "Our cities\n\nCountry;City;State;People\nBrazil;São Paulo;;12\n;;;\nUSA;Portland;Maine;1\n"),
     ],
@@ -168,9 +171,10 @@ def test_city_lists_as_people_save_them(tmp_path, name, text):
         ("a.txt", "".join(f"Town {n}\n" for n in range(1001)), "lists 1001 places"),
         ("a.txt", "Oslo\n" + "Bergen, " * 50, "line 2"),
         ("a.csv", "city,country\n,Norway\n", "line 2"),
+        ("a.txt", "\x1b[32mOslo", "line 1: holds control"),
         ("a.csv", "lat,lng\n1,2\n", "place"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_an_unusable_city_list_is_refused(tmp_path, name, text, cause):
     (tmp_path / name).write_text(text)

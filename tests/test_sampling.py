@@ -150,7 +150,7 @@ def test_a_tiny_extract_is_all_test_and_says_so(tmp_path):
     with pytest.warns(UserWarning, match="every item is in test"):
         blueprint, _ = m2sv.sample(towns(tmp_path, 1, size=2))
     assert blueprint["split"].tolist() == ["test"] * 16
-    with pytest.raises(InputError, match="split_by is 'place'.* 1 place"):
+    with pytest.raises(InputError, match=r"split_by is 'place'.* 1 place"):
         m2sv.sample(towns(tmp_path, 1, size=9), Sampling(split_by="place"))
 
 

@@ -115,7 +115,7 @@ def _parse(line: str) -> _Row:
         given = None
     if not isinstance(given, dict):
         raise ValueError("not a whole JSON object; a blueprint is JSON Lines, with one object on each line")
-    if (version := given.pop("format_version", None)) not in (None, FORMAT_VERSION):
+    if (version := given.pop("format_version", None)) not in (None, FORMAT_VERSION, str(FORMAT_VERSION)):
         raise ValueError(f"format_version {version!r} is unknown to this release; upgrade mapreason")
     # Python writes a missing value as NaN.
     return _Row.model_validate({key: value for key, value in given.items() if value == value})

@@ -55,6 +55,8 @@ def read_places(path: str | Path) -> list[str]:
     for number, name in names.items():
         if len(name) > MAX_NAME_CHARACTERS:
             raise InputError(f"{path}, line {number}: too long for a place name; put one place on each line")
+        if re.search(r"[\x00-\x08\x0e-\x1f]", name):
+            raise InputError(f"{path}, line {number}: holds control characters; save the list as plain UTF-8 text")
     places = _distinct(names.values())
     if not 0 < len(places) <= MAX_PLACES:
         raise InputError(f"{path}: lists {len(places)} places; a city list holds 1 to {MAX_PLACES}")
@@ -76,7 +78,8 @@ def _table_places(path: Path) -> dict[int, str]:
 def _distinct(places: Iterable[str]) -> list[str]:
     first_spelling: dict[str, str] = {}
     for place in places:
-        if name := " ".join(place.split()):
+        if any(map(str.isalnum, place)):
+            name = " ".join(place.split())
             first_spelling.setdefault(name.casefold(), name)
     return list(first_spelling.values())
 
