@@ -6,5 +6,5 @@ from tqdm import tqdm
 
 
 def progress(iterable: Any = None, *, description: str, total: int | None = None, unit: str = "item") -> Any:
-    """A text bar that appears only after a wait and clears itself. The runner relays it and keeps it out of notebooks."""
+    """A text bar that appears after a wait and clears itself. The runner relays it and keeps it out of notebooks."""
     return tqdm(iterable, desc=description, total=total, unit=unit, leave=False, delay=1, mininterval=1, ncols=90)

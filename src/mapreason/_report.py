@@ -25,7 +25,8 @@ INDEX = jinja2.Template(
 <h1>mapreason: {{ profile }}</h1>
 <h2>Notebooks</h2>
 <ul>{% for page in pages %}
-  <li><a href="{{ page.name | urlencode }}.html">{{ page.name }}</a>: {{ page.title }} <small>{{ page.state }}</small></li>
+  <li><a href="{{ page.name | urlencode }}.html">{{ page.name }}</a>: {{ page.title }}
+    <small>{{ page.state }}</small></li>
 {%- endfor %}</ul>
 {% if rows %}<h2>Leaderboard</h2>
 <table><tr>{% for column in columns %}<th>{{ column }}</th>{% endfor %}</tr>

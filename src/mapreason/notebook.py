@@ -5,13 +5,18 @@ from typing import NoReturn
 
 from IPython.display import display
 
-__all__ = ["quote", "say", "stop"]
+__all__ = ["count", "quote", "say", "stop"]
 
 
 def _show(text: str, style: str) -> None:
     # The classes keep MathJax away from dollar signs.
     markup = f'<p class="tex2jax_ignore mathjax_ignore" style="{style}">{html.escape(text)}</p>'
     display({"text/html": markup, "text/plain": text}, raw=True)
+
+
+def count(number: int, noun: str) -> str:
+    """A number with its noun, as in "1 item" and "2,000 items"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def say(text: str) -> None:

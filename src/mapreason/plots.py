@@ -80,11 +80,13 @@ class Figures:
         """
         sources = [source] if isinstance(source, str) else dict.fromkeys(source)
         caption = " ".join([*(_SOURCE_CAPTIONS[each] for each in sources), note])
-        wrapped = textwrap.fill(caption, int(figure.get_figwidth() * 17))
-        figure.text(0.005, -0.01, wrapped, va="top", fontsize=7.5, color="0.3")
+        wrapped = textwrap.fill(caption, int(figure.get_figwidth() * 16.5))
+        figure.set_figheight(figure.get_figheight() + 0.14 * (wrapped.count("\n") + 1))
+        figure.supxlabel(wrapped, x=0.01, ha="left", fontsize=7.5, color="0.3")
         pdf, png = io.BytesIO(), io.BytesIO()
-        figure.savefig(png, format="png", dpi=150, bbox_inches="tight", metadata={"Software": None})
-        figure.savefig(pdf, format="pdf", bbox_inches="tight", metadata={"CreationDate": None})
+        figure.savefig(png, format="png", dpi=150, metadata={"Software": None})
+        figure.set_layout_engine("none")  # Laying it out again is half the cost of a save.
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         plt.close(figure)
         write_whole(self._path(name, "pdf"), pdf.getvalue())
         write_whole(self._path(name, "png"), png.getvalue())
@@ -102,7 +104,7 @@ class Figures:
         return board
 
     def picture(self, image: Image.Image, name: str, table: pd.DataFrame) -> None:
-        """Save a sheet of images with the `table` that lists them, and show it as a JPEG, which keeps notebooks small."""
+        """Save a sheet of images with the `table` that lists them. It is shown as a JPEG, to keep notebooks small."""
         png, jpeg = io.BytesIO(), io.BytesIO()
         image.save(png, "PNG")
         image.convert("RGB").save(jpeg, "JPEG", quality=82)
@@ -136,7 +138,7 @@ def panels(table: pd.DataFrame, by: str) -> tuple[Figure, list[tuple[Axes, pd.Da
     groups = list(table.groupby(by, sort=False))
     across = min(2, len(groups))
     down = math.ceil(len(groups) / across)
-    size = (2.6 + 3.1 * across, 0.4 + 3 * down)
+    size = (2.6 + 3.1 * across, 0.6 + 3 * down)
     figure, grid = plt.subplots(down, across, figsize=size, sharey=True, squeeze=False)
     for spare in grid.flat[len(groups) :]:
         spare.remove()
@@ -192,10 +194,11 @@ def _draw(
         part = table[table["run"] == run]
         at = [categories.index(each) + (place - (len(runs) - 1) / 2) * step for each in part[category]]
         reach = [part[value] - part["low"], part["high"] - part[value]]
-        # A marker tells apart the runs that share a colour.
+        # Markers differ with the colour, for print, and between the runs that share one.
+        first_marker = PALETTE.index(colours[run]) if colours[run] in PALETTE else 0
         namesakes = [name for name, colour in colours.items() if colour == colours[run]]
         style: dict[str, Any] = {"color": colours[run], "label": run, "markersize": 4.5, "linewidth": 1.1}
-        style["fmt"] = _MARKERS[namesakes.index(run) % len(_MARKERS)]
+        style["fmt"] = _MARKERS[(first_marker + namesakes.index(run)) % len(_MARKERS)]
         if upright:
             axes.errorbar(at, part[value], yerr=reach, **style)
         else:
@@ -207,8 +210,9 @@ def _legend(axes: Axes) -> None:
     """Give the figure one legend for all its panels so far."""
     figure = axes.figure
     entries = {bar.get_label(): bar for each in figure.axes for bar in each.containers}
+    fit = int(figure.get_figwidth() / (0.7 + 0.07 * max(len(str(label)) for label in entries)))
     figure.legends.clear()
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=min(len(entries), 3))
+    figure.legend(entries.values(), entries, loc="outside upper center", ncols=max(1, min(len(entries), fit)))
 
 
 def plain_log_ticks(axes: Axes) -> None:

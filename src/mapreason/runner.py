@@ -36,7 +36,7 @@ class _OwnKernel(AsyncKernelManager):
 
 
 class _Relay:
-    """Passes a kernel's progress bars and warnings on. A log file gets a bar only now and then, on a line of its own."""
+    """Passes on a kernel's progress bars and warnings. A log file gets a bar now and then, on a line of its own."""
 
     def __init__(self) -> None:
         self._logged_at = time.monotonic()
@@ -94,7 +94,7 @@ def _execute(notebook: Path, executed: Path, parameters: dict[str, Any]) -> str:
             kernel_name=NATIVE_KERNEL_NAME,
             language="python",
             kernel_manager_class=_OwnKernel,
-            extra_arguments=["--log-level=ERROR"],
+            extra_arguments=["--log-level=CRITICAL"],
             cwd=root(),
             progress_bar=False,
             request_save_on_cell_execute=False,

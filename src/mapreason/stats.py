@@ -103,16 +103,21 @@ def paired_test(first: ArrayLike, second: ArrayLike, clusters: ArrayLike | None 
     return PairedTest(int((ours > theirs).sum()), int((ours < theirs).sum()), p)
 
 
-def quantile_bins(values: ArrayLike, bins: int) -> pd.Series:
-    """Number each value's bin from 1, lowest first. Equal values share a bin, so ties may leave fewer than `bins`.
+def quantile_bins(values: ArrayLike, bins: int, min_size: int = 1) -> pd.Series:
+    """Number each value's bin from 1, lowest first. NaN gets no bin.
 
-    Each cut goes between two different values, as near as it can to its quantile. NaN gets no bin.
+    Each cut goes between two different values, as near as it can to its quantile, so equal values share a bin.
+    A cut that would leave a bin under `min_size` is not made. There may thus be fewer than `bins`.
     """
     # Rounding makes ties of values that differ only by floating-point error.
     series = pd.Series(values, dtype=float).round(9)
-    below = series.value_counts().sort_index().cumsum()
-    targets = [series.count() * step / bins for step in range(1, bins)] if len(below) > 1 else []
-    cuts = sorted({(below.iloc[:-1] - target).abs().idxmin() for target in targets})
+    at_or_below, n = series.value_counts().sort_index().cumsum(), series.count()
+    cuts, taken = [], 0
+    for step in range(1, bins if len(at_or_below) > 1 else 1):
+        cut = (at_or_below.iloc[:-1] - n * step / bins).abs().idxmin()
+        if taken + min_size <= at_or_below.loc[cut] <= n - min_size:
+            cuts.append(cut)
+            taken = at_or_below.loc[cut]
     return pd.Series(np.searchsorted(cuts, series) + 1, index=series.index, dtype="Int64").mask(series.isna())
 
 

@@ -31,7 +31,8 @@ def parse_answer(reply: str | None, n_options: int) -> str | None:
     r"""The letter that `reply` finally gives, or None. It never guesses.
 
     The last `\boxed{B}` or statement such as "the answer is B" decides. Failing those, a letter alone on the last or
-    first line does. A letter that is not one of the first `n_options`, a choice of two, and unfinished thinking give None.
+    first line does. A letter that is not one of the first `n_options`, a choice of two, and unfinished thinking
+    give None.
     """
     if not isinstance(reply, str):
         return None

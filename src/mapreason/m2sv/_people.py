@@ -12,7 +12,7 @@ DATABASE = "annotations.sqlite"
 QUESTION = "Along which arrow does the camera look?"
 INSTRUCTIONS = [
     "Each question shows a map of a road junction, with north at the top, and a street view from that junction.",
-    "The camera stands at the centre of the map, where the arrows start, and looks along one of them. Choose that arrow.",
+    "The camera stands where the arrows start, at the centre of the map, and looks along one. Choose that arrow.",
     "The lettered circles only name the arrows. The camera is never on a circle.",
     "Rely on lasting things, such as buildings, trees and the shape of the road. Cars, people and shadows come and go.",
     "Your time on each question is recorded, but being right matters more than being quick.",

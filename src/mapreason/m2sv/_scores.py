@@ -88,7 +88,7 @@ def save_scores(scores: pd.DataFrame, folder: Path, stage: str) -> None:
 
 
 def read_scores(folder: Path | str) -> pd.DataFrame:
-    """All saved scores of the run in `folder`, one row for each run and item. Those of an earlier benchmark are left out."""
+    """The saved scores in a run's `folder`, a row for each run and item, less any from an earlier benchmark."""
     current, stages = _benchmark_version(Path(folder)), []
     for path in sorted(Path(folder).glob("scores/*.parquet"), key=lambda path: (path.stem != FIRST_STAGE, path.stem)):
         stage = pd.read_parquet(path)
