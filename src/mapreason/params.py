@@ -14,6 +14,7 @@ from ._paths import find, root, shipped
 from ._profile_file import read_profile
 from ._settings import InputFile, Settings
 from .evaluation._models import AnyModel, ConstantModel, RandomModel
+from .m2sv._explaining_settings import Failures, Matching, Probing
 from .m2sv._release_settings import Hub, PredictionsFile
 from .m2sv._rendering_settings import Rendering
 from .m2sv._sampling_settings import Sampling
@@ -45,6 +46,9 @@ class Run(Settings):
     models: list[AnyModel] = Field(default_factory=lambda: [RandomModel(), ConstantModel()])
     predictions: list[PredictionsFile] = Field(default_factory=list)
     study: Study = Study()
+    matcher: Matching = Matching()
+    failures: Failures = Failures()
+    probes: Probing = Probing()
     analysis: _Analysis = _Analysis()
 
     @property
@@ -121,6 +125,9 @@ class Run(Settings):
         names = Counter([*(model.describe()["run"] for model in self.models), *(each.run for each in self.predictions)])
         if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"two runs are called '{repeated[0]}'; give each its own `name`")
+        runs = [model.describe()["run"] for model in self.models]
+        if unknown := [name for name in self.probes.models if name not in runs]:
+            raise ValueError(f"probes.models: no run in `models` is called '{unknown[0]}'; there are {', '.join(runs)}")
         return self
 
 
@@ -150,6 +157,8 @@ def _problem(error: Mapping[str, Any]) -> str:
     location = list(error["loc"])
     if location[:1] == ["models"]:
         del location[2:3]  # Pydantic puts the back end's name here, which is no key of the user's.
+    if location[:2] == ["failures", "taggers"]:
+        del location[3:4]
     message = error["msg"].removeprefix("Value error, ")
     if error["type"] in ("union_tag_not_found", "union_tag_invalid", "model_attributes_type"):
         message = "each model needs a `backend`: transformers, openai, random or constant"

@@ -1,22 +1,26 @@
 """What passes between the loop and a back end."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 Status = Literal["complete", "truncated", "refused", "error"]
 
 
 @dataclass(frozen=True)
 class Request:
-    """One question. A model that scores `options` instead of writing reads `answer_prefix` as its reply's start."""
+    """One question. A model that scores `options` instead of writing reads `answer_prefix` as its reply's start.
+
+    `given` holds any facts, as JSON values, that a model is told apart from the prompt.
+    """
 
     id: str
     prompt: str
     images: Sequence[Path]
     options: Sequence[str] = ()
     answer_prefix: str = ""
+    given: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

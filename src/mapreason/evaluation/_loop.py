@@ -73,12 +73,10 @@ def _keyed(requests: pd.DataFrame) -> dict[str, Request]:
     keyed = {}
     for row in requests.to_dict("records"):
         images = [Path(path) for path in row["images"]]
-        each = Request(
-            str(row["id"]), row["prompt"], images, list(row.get("options", ())), row.get("answer_prefix", "")
-        )
-        keyed[
-            fingerprint(each.id, each.prompt, [digest(path) for path in images], each.options, each.answer_prefix)
-        ] = each
+        options, prefix, given = list(row.get("options", ())), row.get("answer_prefix", ""), row.get("given", {})
+        each = Request(str(row["id"]), row["prompt"], images, options, prefix, given)
+        seen = [each.id, each.prompt, [digest(path) for path in images], options, prefix]
+        keyed[fingerprint(*seen, *[given] * bool(given))] = each
     return keyed
 
 

@@ -6,6 +6,7 @@ from ._geometry import symmetry
 from ._imagery import RenderedImagery
 from ._items import built_items
 from ._junctions import junctions
+from ._matcher import Matcher, matcher_items
 from ._people import study_scores, study_task
 from ._prompt import Prompt
 from ._release import Release
@@ -16,6 +17,7 @@ from ._scores import combine, evaluate, read_scores, save_scores, score_file
 from ._traces import trace_length
 
 __all__ = [
+    "Matcher",
     "Prompt",
     "Release",
     "RenderedImagery",
@@ -27,6 +29,7 @@ __all__ = [
     "combine",
     "evaluate",
     "junctions",
+    "matcher_items",
     "parse_answer",
     "read_blueprint",
     "read_dataset",

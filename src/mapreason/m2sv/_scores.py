@@ -26,6 +26,18 @@ PERSON = {"model": "person", "prompt": "none", "scoring": "person", "image_size"
 FIRST_STAGE = "zero_shot"
 
 
+class DirectedModel(_models.Model):
+    """A model that reads no prompt, and is given each arrow's direction in degrees clockwise from the map's top."""
+
+
+def addressed_to(model: _models.Model, requests: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
+    """The `requests` about `items`, row for row, in the form that `model` takes."""
+    if not isinstance(model, DirectedModel):
+        return requests
+    directions = [dict(zip(row.labels, map(float, row.azimuths), strict=True)) for row in items.itertuples()]
+    return requests.assign(prompt="", answer_prefix="", given=[{"directions": each} for each in directions])
+
+
 def describe_items(items: pd.DataFrame) -> pd.DataFrame:
     """Add each item's number of options and its chance of being guessed."""
     counts = items["azimuths"].map(len, na_action="ignore").astype(float)
@@ -60,10 +72,11 @@ def evaluate(model: _models.Model, items: pd.DataFrame, folder: Path, prompt: Pa
     """
     wording = Prompt.read(model.prompt or prompt)
     about = model.describe()
-    about["prompt"] = "none" if about["scoring"] == "baseline" else wording.name
+    about["prompt"] = "none" if about["scoring"] == "baseline" or isinstance(model, DirectedModel) else wording.name
     asked = items.iloc[: model.limit]
     recorded = {"prompt": wording.name, "prompt_text": wording.text}
-    return score(_loop.evaluate(model, wording.requests(asked), folder / "predictions", recorded), asked, **about)
+    requests = addressed_to(model, wording.requests(asked), asked)
+    return score(_loop.evaluate(model, requests, folder / "predictions", recorded), asked, **about)
 
 
 def score_file(file: PredictionsFile, items: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:

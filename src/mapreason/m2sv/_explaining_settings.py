@@ -1,0 +1,63 @@
+"""The `matcher`, `failures` and `probes` blocks of a profile."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from .._settings import Settings
+from ..evaluation._models import AnyModel
+
+Probe = Literal[
+    "map_only",
+    "view_only",
+    "other_view",
+    "letters",
+    "turn_90",
+    "turn_180",
+    "turn_270",
+    "both_mirrored",
+    "view_mirrored",
+    "north_up",
+    "heading_up",
+]
+PROBES: tuple[Probe, ...] = get_args(Probe)
+MATCHER_RUN = "Cross-view matcher"
+
+
+def _listed(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given] if given else []
+
+
+class Matching(Settings):
+    """How the cross-view matcher is trained."""
+
+    steps: int = Field(1500, ge=0, le=1_000_000, description="Batches to train on; 0 leaves the matcher out")
+    extra_views: int = Field(1000, ge=0, le=100_000, description="Drawn along the training roads, if rendered")
+
+
+class Failures(Settings):
+    """Which errors are tagged with failure modes, and by which models."""
+
+    per_run: int = Field(100, ge=1, le=20_000, description="The most errors of one run to tag")
+    taggers: Annotated[list[AnyModel], BeforeValidator(_listed)] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _check_taggers(self) -> Self:
+        for tagger in self.taggers:
+            if tagger.describe()["scoring"] != "generate":
+                raise ValueError("a tagger must write its reply: use `backend: openai`, or `scoring: generate`")
+            if tagger.prompt:
+                raise ValueError("a tagger takes no `prompt`, since its reply is read in one fixed format")
+        names = Counter(tagger.describe()["run"] for tagger in self.taggers)
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"two taggers are called '{repeated[0]}'; give each its own `name`")
+        return self
+
+
+class Probing(Settings):
+    """Which models are asked changed copies of which items. The matcher is, whenever it has been trained."""
+
+    items: int = Field(200, ge=1, le=20_000)
+    models: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list, description="Run names")
+    only: Annotated[list[Probe], BeforeValidator(_listed)] = Field(default_factory=list, description="By default, all")
