@@ -20,7 +20,9 @@ import pandas as pd
 from mapreason import m2sv, params, stats
 
 SHIPPED = {name: Path(__file__).parents[1] / f"data/{name}.osm.pbf" for name in ("Helsinki", "test")}
-ALL_TEST = m2sv.Sampling(train_share=0, validation_share=0, test_share=1, items_per_junction="every_arm", max_per_place=200)
+ALL_TEST = m2sv.Sampling(
+    train_share=0, validation_share=0, test_share=1, items_per_junction="every_arm", max_per_place=200
+)
 
 
 @contextmanager

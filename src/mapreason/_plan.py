@@ -63,6 +63,10 @@ def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = ()
 
 def check_inputs(plan: Plan) -> None:
     """Refuse a missing key, a bad prompt or unreadable predictions now, and not after the hours before their turn."""
+    if any("failures" in parameters for parameters in plan.steps.values()):
+        for tagger in plan.run.failures.taggers:
+            if isinstance(tagger, OpenAIModel):
+                tagger.api_key()
     if not any("models" in parameters for parameters in plan.steps.values()):
         return
     Prompt.read(plan.run.prompt)

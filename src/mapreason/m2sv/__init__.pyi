@@ -2,12 +2,16 @@ from ._answers import parse_answer
 from ._audit import audit
 from ._blueprint import read_blueprint, write_blueprint
 from ._dataset import build_dataset, read_dataset
+from ._directions import arms, biases, error_geometry
+from ._failure_modes import FAILURE_MODES, errors_to_tag, tag_by_model, tagging_task, tags_by_people
+from ._gallery import Gallery
 from ._geometry import symmetry
 from ._imagery import RenderedImagery
 from ._items import built_items
 from ._junctions import junctions
 from ._matcher import Matcher, matcher_items
 from ._people import study_scores, study_task
+from ._probes import Probes, probe_findings
 from ._prompt import Prompt
 from ._release import Release
 from ._rendering_settings import Rendering
@@ -17,20 +21,28 @@ from ._scores import combine, evaluate, read_scores, save_scores, score_file
 from ._traces import trace_length
 
 __all__ = [
+    "FAILURE_MODES",
+    "Gallery",
     "Matcher",
+    "Probes",
     "Prompt",
     "Release",
     "RenderedImagery",
     "Rendering",
     "Sampling",
+    "arms",
     "audit",
+    "biases",
     "build_dataset",
     "built_items",
     "combine",
+    "error_geometry",
+    "errors_to_tag",
     "evaluate",
     "junctions",
     "matcher_items",
     "parse_answer",
+    "probe_findings",
     "read_blueprint",
     "read_dataset",
     "read_scores",
@@ -40,6 +52,9 @@ __all__ = [
     "study_scores",
     "study_task",
     "symmetry",
+    "tag_by_model",
+    "tagging_task",
+    "tags_by_people",
     "trace_length",
     "write_blueprint",
 ]

@@ -36,7 +36,9 @@ def _networks() -> nn.ModuleDict:
 def _sample(images: np.ndarray, points: np.ndarray) -> torch.Tensor:
     """Each image at its own `points`, with colours from -1 to 1."""
     pixels = torch.from_numpy(images).permute(0, 3, 1, 2).float()
-    return functional.grid_sample(pixels, torch.from_numpy(points), padding_mode="border", align_corners=False) / 127.5 - 1
+    return (
+        functional.grid_sample(pixels, torch.from_numpy(points), padding_mode="border", align_corners=False) / 127.5 - 1
+    )
 
 
 def _band(view: np.ndarray, fov: float) -> torch.Tensor:

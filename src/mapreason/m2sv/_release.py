@@ -109,6 +109,11 @@ class Release:
         self.problems += problems
         return items
 
+    def images_for(self, answers: pd.DataFrame, hub: Hub, folder: Path) -> pd.DataFrame:
+        """`with_images` if it has any of the data sets of `answers`, and otherwise no items and no download."""
+        wanted = (answers["dataset"] == (TABLE_1 if hub.items == "table1" else FULL)).any()
+        return self.with_images(hub, folder) if wanted else self.items.iloc[:0]
+
     def _at_hand(self, *kinds: str) -> Iterator[tuple[ReleaseFile, Path]]:
         return ((file, path) for file, path in self._found.items() if file.kind in kinds and isinstance(path, Path))
 
