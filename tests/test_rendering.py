@@ -302,6 +302,7 @@ def test_each_letter_has_its_own_colour_along_its_own_azimuth(first, gap):
         assert tuple(picture[int(320 - north), int(320 + east)]) == colour
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot fill the splits")
 @pytest.mark.parametrize("name", ["london.osm.pbf", "monaco.osm.pbf", "sydney.osm.pbf", "taipei.osm"])
 def test_real_cameras_stand_on_a_road(outside_data, name):
     extracts = {name: outside_data / "osm" / name}
@@ -309,3 +310,18 @@ def test_real_cameras_stand_on_a_road(outside_data, name):
     items = m2sv.sample(extracts)[0].sample(12, random_state=0).to_dict("records")
     underfoot = np.array([np.asarray(imagery.street_view(item))[90:, 54:74] for item in items]) / 255
     assert (np.abs(underfoot - SURFACE_COLOURS[Surface.ROAD]).max(axis=3) < 0.08).mean() > 0.75
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("size", "fov", "width_m"), [(65, 140, 1000), (64, 30, 40)])
+def test_degenerate_geometry_and_extreme_settings_still_draw(tmp_path, size, fov, width_m):
+    town = Place().way((-30, -30), (30, -30), (30, 30), (-30, -30), landuse="forest")
+    town.way((5, 5), (20, 20), (20, 5), (5, 20), (5, 5), building="house", height="1e999")
+    town.way((1, 1), (2, 2), (3, 3), (1, 1), building="yes").way((9, 9), (9, 9), highway="primary").way(building="yes")
+    town.way((40, 0), (40, 0.5), natural="coastline").way((0, 30), (0, 30.1), natural="tree_row")
+    path = town.save(tmp_path / "odd.osm")
+    imagery = m2sv.RenderedImagery({"odd": path}, m2sv.Rendering(size=size, fov=fov, map_width_m=width_m))
+    item = {"place": "odd", "lat": 48, "lng": 11, "sv_lat": 48, "sv_lng": 11, "answer_heading": 50}
+    for image in imagery.overhead(item), imagery.street_view(item):
+        assert image.size == (size, size)
+        assert len(image.getcolors(size * size)) > 5

@@ -66,7 +66,8 @@ def draw_arrows(base: Image.Image, azimuths: Sequence[float], labels: Sequence[s
         paint(_CIRCLE * _BADGE + (east * reach, north * reach), rgb(colour))
         letters.append(((size * (0.5 + east * reach), size * (0.5 - north * reach)), label, ink))
     paint(_CIRCLE * 0.007, rgb("white"))
-    image = Image.alpha_composite(base.convert("RGBA"), canvas.image("RGBA")).convert("RGB")
+    image, arrows = base.convert("RGB"), canvas.image("RGBA")
+    image.paste(arrows, mask=arrows)
     pen = ImageDraw.Draw(image)
     for centre, label, ink in letters:
         pen.text(centre, label, ink, _font(size * _BADGE * 1.42), anchor="mm")

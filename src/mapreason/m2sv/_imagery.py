@@ -16,7 +16,7 @@ from ..osm._street import StreetView
 from ._rendering_settings import Rendering
 
 # Raise this whenever the same extract and settings would be drawn differently.
-RENDERER_VERSION = 2
+RENDERER_VERSION = 4
 
 Item = Mapping[str, Any]  # A row of a blueprint.
 View = Literal["overhead", "street"]

@@ -9,8 +9,8 @@ from ._scene_shapes import Outlines, groups
 from ._scene_style import BARE_GROUND, BUILDING_COLOURS, LEAF_COLOURS, SURFACE_COLOURS, Surface
 
 _SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
-_TURN = np.linspace(0, 2 * np.pi, 28, endpoint=False)
-_CROWN = np.column_stack([np.cos(_TURN), np.sin(_TURN)]) * (0.95 + 0.06 * np.cos(7 * _TURN))[:, None]
+_TURN = np.linspace(0, 2 * np.pi, 36, endpoint=False)
+_CROWN = np.column_stack([np.cos(_TURN), np.sin(_TURN)]) * (0.88 + 0.14 * np.abs(np.cos(4.5 * _TURN)))[:, None]
 _MARGIN_M = 6  # A tree just outside the picture reaches into it.
 
 

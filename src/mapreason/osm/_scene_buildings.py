@@ -82,9 +82,14 @@ class Buildings:
         )
         # Half the width of the rectangle with the same area and perimeter.
         run = pitched * (perimeter / 4 - np.sqrt(np.maximum(perimeter**2 / 16 - area, 0))) / 2
-        self.roof_rise = np.minimum(run * 0.7, 3.5)
         outlines = self.shapes.everything()
-        self.roof_inset = _mitres(outlines.points, outlines.ring) * run[outlines.owner, None]
+        mitres, walls = _mitres(outlines.points, outlines.ring), np.diff(outlines.points, axis=0)
+        # The slopes stop where the first of them narrows to a point, so that none crosses another.
+        squared, narrowing = (walls**2).sum(axis=1), -(np.diff(mitres, axis=0) * walls).sum(axis=1)
+        closing = (np.diff(outlines.ring) == 0) & (narrowing > 1e-6) & (squared > 1)
+        np.minimum.at(run, outlines.owner[:-1][closing], squared[closing] / narrowing[closing])
+        self.roof_rise = np.minimum(run * 0.8, 3.5)
+        self.roof_inset = mitres * run[outlines.owner, None]
 
 
 def _mitres(points: np.ndarray, ring: np.ndarray) -> np.ndarray:

@@ -27,8 +27,8 @@ def rings_path(points: np.ndarray, ring: np.ndarray) -> Path:
 
 def polygons_path(corners: np.ndarray) -> Path:
     """One path round polygons that have equally many corners, given as (polygon, corner, xy)."""
-    codes = np.full(corners.shape[:2], Path.LINETO)
-    codes[:, 0] = Path.MOVETO
+    codes = np.empty(corners.shape[:2], np.uint8)
+    codes[:, 0], codes[:, 1:] = Path.MOVETO, Path.LINETO
     return Path(corners.reshape(-1, 2), codes.ravel())
 
 
@@ -62,7 +62,7 @@ class Canvas:
     def stroke(self, path: Path, colour: Colour, width: float) -> None:
         """Draw along `path` with a pen `width` pixels wide."""
         self._pen.set_linewidth(width)
-        self._pen.set_foreground(tuple(colour))
+        self._pen.set_foreground(tuple(colour))  # type: ignore[arg-type]
         self._renderer.draw_path(self._pen, path, self._centred)
 
     def image(self, mode: str = "RGB") -> Image.Image:

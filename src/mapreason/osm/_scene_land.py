@@ -19,9 +19,9 @@ _COVER_TAGS = {
     Surface.PARKING: {"amenity": "parking"},
     Surface.PLAZA: {"man_made": "pier bridge breakwater", "place": "square", "railway": "platform"},
     Surface.LAWN: {"landuse": "flowerbed"},
-    Surface.WOOD: {"natural": "wood scrub", "landuse": "forest orchard"},
-    Surface.GRASS: {"landuse": "grass meadow village_green recreation_ground cemetery allotments"}
-    | {"leisure": "park garden golf_course dog_park common", "natural": "grassland heath wetland"},
+    Surface.WOOD: {"natural": "wood", "landuse": "forest"},
+    Surface.GRASS: {"landuse": "grass meadow village_green recreation_ground cemetery allotments orchard"}
+    | {"leisure": "park garden golf_course dog_park common", "natural": "grassland heath scrub wetland"},
     Surface.FIELD: {"landuse": "farmland vineyard"},
     Surface.YARD: {"landuse": "residential farmyard"},
 }
@@ -33,7 +33,7 @@ _COVER = {
 }
 _WATERWAY_WIDTHS = {"river": 12.0, "canal": 8.0, "stream": 2.0}
 _SMALL_LAWN_M2 = 1500
-_WOOD_SPACING_M, _ROW_SPACING_M, _COAST_SPACING_M = 11.0, 8.0, 4.0
+_WOOD_SPACING_M, _ROW_SPACING_M, _COAST_SPACING_M = 9.0, 8.0, 4.0
 _WOOD_DEPTH_M, _SEA_REACH_M = 130, 600
 
 

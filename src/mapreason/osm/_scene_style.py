@@ -29,7 +29,7 @@ class Surface(IntEnum):
     MARKING = 16
 
 
-BARE_GROUND = rgb("#c5c2ae")
+BARE_GROUND = rgb("#c8c5b3")
 SURFACE_COLOURS = {
     Surface.YARD: rgb("#b4be93"),
     Surface.FIELD: rgb("#cbc78d"),

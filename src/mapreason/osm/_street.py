@@ -79,8 +79,14 @@ def _on_ground(points: np.ndarray) -> np.ndarray:
 
 def _paint_ground(canvas: Canvas, camera: Camera, scene: Scene, frame: Frame) -> None:
     ground = scene.ground.near(frame.region(camera.sector()))
-    pixels, ring, source = camera.project(_on_ground(frame.local(ground.points)), ground.ring)
-    for surface, part in groups(ground.owner[source]):
+    points = frame.local(ground.points)
+    (x, y), half = points.T, camera.size / 2 / camera.focal
+    # Most rings lie wholly past one edge of the view, and paint is too thin to see from afar.
+    past = np.column_stack([x < -half * y, x > half * y, y > np.where(ground.owner == Surface.MARKING, 120, FAR_M)])
+    starts = np.flatnonzero(np.diff(ground.ring, prepend=-1))
+    seen = np.repeat(~np.logical_and.reduceat(past, starts).any(axis=1), np.diff(starts, append=len(points)))
+    pixels, ring, source = camera.project(_on_ground(points[seen]), ground.ring[seen])
+    for surface, part in groups(ground.owner[seen][source]):
         canvas.fill(rings_path(pixels[part], ring[part]), SURFACE_COLOURS[Surface(surface)])
 
 

@@ -27,7 +27,7 @@ def painting_order(camera: Camera, uprights: Uprights) -> np.ndarray:
     slope = (1 / uprights.right[:, 1] - 1 / uprights.left[:, 1]) / np.maximum(end - start, 1e-9)
     intercept = 1 / uprights.left[:, 1] - slope * start
     shown = _showing(uprights, start, end, slope, intercept)
-    start, end, slope, intercept = (np.float32(values[shown]) for values in (start, end, slope, intercept))
+    start, end, slope, intercept = (values[shown].astype(np.float32) for values in (start, end, slope, intercept))
     start, end = np.clip(start, 0, _COLUMNS), np.clip(end, 0, _COLUMNS)
     low, high = np.maximum.outer(start, start), np.minimum.outer(end, end)
     nearness = intercept[:, None] + slope[:, None] * (low + high) / 2

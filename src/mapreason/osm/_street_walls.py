@@ -86,9 +86,9 @@ class WallPainter:
         if self._buildings.roof_rise[building]:
             self._paint_roof(wall, colour * 0.62, height, height + self._buildings.roof_rise[building])
         self._paint_grid(wall, colour, whole, np.array([[0, height]]), bleed=0.35)
-        if self._pixels_wide[wall] < 1.5:
+        if self._pixels_wide[wall] < 2.5:
             return
-        if self._pixels_per_m[wall] > 1.6:
+        if self._pixels_per_m[wall] > 2.5:
             self._paint_grid(wall, colour * 0.72, whole, np.array([[0, 0.45], [height - 0.35, height]]))
         if (facade := Facade(self._buildings.facade[building])) in _WINDOWS and length > 2:
             self._paint_floors(wall, facade, colour, height, self._buildings.bay_m[building])
@@ -100,20 +100,20 @@ class WallPainter:
         centres = (np.arange(bays)[:, None] + 0.5) * (length / bays)
         levels = np.arange(floors)[:, None] * floor_m
         rows = [(levels, _WINDOWS[facade])]
-        if floors > 2 and facade != Facade.HOUSE and pixels_per_m > 1.6:
+        if floors > 2 and facade != Facade.HOUSE and pixels_per_m > 2.5:
             rows = [(levels[1:], _WINDOWS[facade]), (levels[:1], _SHOP_WINDOW)]
             self._paint_grid(wall, colour * 0.86, np.array([[0, length]]), levels[1:] + np.array([-0.1, 0.06]))
         for bases, (half_width, sill, head) in rows:
             across = centres + np.array([-half_width, half_width]) * min(bay_m, length)
             up = bases + np.array([sill, head]) * floor_m
-            if pixels_per_m > 4:
+            if pixels_per_m > 5:
                 self._paint_grid(
                     wall, (colour + 2 * _TRIM) / 3, across + np.array([-0.1, 0.1]), up + np.array([-0.14, 0.1])
                 )
-            self._paint_grid(wall, _GLASS if pixels_per_m > 4 else (_GLASS + _SKY_IN_GLASS) / 2, across, up)
-            if pixels_per_m > 4:
+            self._paint_grid(wall, _GLASS if pixels_per_m > 5 else (_GLASS + _SKY_IN_GLASS) / 2, across, up)
+            if pixels_per_m > 5:
                 self._paint_grid(wall, _SKY_IN_GLASS, across, up @ np.array([[0.35, 0], [0.65, 1]]))
-            if pixels_per_m > 8:
+            if pixels_per_m > 10:
                 self._paint_grid(wall, (colour + 2 * _TRIM) / 3, centres + np.array([-0.035, 0.035]), up)
 
     def _seen(self, wall: int, colour: np.ndarray) -> np.ndarray:
