@@ -22,5 +22,6 @@ models:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     scoring: generate
     image_size: 256
-    max_tokens: 160
+    repetition_penalty: 1.1
+    max_tokens: 128
     limit: 4

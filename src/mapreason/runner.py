@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import pandas as pd
 import papermill
 from jupyter_client.kernelspec import NATIVE_KERNEL_NAME, KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
@@ -66,6 +67,7 @@ def run(profile: str, only: str | None = None, changes: Sequence[str] = (), out:
     except filelock.Timeout:
         raise InputError(f"another run of '{plan.run.profile}' is using {plan.run.data}; wait, or give --out") from None
 
+    announced = False
     with lock:
         try:
             for number, (notebook, parameters) in enumerate(plan.steps.items(), start=1):
@@ -73,19 +75,28 @@ def run(profile: str, only: str | None = None, changes: Sequence[str] = (), out:
                 started = time.monotonic()
                 ending = _execute(notebook, folder / notebook.name, parameters)
                 print(f"      {time.monotonic() - started:.0f} s. {ending}".rstrip(), flush=True)
+                # A first result should not wait for the slow notebooks that may follow.
+                if "models" in parameters and not announced and number < len(plan.steps) - 1:
+                    announced = _print_leaderboard(_report.leaderboard(plan.run))
         finally:
             leaderboard = _report.leaderboard(plan.run)
             index = _report.write_index(plan.run, folder, leaderboard)
-    if len(leaderboard):
-        print(f"\n{_report.as_text(leaderboard)}")
-    print(f"\nFigures:   {plan.run.figures}\nNotebooks: {index}")
+    _print_leaderboard(leaderboard)
+    print(f"Figures:   {plan.run.figures}\nNotebooks: {index}")
     return index
+
+
+def _print_leaderboard(board: pd.DataFrame) -> bool:
+    if len(board):
+        print(f"\n{_report.as_text(board)}\n", flush=True)
+    return bool(len(board))
 
 
 def _execute(notebook: Path, executed: Path, parameters: dict[str, Any]) -> str:
     """Run one notebook and write its HTML copy. Returns what it said if it ended early."""
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     page = executed.with_suffix(".html")
+    page.unlink(missing_ok=True)  # If this run dies, the index must not offer the last one's page as its result.
     try:
         papermill.execute_notebook(
             # Papermill treats both paths as format strings.
@@ -110,9 +121,8 @@ def _execute(notebook: Path, executed: Path, parameters: dict[str, Any]) -> str:
         _report.finish_notebook(executed)
         raise NotebookError("\n  ".join([*lines, f"Finished work is kept. The whole traceback: {page}"])) from None
     except DeadKernelError:
-        _report.finish_notebook(executed)
         raise NotebookError(
-            f"{notebook.name}: the kernel died, perhaps out of memory. Finished work is kept: {page}"
+            f"{notebook.name}: the kernel died, perhaps out of memory. Finished work is kept."
         ) from None
     ending = _report.finish_notebook(executed)
     # Papermill answers Ctrl-C by returning as if all were well.

@@ -82,10 +82,11 @@ def dispatch(model: Model, pending: Mapping[str, Request], rows: dict[str, Row],
                     in_flight += 1
                 if not in_flight:
                     return account.objection(0) if batches else ""
-                for row in finished.get().result():
+                arrived = finished.get().result()
+                for row in arrived:
                     rows[row["key"]] = row
                     account.add(row)
-                    bar.update()
+                bar.update(len(arrived))
                 in_flight, width = in_flight - 1, backend.concurrency
         finally:
             backend.interrupt()

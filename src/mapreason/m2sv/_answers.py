@@ -15,11 +15,11 @@ _SUPPOSITION = re.compile(r"(?i)\b(?:if|whether|suppos\w+|assum\w+|maybe|perhaps
 _NOUN = r"(?:(?i:option|arrow|direction|label|letter|choice) )?"
 _LETTER = re.compile(rf"[\s:]*{_NOUN}[(\[']?([A-Za-z])(?![\w-]|['’.]\w)[)\]']?(.*)")
 _ALTERNATIVE = re.compile(
-    rf"[ ,(]*(?:(?:or|and|/|&) ?(?:maybe |possibly |perhaps )?{_NOUN}\(?[A-Z]\b|[A-Z] *(?:[,.)]|or\b|and\b|$))"
+    rf"[ ,(]*(?:(?:or|and|/|&) ?(?:maybe |possibly |perhaps )?{_NOUN}\(?(?!I )[A-Z]\b|[A-Z] *(?:[,.)]|or\b|and\b|$))"
 )
 _WORD_FOLLOWS = re.compile(r" +(?!(?:because|since|as|is|which|with|based|given)\b)\w")
 _NO_ANSWER = re.compile(
-    r"(?i)\s*(?:none|neither|unknown|unclear|unsure|not |cannot|can't|(?:i )?(?:don't|do not|cannot|can't))"
+    r"(?i)\s*(?:none|neither|unknown|unclear|unsure|not (?:sure|certain|[A-Z]\b)|(?:i )?(?:don't|do not|cannot|can't))"
 )
 _BARE_LINE = re.compile(rf"{_NOUN}[(\[]?([A-Za-z])[)\]]?\.?")
 _OPTION_LINE = re.compile(rf"{_NOUN}\(?([A-Z])[.):] .*")

@@ -96,8 +96,9 @@ def _read_csv(path: Path) -> pd.DataFrame:
     # Beside a prediction or a reply, `answer` could be either the model's or the right one, so it is not used.
     if "answer" in table and not {"pred", "raw"} & set(table):
         table = table.rename(columns={"answer": "pred"})
-    if "pred" in table and "raw" in table and (table["pred"] == "").all():
-        table = table.drop(columns="pred")
+    # The authors' files, which have the right answer too, record an unparsed reply as a blank. In others it is a gap.
+    if "pred" in table and "raw" in table and "gold" not in table:
+        table["pred"] = table["pred"].mask(table["pred"] == "", table["raw"])
     if "pred" in table and len(numbers := table["pred"][table["pred"].str.fullmatch(r"\d+(\.0)?")]):
         raise InputError(f"{path}, line {numbers.index[0]}: the prediction is {numbers.iloc[0]}; give its letter")
     known_statuses = "status" in table and table["status"].isin(["complete", "truncated", "refused", "error"]).all()
@@ -153,4 +154,4 @@ def graded(replies: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
 
 
 def _some(ids: pd.Series | pd.Index) -> str:
-    return f"{len(ids):,} id(s) ({', '.join(list(ids)[:3])}{', ...' if len(ids) > 3 else ''})"
+    return f"{len(ids):,} id{'s' * (len(ids) != 1)} ({', '.join(list(ids)[:3])}{', ...' if len(ids) > 3 else ''})"

@@ -15,7 +15,7 @@ The camera stands at the centre of the map and looks along one of the arrows. Th
 
 Compare lasting things, such as buildings, trees, open ground and the shape of the road, and note what lies to the left and right along each arrow. Ignore things that come and go, such as vehicles, people, shadows and weather.
 
-Along which arrow does the camera look: {options}? Reason step by step, then end with "Final answer: \boxed{X}", where X is the arrow's letter."""  # noqa: E501
+Along which arrow does the camera look: {options}? Reason step by step, then end with "Final answer: \boxed{X}", where X is the arrow's letter."""
 ANSWER_PREFIX = r"Final answer: \boxed{"
 MAX_PROMPT_CHARACTERS = 100_000
 # Braces after a LaTeX command, as in \boxed{letter}, are the prompt's own.

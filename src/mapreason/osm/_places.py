@@ -87,6 +87,7 @@ def _distinct(places: Iterable[str]) -> list[str]:
 def _name_files(files: list[Path], taken: list[str]) -> dict[str, Path]:
     names = {path: re.sub(r"(?i)(?<=.)(\.(osm|pbf|xml|bz2|gz))+$", "", path.name) for path in files}
     for depth in range(1, max((len(path.parts) for path in files), default=0) + 1):
-        uses = Counter([*names.values(), *taken])
+        # A place called plain "test" would read as a split.
+        uses = Counter([*names.values(), *taken, "train", "validation", "test"])
         names |= {path: Path(*path.parts[-depth:]).as_posix() for path, name in names.items() if uses[name] > 1}
     return {name: path for path, name in names.items()}

@@ -1,0 +1,84 @@
+"""Run the keyless profiles, and store each notebook in notebooks/ with the outputs of the one that shows it best."""
+
+import argparse
+import json
+import re
+import sys
+from pathlib import Path
+
+import nbformat
+
+from mapreason import m2sv, params, runner
+
+ROOT = Path(__file__).resolve().parent.parent
+# Every other notebook has most to show in quickstart.
+SHOWN_IN_RELEASED = {"03", "09"}
+MAX_BYTES = 1_500_000
+METADATA = {
+    "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+    "language_info": {"name": "python"},
+}
+
+
+def for_readers(notebook, profile):
+    """Keep the cells and their outputs, name the profile, and drop all that belongs to one machine or one moment."""
+    notebook.cells = [
+        cell
+        for cell in notebook.cells
+        if not {"injected-parameters", "provenance"} & set(cell.metadata.get("tags", []))
+    ]
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    for number, cell in enumerate(code, start=1):
+        cell.execution_count = number
+        for output in cell.outputs:
+            if "execution_count" in output:
+                output.execution_count = number
+    for cell in notebook.cells:
+        cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
+    how = "" if profile == "quickstart" else f" To work on them, run `make PROFILE={profile}` and set `profile` below."
+    banner = nbformat.v4.new_markdown_cell(f"*The outputs stored here are from the `{profile}` profile.*{how}")
+    banner.id, banner.metadata = "provenance", {"tags": ["provenance"]}
+    notebook.cells.insert(1, banner)
+    notebook.metadata = METADATA
+    return nbformat.from_dict(notebook)
+
+
+def objections(notebook, private):
+    """Why this notebook may not be committed."""
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    text = json.dumps(outputs, ensure_ascii=False)
+    checks = {
+        "it is too large": len(nbformat.writes(notebook).encode()) > MAX_BYTES,
+        "it holds a warning or an error": any(each.get("name") == "stderr" or "ename" in each for each in outputs),
+        "it holds a path of this machine or words of the authors' traces": any(each in text for each in private),
+    }
+    return [objection for objection, applies in checks.items() if applies]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--release", help="a folder or address of the authors' files, in place of the profile's")
+    options = parser.parse_args()
+    runner.run("quickstart")
+    runner.run("released", changes=[f"release={json.dumps(options.release)}"] if options.release else [])
+
+    traces = m2sv.read_scores(params.load("released").data).raw
+    passages = {found[0] for raw in traces if (found := re.search(r"[\w ,]{60}", raw))}
+    private = {str(ROOT), f"{Path.home()}/", sys.prefix, *passages}
+    ready = {}
+    for source in sorted(ROOT.glob("notebooks/*.ipynb")):
+        profile = "released" if source.name[:2] in SHOWN_IN_RELEASED else "quickstart"
+        executed = nbformat.read(params.load(profile).data / "notebooks" / source.name, 4)
+        # The runner's copy ends where the notebook stopped, and a stored notebook must be whole.
+        if executed.metadata.mapreason.ending:
+            sys.exit(f"{source.name} stopped early in {profile}: {executed.metadata.mapreason.ending}")
+        ready[source] = for_readers(executed, profile)
+        if found := objections(ready[source], private):
+            sys.exit(f"{source.name} was not published: {'; '.join(found)}")
+    for source, notebook in ready.items():
+        nbformat.write(notebook, source)
+    print(f"Stored the outputs of {len(ready)} notebooks.")
+
+
+if __name__ == "__main__":
+    main()
