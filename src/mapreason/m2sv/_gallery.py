@@ -26,11 +26,11 @@ class Gallery:
     `cases` has a row for each, with its `outcome`, `trace`, and `tags`: a list of (mode, tagger, kind, quote).
     """
 
-    def __init__(self, scores: pd.DataFrame, items: pd.DataFrame, tags: pd.DataFrame) -> None:
-        pictured = items.reindex(columns=["dataset", "id", "image_map", "image_sv", "credit"])
+    def __init__(self, scores: pd.DataFrame, items: pd.DataFrame | None, tags: pd.DataFrame | None = None) -> None:
+        pictured = pd.DataFrame(items).reindex(columns=["dataset", "id", "image_map", "image_sv", "credit"])
         cases = scores[scores["status"] != "error"].merge(pictured.astype({"dataset": "str", "id": "str"}))
         given: dict[tuple[str, str, str], list[tuple[str, ...]]] = {}
-        for row in tags.itertuples():
+        for row in pd.DataFrame(tags).itertuples():
             listed = given.setdefault((row.dataset, row.run, row.id), [])
             listed += [(mode, row.tagger, row.kind, quote) for mode, quote in row.tags.items()]
         outcome = (cases["pred"] == cases["answer"]).map({True: "right", False: "wrong"})

@@ -3,12 +3,13 @@
 import io
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from .._errors import InputError
 from .._files import file_digest, fingerprint, read_text, write_whole
@@ -16,6 +17,7 @@ from .._settings import InputFile
 from ..evaluation._exchange import Backend
 from ._dataset import build_dataset, read_dataset
 from ._explaining_settings import MATCHER_RUN, Matching
+from ._matcher_sampling import sampled, view_points, wedge_points
 from ._rendering_settings import Rendering
 from ._scores import DirectedModel, _benchmark_version
 
@@ -75,6 +77,13 @@ class Matcher(DirectedModel):
         about, weights = self._read()
         learnt = [value for name, value in weights.items() if name.endswith(("weight", "bias"))]
         return about | {"parameters": sum(value.size for value in learnt)}
+
+    def samples(
+        self, image_map: Path, image_sv: Path, azimuths: Sequence[float]
+    ) -> tuple[Image.Image, list[Image.Image]]:
+        """What its networks are shown of an item: the band of the view, and the map's wedge along each azimuth."""
+        fov = self._read()[0]["fov"]
+        return sampled(image_sv, view_points(fov)), [sampled(image_map, each) for each in wedge_points(azimuths, fov)]
 
     def describe(self) -> dict[str, Any]:
         return self._description(MATCHER_RUN, "specialist", "128 px")

@@ -28,6 +28,15 @@ def load_small(path: Path) -> np.ndarray:
         raise InputError(f"{path}: {error.strerror or 'not a readable image'}") from None
 
 
+def sampled(path: Path, points: np.ndarray) -> Image.Image:
+    """The image at `path` as the matcher sees it at a grid of `points`."""
+    from scipy.ndimage import map_coordinates
+
+    rows_and_columns = (np.moveaxis(points, -1, 0)[::-1] + 1) * SIDE / 2 - 0.5
+    planes = np.moveaxis(load_small(path), -1, 0)
+    return Image.fromarray(np.dstack([map_coordinates(x, rows_and_columns, order=1, mode="nearest") for x in planes]))
+
+
 def _bearings(fov: float) -> np.ndarray:
     """Each column's radians to the right of the heading."""
     return np.radians(fov) * ((np.arange(COLUMNS) + 0.5) / COLUMNS - 0.5)
