@@ -35,13 +35,12 @@ def colours(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def lettered(colours):
-    choices = "\nChoices:\nA. blue\nB. red\nAnswer with the letter."
-    return colours.assign(prompt=colours.prompt + choices, options=[["A", "B"]] * 2, answer_prefix="Answer: ")
+def choices(colours):
+    return colours.assign(options=[[" red", " blue"]] * 2, answer_prefix="The circle is")
 
 
-def chance_of_a(replies):
-    return [each["A"] for each in replies.option_probabilities]
+def chance_of_red(replies):
+    return [each[" red"] for each in replies.option_probabilities]
 
 
 def test_it_reads_each_image_of_a_batch(colours, tmp_path):
@@ -55,33 +54,32 @@ def test_a_reply_cut_at_the_limit_is_truncated(colours, tmp_path):
     assert (replies.status[0], replies.output_tokens[0]) == ("truncated", 1)
 
 
-def test_letter_scores_follow_the_image_and_not_the_batch(lettered, tmp_path):
-    requests = lettered.assign(answer_prefix="Answer: \\boxed{")
-    together = evaluation.evaluate(smol(scoring="letters"), requests, tmp_path / "together")
-    alone = evaluation.evaluate(smol(scoring="letters", batch_size=1), requests, tmp_path / "alone")
-    assert list(together.raw) == ["B", "A"]
-    assert chance_of_a(together) == pytest.approx(chance_of_a(alone), abs=1e-3)
+def test_option_scores_follow_the_image_and_not_the_batch(choices, tmp_path):
+    together = evaluation.evaluate(smol(scoring="letters"), choices, tmp_path / "together")
+    alone = evaluation.evaluate(smol(scoring="letters", batch_size=1), choices, tmp_path / "alone")
+    assert list(together.raw) == [" red", " blue"]
+    assert chance_of_red(together) == pytest.approx(chance_of_red(alone), abs=1e-3)
 
 
-def test_an_adapter_changes_the_scores_and_new_weights_are_new_work(lettered, tmp_path):
+def test_an_adapter_changes_the_scores_and_new_weights_are_new_work(choices, tmp_path):
     import peft
     import torch
 
     from mapreason.evaluation._transformers import load_network
 
-    base = evaluation.evaluate(smol(scoring="letters"), lettered[:1], tmp_path)
+    base = evaluation.evaluate(smol(scoring="letters"), choices[:1], tmp_path)
     config = peft.LoraConfig(r=2, target_modules=r".*text_model.*\.v_proj", init_lora_weights=False)
     torch.manual_seed(0)
     adapted = peft.get_peft_model(load_network(smol()), config)
-    seen = chance_of_a(base)
+    seen = chance_of_red(base)
     for _ in range(2):
         with torch.no_grad():
             for weights in (each for each in adapted.parameters() if each.requires_grad):
                 weights.mul_(0.7)
         adapted.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
-        replies = evaluation.evaluate(smol(scoring="letters", adapter=tmp_path / "adapter"), lettered[:1], tmp_path)
+        replies = evaluation.evaluate(smol(scoring="letters", adapter=tmp_path / "adapter"), choices[:1], tmp_path)
         assert not replies.reused[0]
-        seen += chance_of_a(replies)
+        seen += chance_of_red(replies)
     assert len(set(seen)) == 3
 
 

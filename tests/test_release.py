@@ -107,7 +107,9 @@ def test_a_new_model_and_a_csv_stand_beside_the_authors_runs_in_every_figure(fol
     monkeypatch.chdir(tmp_path)
     right = {row["intersection_id"]: row["answer"] for row in rows}
     (tmp_path / "prompt.txt").write_text("{question}")
-    (tmp_path / "mine.csv").write_text("id;letter\n" + "".join(f"{item};B\n" for item in [*right, "77"]))
+    (tmp_path / "mine.csv").write_text(
+        "id;letter\n" + "".join(f"{item};{'AB'[int(item) % 2]}\n" for item in [*right, "77"])
+    )
 
     def respond(request):
         item = request.prompt.split()[1]

@@ -42,7 +42,7 @@ class Run(Settings):
     release: str = ""
     hub: Hub = Hub()
     prompt: InputFile | None = None
-    models: list[AnyModel] = Field(default_factory=lambda: [RandomModel(), ConstantModel()])
+    models: list[AnyModel] = Field(default=[RandomModel(), ConstantModel()])
     predictions: list[PredictionsFile] = Field(default_factory=list)
     study: Study = Study()
     analysis: _Analysis = _Analysis()

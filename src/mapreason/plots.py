@@ -208,7 +208,7 @@ def _draw(
 
 def _legend(axes: Axes) -> None:
     """Give the figure one legend for all its panels so far."""
-    figure = axes.figure
+    figure: Any = axes.figure
     entries = {bar.get_label(): bar for each in figure.axes for bar in each.containers}
     fit = int(figure.get_figwidth() / (0.7 + 0.07 * max(len(str(label)) for label in entries)))
     figure.legends.clear()

@@ -9,13 +9,17 @@ import pandas as pd
 from .._errors import InputError
 from .._files import fingerprint, read_text
 
-DEFAULT_PROMPT = r"""The first image is an overhead map of a road junction, with north at the top. Lettered arrows run from its centre along the roads. The second image is a street view.
-
-The camera stands at the centre of the map and looks along one of the arrows. The lettered circles only name the arrows; they are not camera positions.
-
-Compare lasting things, such as buildings, trees, open ground and the shape of the road, and note what lies to the left and right along each arrow. Ignore things that come and go, such as vehicles, people, shadows and weather.
-
-Along which arrow does the camera look: {options}? Reason step by step, then end with "Final answer: \boxed{X}", where X is the arrow's letter."""
+DEFAULT_PROMPT = (
+    "The first image is an overhead map of a road junction, with north at the top. Lettered arrows run from its "
+    "centre along the roads. The second image is a street view.\n\n"
+    "The camera stands at the centre of the map and looks along one of the arrows. The lettered circles only name "
+    "the arrows; they are not camera positions.\n\n"
+    "Compare lasting things, such as buildings, trees, open ground and the shape of the road, and note what lies to "
+    "the left and right along each arrow. Ignore things that come and go, such as vehicles, people, shadows and "
+    "weather.\n\n"
+    "Along which arrow does the camera look: {options}? Reason step by step, then end with "
+    '"Final answer: \\boxed{X}", where X is the arrow\'s letter.'
+)
 ANSWER_PREFIX = r"Final answer: \boxed{"
 MAX_PROMPT_CHARACTERS = 100_000
 # Braces after a LaTeX command, as in \boxed{letter}, are the prompt's own.

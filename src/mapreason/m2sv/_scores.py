@@ -21,6 +21,11 @@ ITEM_COLUMNS = [
 _TEXT = ["run", "model", "prompt", "scoring", "image_size", "status", "raw", "reasoning", "error", "pred"]
 _NUMBERS = ["seconds", "position", "input_tokens", "output_tokens", "dollars"]
 COLUMNS = [*ITEM_COLUMNS, *_TEXT, "correct", *_NUMBERS, "reused"]
+_TYPES = {
+    **dict.fromkeys([*_TEXT, "place"], "str"),
+    **dict.fromkeys([*_NUMBERS, "n_options", "chance"], "float"),
+    **dict.fromkeys(["correct", "reused"], "boolean"),
+}
 PERSON = {"model": "person", "prompt": "none", "scoring": "person", "image_size": "as stored"}
 # The order of the files is the order of the runs, and so of their colours.
 FIRST_STAGE = "zero_shot"
@@ -40,12 +45,7 @@ def score(replies: pd.DataFrame, items: pd.DataFrame, **about: str) -> pd.DataFr
 def combine(runs: Iterable[pd.DataFrame]) -> pd.DataFrame:
     """Several runs' scores as one table, which has its columns and their types even when it is empty."""
     table = pd.concat([run for run in runs if len(run)] or [pd.DataFrame(columns=COLUMNS)], ignore_index=True)
-    table = table.fillna({"raw": "", "reasoning": "", "error": "", "place": ""}).astype(
-        dict.fromkeys([*_TEXT, "place"], "str")
-    )
-    table = table.astype(
-        {**dict.fromkeys([*_NUMBERS, "n_options", "chance"], float), "correct": "boolean", "reused": "boolean"}
-    )
+    table = table.astype(_TYPES).fillna({"raw": "", "reasoning": "", "error": "", "place": ""})
     if len(twice := table[table.duplicated(["dataset", "run", "id"])]):
         raise InputError(
             f"two runs on {twice['dataset'].iloc[0]} are called '{twice['run'].iloc[0]}'; give yours another `name`"
