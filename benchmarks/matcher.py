@@ -1,6 +1,6 @@
 """The matcher's accuracy on a city that it never saw. The target is 90%, with cameras up to 5 m off the junction.
 
-    python benchmarks/matcher.py [UNSEEN_EXTRACT ...] [--steps 1500] [--extra-views 1000] [--seeds 0] [--keep DIR]
+    python benchmarks/matcher.py [UNSEEN_EXTRACT ...] [--steps 500] [--extra-views 600] [--seeds 0] [--keep DIR]
 
 It is trained as in `quickstart`, on the train split of the two shipped extracts, and asked about every arm of up to
 200 junctions of each unseen extract. By default that is london.osm.pbf in $MAPREASON_TEST_DATA/osm. With no unseen

@@ -25,14 +25,14 @@ def compass_point(azimuth: float) -> str:
 
 
 def arms(scores: pd.DataFrame) -> pd.DataFrame:
-    """A row for each arrow of each answer, with `picked` and `right`. Answers with no letter or azimuths are left out.
+    """A row for each arrow of each answer, with `picked` and `right`. Answers with no azimuths are left out.
 
     `letter` and `compass` say which arrow it is, and `last` whether it has the item's last letter. `angle` is its
     degrees from the right arrow. It is `opposite` that arrow within 15 degrees, or else perhaps `neighbouring`: the
     next one round on either side. The junction is `near_symmetric` if its symmetry is at most 1.3.
     """
     rows = []
-    for row in scores.dropna(subset=["pred", "azimuths"]).itertuples():
+    for row in scores[scores["status"] != "error"].dropna(subset="azimuths").itertuples():
         ring = sorted(zip(map(compass, row.azimuths), row.labels, strict=True))
         truth = [letter for _, letter in ring].index(row.answer)
         about, symmetric = [getattr(row, name) for name in _KEPT], symmetry(row.azimuths) <= NEAR_SYMMETRIC
@@ -53,15 +53,14 @@ def error_geometry(scores: pd.DataFrame) -> pd.DataFrame:
     the mean over the item's wrong arrows. For the last it is the share of a guesser's errors on the run's items that
     fall at near-symmetric junctions, which allows for their having more arms.
     """
-    every, answer = arms(scores), ["dataset", "run", "id"]
+    every, answer = arms(scores.dropna(subset="pred")), ["dataset", "run", "id"]
     measures = ["angle", "opposite", "neighbouring"]
     wrong = every[~every["right"]].astype(dict.fromkeys([*measures, "near_symmetric"], float))
     guessed = 1 / (wrong.groupby(answer)["angle"].transform("size") + 1)
     run = [wrong["dataset"], wrong["run"]]
     expected = wrong.groupby(answer)[measures].transform("mean")
-    expected["near_symmetric"] = (guessed * wrong["near_symmetric"]).groupby(run).transform("sum") / guessed.groupby(
-        run
-    ).transform("sum")
+    at_symmetric = (guessed * wrong["near_symmetric"]).groupby(run).transform("sum")
+    expected["near_symmetric"] = at_symmetric / guessed.groupby(run).transform("sum")
     errors = wrong[wrong["picked"]]
     parts = [
         errors[_KEPT].assign(measure=name, observed=errors[name], expected=expected[name].loc[errors.index])
@@ -75,8 +74,9 @@ def biases(options: pd.DataFrame) -> pd.DataFrame:
 
     This is a conditional logit, in which each answer is a choice among its own arrows. `odds` is the factor by which a
     `term` multiplies the odds of a pick, with a 95% interval and a p-value. A letter is set against the average letter,
-    and a direction against the average direction.
+    and a direction against the average direction. Answers with no letter are left out.
     """
+    options = options[options.groupby("id")["picked"].transform("any")]
     letters = options["letter"].where(options["letter"] < "D", LETTERS[-1])
     families = {"skill": options[["right"]], "letter": pd.get_dummies(letters), "position": options[["last"]]}
     families["compass"] = pd.get_dummies(options["compass"])[[x for x in POINTS if x in set(options["compass"])]]

@@ -32,8 +32,8 @@ def _listed(given: Any) -> Any:
 class Matching(Settings):
     """How the cross-view matcher is trained."""
 
-    steps: int = Field(1500, ge=0, le=1_000_000, description="Batches to train on; 0 leaves the matcher out")
-    extra_views: int = Field(1000, ge=0, le=100_000, description="Drawn along the training roads, if rendered")
+    steps: int = Field(500, ge=0, le=1_000_000, description="Batches to train on; 0 leaves the matcher out")
+    extra_views: int = Field(600, ge=0, le=100_000, description="Drawn along the training roads, if rendered")
 
 
 class Failures(Settings):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,7 @@ INSTRUCTIONS = [
     "Tag only what the reasoning shows. If it is wrong in some other way, or you cannot tell, choose “None of these”.",
     "Which model wrote it is not shown.",
 ]
-_JSON_START = re.compile(r'\{\s*"tags"')
+_LIST_START = re.compile(r'"tags"\s*:\s*')
 
 
 def traces(scores: pd.DataFrame) -> pd.Series:
@@ -114,7 +114,7 @@ def read_tags(reply: str, trace: str) -> tuple[dict[str, str], int] | None:
     A tag is void unless it names a mode and its quote's words are in `trace`, unbroken and in order. Letter case,
     punctuation and markup do not count.
     """
-    listed = next(_tag_lists(reply.rpartition("</think>")[2]), None)
+    listed = _last_list(reply)
     if listed is None:
         return None
     modes = {tuple(_words(name)): name for name in FAILURE_MODES}
@@ -130,15 +130,17 @@ def read_tags(reply: str, trace: str) -> tuple[dict[str, str], int] | None:
     return tags, voided
 
 
-def _tag_lists(reply: str) -> Iterator[list[Any]]:
-    """Last first, since a model may draft its answer or repeat the form."""
-    for start in reversed(list(_JSON_START.finditer(reply))):
-        try:
-            listed = json.JSONDecoder(strict=False).raw_decode(reply, start.start())[0]["tags"]
-        except (ValueError, RecursionError):
-            return  # An earlier draft is not the answer.
-        if isinstance(listed, list):
-            yield listed
+def _last_list(reply: str) -> list[Any] | None:
+    """Only the last counts, since a model may draft its answer or repeat the form."""
+    said = reply.rpartition("</think>")[2]
+    starts = [found.end() for found in _LIST_START.finditer(said)]
+    if not starts or "<think>" in said:
+        return None
+    try:
+        listed = json.JSONDecoder(strict=False).raw_decode(said, starts[-1])[0]
+    except (ValueError, RecursionError):
+        return None
+    return listed if isinstance(listed, list) else None
 
 
 def _words(text: object) -> list[str]:
