@@ -70,6 +70,11 @@ def test_a_missing_key_is_refused_before_any_notebook_but_only_if_it_is_needed(t
         check_inputs(whole)
 
 
+def test_a_model_that_is_nowhere_is_refused_before_any_notebook(tmp_path):
+    with pytest.raises(InputError, match="not a folder and could not be downloaded"):
+        check_inputs(plan(tmp_path, "models: [{backend: transformers, model: ./no/such/folder}]"))
+
+
 def test_set_reaches_blocks_and_lists_and_adds_to_them(tmp_path):
     changes = [
         "sampling.min_spacing_m=2e1",
@@ -94,8 +99,8 @@ def test_notebooks_are_chosen_by_number_however_yaml_reads_it(tmp_path):
 
 
 def test_a_city_list_can_stand_for_places(tmp_path):
-    (tmp_path / "cities.txt").write_text("Lyon, France\n\nPorto, Portugal\n")
-    assert plan(tmp_path, "places: cities.txt").run.places == ["Lyon, France", "Porto, Portugal"]
+    (tmp_path / "cities.txt").write_text("Lyon, France\n\nSa\u0303o Paulo\nS\u00e3o Paulo\n", "utf-8")
+    assert plan(tmp_path, "places: cities.txt").run.places == ["Lyon, France", "São Paulo"]
 
 
 def test_the_run_folder_is_the_same_from_the_root_and_from_notebooks(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, PngImagePlugin
 from pydantic import ValidationError
-from test_study_support import Visitor, make_items, make_task, saved, start
+from study_support import Visitor, make_items, make_task, saved, start
 
 from mapreason import study
 from mapreason._errors import InputError

@@ -11,9 +11,9 @@ from itertools import takewhile
 from urllib.parse import urlsplit
 
 import pytest
-import test_study_support
+import study_support
 from playwright.sync_api import expect, sync_playwright
-from test_study_support import Visitor, make_items, make_task, saved, start
+from study_support import Visitor, make_items, make_task, saved, start
 
 from mapreason import study
 from mapreason.study._task import Task
@@ -236,7 +236,7 @@ def test_a_killed_server_loses_nothing_even_if_the_tab_is_closed(page, tmp_path)
     processes = []
 
     def launch(port):
-        command = [sys.executable, test_study_support.__file__, tmp_path, str(port)]
+        command = [sys.executable, study_support.__file__, tmp_path, str(port)]
         processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         with processes[-1].stdout as output:
             return output.readline().strip()

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pandas as pd
 import pytest
-from test_study_support import Visitor, make_task, saved, start
+from study_support import Visitor, make_task, saved, start
 
 from mapreason import study
 from mapreason._errors import InputError

@@ -15,7 +15,6 @@ from ._files import read_text
 from ._paths import find, root, shipped
 from ._profile_file import apply_change, read_profile
 from ._settings import unknown_key
-from .evaluation._models import OpenAIModel
 from .m2sv._predictions import read_replies
 from .m2sv._prompt import Prompt
 
@@ -62,14 +61,13 @@ def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = ()
 
 
 def check_inputs(plan: Plan) -> None:
-    """Refuse a missing key, a bad prompt or unreadable predictions now, and not after the hours before their turn."""
+    """Refuse a missing key or model, a bad prompt or unreadable predictions now, and not hours into the run."""
     if not any("models" in parameters for parameters in plan.steps.values()):
         return
     Prompt.read(plan.run.prompt)
     for model in plan.run.models:
         Prompt.read(model.prompt)
-        if isinstance(model, OpenAIModel):
-            model.api_key()
+        model.check()
     for each in plan.run.predictions:
         read_replies(each.path)
 

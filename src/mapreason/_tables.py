@@ -24,7 +24,8 @@ def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] |
     """Read a CSV file as strings, indexed by line number.
 
     The header is the first line that holds every `required` column, whatever its separator and letter case.
-    `aliases` maps other names for a column to ours. Empty rows and repeats of the header are passed over.
+    `aliases` maps other names for a column to ours. Empty rows, repeats of the header and a Markdown fence are
+    passed over.
     """
     lines = io.StringIO(read_text(path)).readlines()
     start, separator, header = _find_header(path, lines, required, aliases or {})
@@ -38,7 +39,7 @@ def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] |
                     f"{path}, line {line}: {len(cells)} cells under {len(header)} columns; "
                     f"put quotes around text that holds {separator!r}"
                 )
-            if any(cells) and _column_names(cells, aliases or {}) != header:
+            if "".join(cells) not in ("", "```") and _column_names(cells, aliases or {}) != header:
                 rows[line] = (cells + [""] * len(header))[: len(header)]
             line = start + 2 + reader.line_num
     except csv.Error as error:

@@ -43,6 +43,9 @@ class Model(Settings):
         settings = self.model_dump(mode="json", exclude=self._NEUTRAL, exclude_defaults=True)
         return settings | {"backend": getattr(self, "backend", type(self).__name__)}
 
+    def check(self) -> None:
+        """Raise InputError now for what would otherwise stop the run when this model's turn came."""
+
     def open(self) -> Backend:
         """Load or connect. The loop calls this only when there is something to ask."""
         raise NotImplementedError
@@ -112,6 +115,9 @@ class TransformersModel(Model):
     def identity(self) -> dict[str, Any]:
         weights = weights_version(weights_folder(self.model, self.revision))
         return super().identity() | {"weights": weights, "adapter": self.adapter and weights_version(self.adapter)}
+
+    def check(self) -> None:
+        weights_folder(self.model, self.revision, files=["config.json"])
 
     def open(self) -> Backend:
         from ._transformers import TransformersBackend
@@ -184,6 +190,9 @@ class OpenAIModel(Model):
         if not (key and key.isascii() and key.isprintable()):
             raise InputError(f"{self.describe()['run']}: set the environment variable {variable} to your API key")
         return key
+
+    def check(self) -> None:
+        self.api_key()
 
     def open(self) -> Backend:
         from ._openai import OpenAIBackend

@@ -10,8 +10,8 @@ from .._paths import find
 MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
 
 
-def weights_folder(model: str, revision: str | None = None) -> Path:
-    """The folder named `model`, or else the hub model of that name, downloaded on first use."""
+def weights_folder(model: str, revision: str | None = None, files: list[str] = MODEL_FILES) -> Path:
+    """The folder named `model`, or else the hub model of that name, whose `files` are downloaded on first use."""
     if find(model).is_dir():
         return find(model)
     from huggingface_hub import snapshot_download
@@ -19,8 +19,9 @@ def weights_folder(model: str, revision: str | None = None) -> Path:
 
     logging.set_verbosity_error()
     try:
+        # The hub's stacked bars would be left behind in notebooks, even when there is nothing to download.
         with disable_progress_bars():
-            return Path(snapshot_download(model, revision=revision, allow_patterns=MODEL_FILES))
+            return Path(snapshot_download(model, revision=revision, allow_patterns=files))
     except (OSError, ValueError) as error:
         raise InputError(
             f"the model '{model}' is not a folder and could not be downloaded from huggingface.co "

@@ -64,6 +64,8 @@ def read_replies(path: Path) -> pd.DataFrame:
         raise InputError(f"{path}, row {spoilt.index[0]}: the id {cause}")
     table = table.assign(id=ids, raw=table.get("raw", table.get("pred")).fillna("").astype(str))
     if "status" not in table:
+        if (table["raw"] == "").all() and not table.get("pred", table["raw"]).fillna("").astype(bool).any():
+            raise InputError(f"{path}: every letter and reply in it is empty")
         failed = table.get("pred", table["raw"]).astype(str).str.upper() == "ERROR"
         table["status"] = failed.map({True: "error", False: "complete"})
     return table

@@ -1,6 +1,7 @@
 """One OSM file for each place, whether the user has the file or only the name."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -79,7 +80,7 @@ def _distinct(places: Iterable[str]) -> list[str]:
     first_spelling: dict[str, str] = {}
     for place in places:
         if any(map(str.isalnum, place)):
-            name = " ".join(place.split())
+            name = unicodedata.normalize("NFC", " ".join(place.split()))
             first_spelling.setdefault(name.casefold(), name)
     return list(first_spelling.values())
 
