@@ -15,7 +15,7 @@ from IPython.display import Image as ShownImage
 from IPython.display import display
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import LogFormatter, LogLocator, NullFormatter
 from PIL import Image, ImageOps
 
 from ._files import write_whole
@@ -83,6 +83,8 @@ class Figures:
         wrapped = textwrap.fill(caption, int(figure.get_figwidth() * 16.5))
         figure.set_figheight(figure.get_figheight() + 0.14 * (wrapped.count("\n") + 1))
         figure.supxlabel(wrapped, x=0.01, ha="left", fontsize=7.5, color="0.3")
+        for axes in figure.axes:
+            plain_log_ticks(axes)
         pdf, png = io.BytesIO(), io.BytesIO()
         figure.savefig(png, format="png", dpi=150, metadata={"Software": None})
         figure.set_layout_engine("none")  # Laying it out again is half the cost of a save.
@@ -216,11 +218,13 @@ def _legend(axes: Axes) -> None:
 
 
 def plain_log_ticks(axes: Axes) -> None:
-    """Label any logarithmic axis with ordinary numbers."""
+    """Give a logarithmic axis ordinary numbers. Matplotlib's own labels are mathtext, which the style turns off."""
     for axis in (axes.xaxis, axes.yaxis):
-        if axis.get_scale() == "log":
-            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        if isinstance(axis.get_major_formatter(), LogFormatter):
+            low, high = sorted(axis.get_view_interval())
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 2000 else (1,)))
             axis.set_major_formatter("{x:,g}")
+        if isinstance(axis.get_minor_formatter(), LogFormatter):
             axis.set_minor_formatter(NullFormatter())
 
 

@@ -1,0 +1,50 @@
+import matplotlib.pyplot as plt
+import pandas as pd
+import pytest
+
+from mapreason import plots
+
+TABLE = pd.DataFrame(
+    {"run": [r"$\nosuchcommand$", "=b"], "accuracy": [0.3, 0.6], "low": [0.25, 0.5], "high": [0.4, 0.7]}
+)
+
+
+def draw(folder):
+    figures = plots.Figures(folder, "07")
+    figure, axes = plt.subplots()
+    plots.bars(axes, TABLE, "run", "accuracy", dict(zip(TABLE.run, plots.PALETTE, strict=False)))
+    axes.set_xscale("log")
+    figures.save(figure, "example", TABLE, "rendered")
+    return axes
+
+
+def test_an_unchanged_figure_has_the_same_bytes_and_only_its_own_notebooks_files_are_cleared(tmp_path):
+    (tmp_path / "07_outdated.png").touch()
+    (tmp_path / "08_other.png").touch()
+    written = []
+    for _ in range(2):
+        draw(tmp_path)
+        written.append({path.name: path.read_bytes() for path in tmp_path.iterdir()})
+    assert written[0] == written[1]
+    assert sorted(written[0]) == ["07_example.csv", "07_example.pdf", "07_example.png", "08_other.png"]
+
+
+def test_dollar_signs_stay_text_and_log_axes_show_plain_numbers(tmp_path):
+    axes = draw(tmp_path)
+    assert [label.get_text() for label in axes.get_yticklabels()] == list(TABLE.run)
+    numbers = [float(text) for label in axes.get_xticklabels(which="both") if (text := label.get_text())]
+    assert pytest.approx(0.5) in numbers
+
+
+def test_a_model_keeps_its_colour_across_its_runs_and_when_others_are_added():
+    runs = [
+        ("Random", "Random", "baseline"),
+        ("a, letters", "a", "letters"),
+        ("b", "b", "generate"),
+        ("a", "a", "generate"),
+    ]
+    scores = pd.DataFrame(runs, columns=["run", "model", "scoring"])
+    colours = plots.colours(scores)
+    assert colours["a"] == colours["a, letters"]
+    assert len({colours["a"], colours["b"], colours["Random"]}) == 3
+    assert plots.colours(scores[:3]).items() <= colours.items()
