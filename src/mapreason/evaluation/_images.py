@@ -11,6 +11,8 @@ from .._errors import InputError
 
 def media_type(data: bytes) -> str:
     """The type of an image, from its header alone."""
+    if data.startswith(b"\xff\xd8\xff"):  # Nearly always, and Pillow takes longer to say so than we take to hash it.
+        return "image/jpeg"
     return Image.open(io.BytesIO(data)).get_format_mimetype() or ""
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import openai
+import pydantic_core
 import tenacity
 
 from .._errors import InputError
@@ -62,7 +63,7 @@ class OpenAIBackend(Backend):
             reraise=True,
         )
         try:
-            return retrying(self._send, self._body(request))
+            return retrying(self._send, pydantic_core.to_json(self._body(request)))
         except _FailedError as error:
             return Reply(status="error", error=str(error))
 
@@ -87,10 +88,10 @@ class OpenAIBackend(Backend):
             **settings.extra_body,
         }
 
-    def _send(self, body: dict[str, Any]) -> Reply:
+    def _send(self, body: bytes) -> Reply:
         try:
-            # The typed chat.completions.create costs more CPU than the request, and checks nothing in the reply.
-            answer = self._client.post("/chat/completions", body=body, cast_to=object)
+            # The typed chat.completions.create copies and encodes the images slowly, and checks nothing in the reply.
+            answer = self._client.post("/chat/completions", content=body, cast_to=object)
         except openai.APIStatusError as error:
             return self._failure(error.status_code, error.body, error.response.headers)
         except (openai.APIConnectionError, ValueError) as error:
