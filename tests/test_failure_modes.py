@@ -14,8 +14,8 @@ from fake_servers import completion, serving
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
+from study_support import Visitor
 from test_study_browser import at, begin, press
-from test_study_support import Visitor
 
 from mapreason import evaluation, m2sv, runner, study
 from mapreason._errors import InputError

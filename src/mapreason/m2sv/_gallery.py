@@ -99,7 +99,9 @@ class Gallery:
 
 @cache
 def _font(pixels: int, bold: bool) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(str(findfont(FontProperties("DejaVu Sans", weight="bold" if bold else "normal"))), pixels)
+    return ImageFont.truetype(
+        str(findfont(FontProperties(family="DejaVu Sans", weight="bold" if bold else "normal"))), pixels
+    )
 
 
 def _caption(case: Any, excerpt: bool = True) -> list[tuple[str, bool]]:

@@ -65,5 +65,5 @@ def _along_roads(extract: Path) -> pd.DataFrame:
     reached = np.cumsum(metres)
     along = np.arange(SPACING_M / 2, metres.sum(), SPACING_M)
     on = np.searchsorted(reached, along)
-    lng, lat, _ = WGS84.fwd(*segments[on, :2].T, bearing[on], along - (reached - metres)[on])
+    lng, lat, _ = WGS84.fwd(segments[on, 0], segments[on, 1], bearing[on], along - (reached - metres)[on])
     return pd.DataFrame({"lat": lat, "lng": lng, "bearing": bearing[on]})
