@@ -86,7 +86,7 @@ def test_a_liking_for_the_first_letter_is_not_taken_for_north_nor_the_reverse():
     for options, real, apparent in ((lettered, "A", "north"), (pointed, "north", "A")):
         fit = m2sv.biases(options).set_index("term")
         assert fit["low"][real] > 1.5 and fit["low"][apparent] < 1 < fit["high"][apparent]
-        assert fit["low"]["right arrow"] < np.e < fit["high"]["right arrow"]
+        assert fit["low"]["correct arrow"] < np.e < fit["high"]["correct arrow"]
 
 
 def test_the_fit_agrees_with_statsmodels():
@@ -94,9 +94,9 @@ def test_the_fit_agrees_with_statsmodels():
     design = pd.get_dummies(options[["right", "last", "letter", "compass"]], drop_first=True).astype(float)
     theirs = ConditionalLogit(options["picked"].astype(int), design, groups=options["id"]).fit(disp=False)
     ours = np.log(m2sv.biases(options).set_index("term")[["odds", "low", "high"]])
-    assert ours["odds"]["right arrow"] == pytest.approx(theirs.params["right"], abs=0.01)
+    assert ours["odds"]["correct arrow"] == pytest.approx(theirs.params["right"], abs=0.01)
     assert ours["odds"]["north"] - ours["odds"]["east"] == pytest.approx(theirs.params["compass_north"], abs=0.02)
-    assert (ours["high"] - ours["low"])["right arrow"] / 3.92 == pytest.approx(theirs.bse["right"], rel=0.05)
+    assert (ours["high"] - ours["low"])["correct arrow"] / 3.92 == pytest.approx(theirs.bse["right"], rel=0.05)
 
 
 def test_repeating_each_answer_within_its_junction_does_not_narrow_the_intervals():

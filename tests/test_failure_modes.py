@@ -190,7 +190,7 @@ def test_the_command_line_and_the_three_notebooks_work_together(town):
     assert len(pd.read_csv(folder / "tags.csv")) == wrong
 
     def respond(request):
-        swap = [(SWAP, "the park is on the left")] * ("The right arrow is A" in request.prompt)
+        swap = [(SWAP, "the park is on the left")] * ("The correct arrow is A" in request.prompt)
         return completion(reply(*swap, (CUE, "the shadows fall"), ("Symmetry trap", "not in the trace")))
 
     with serving(respond) as server:

@@ -84,7 +84,7 @@ def test_a_planted_fault_is_found_and_no_other(town, fault, expected):
 
 @pytest.mark.parametrize(
     ("fault", "expected"),
-    [("none", {"right arrow"}), ("always A", {"A"}), ("always north", {"north"}), ("left-right swapped", set())],
+    [("none", {"correct arrow"}), ("always A", {"A"}), ("always north", {"north"}), ("left-right swapped", set())],
 )
 def test_the_joint_fit_finds_the_planted_bias_and_no_other(town, fault, expected):
     fit = m2sv.biases(m2sv.arms(m2sv.evaluate(Scripted(fault=fault), *town)))

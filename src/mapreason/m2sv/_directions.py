@@ -94,7 +94,7 @@ def biases(options: pd.DataFrame) -> pd.DataFrame:
     table = pd.DataFrame({"family": family, "term": design.columns.get_level_values(1), "n": answers.max() + 1})
     table = table.assign(odds=np.exp(log_odds), low=np.exp(log_odds - z * error), high=np.exp(log_odds + z * error))
     table["p"] = 2 * special.ndtr(-np.abs(log_odds) / np.maximum(error, 1e-12))
-    return table.replace({"term": {"right": "right arrow", "last": "last letter"}, "family": {"position": "letter"}})
+    return table.replace({"term": {"right": "correct arrow", "last": "last letter"}, "family": {"position": "letter"}})
 
 
 def _fit(

@@ -44,7 +44,7 @@ Which of these failure modes does the reasoning show? There may be several, or n
 For each one that applies, copy from the reasoning the one unbroken passage that shows it, of at least three words, word for word. A tag whose quote is not in the reasoning is thrown away. End with JSON in this form, with an empty list if no mode applies:
 {{"tags": [{{"mode": "NAME", "quote": "PASSAGE"}}]}}"""  # noqa: E501
 INSTRUCTIONS = [
-    "A model saw a map of a junction and a street view, and named the wrong arrow. You are told the right one.",
+    "A model saw a map of a junction and a street view, and named the wrong arrow. You are told the correct one.",
     "Read its reasoning, check it against any images, and tag each way in which it went wrong. Several may apply.",
     "Tag only what the reasoning shows. If it is wrong in some other way, or you cannot tell, choose “None of these”.",
     "Which model wrote it is not shown.",
@@ -74,7 +74,7 @@ def errors_to_tag(scores: pd.DataFrame, items: pd.DataFrame | None, per_run: int
     known = {} if items is None else {(x.dataset, x.id): [x.image_map, x.image_sv] for x in items.itertuples()}
     return errors.assign(
         images=[known.get(key, []) for key in zip(errors["dataset"], errors["id"], strict=True)],
-        context=[f"The right arrow is {row.answer}. The model chose {row.pred}." for row in errors.itertuples()],
+        context=[f"The correct arrow is {row.answer}. The model chose {row.pred}." for row in errors.itertuples()],
     )
 
 

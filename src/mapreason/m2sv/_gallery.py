@@ -106,7 +106,7 @@ def _font(pixels: int, bold: bool) -> ImageFont.FreeTypeFont:
 
 def _caption(case: Any, excerpt: bool = True) -> list[tuple[str, bool]]:
     chosen = "gave no letter" if pd.isna(case.pred) else f"chose {case.pred}"
-    lines = [(case.run, True), (f"Item {case.id}: {case.answer} is right; it {chosen}.", False)]
+    lines = [(case.run, True), (f"Item {case.id}: {case.answer} is correct; it {chosen}.", False)]
     for mode, tagger, kind, quote in case.tags:
         lines += [(mode, True), (f"Tagged by {tagger} ({kind})" + f": “{quote}”" * bool(quote), False)]
     if excerpt and not any(quote for *_, quote in case.tags) and len(case.trace) > 1:
@@ -122,7 +122,7 @@ def _pair(case: Any, side: int) -> Image.Image:
     if pd.api.types.is_list_like(case.azimuths):
         azimuths, pen = dict(zip(case.labels, case.azimuths, strict=True)), ImageDraw.Draw(pair)
         # Marks go near the rim, since the letters of a map with its arrows burnt in could be anywhere.
-        marks = {case.pred: ("chosen", CHOSEN_COLOUR), case.answer: ("right", RIGHT_COLOUR)}
+        marks = {case.pred: ("chosen", CHOSEN_COLOUR), case.answer: ("correct", RIGHT_COLOUR)}
         for letter, (word, colour) in marks.items():
             if letter in azimuths:
                 turn = math.radians(azimuths[letter])
