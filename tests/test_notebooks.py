@@ -1,0 +1,101 @@
+"""The notebooks end to end, on a small benchmark built from a shipped extract."""
+
+import subprocess
+import sys
+
+import nbformat
+import pandas as pd
+import pytest
+import yaml
+from fake_servers import completion, serving
+from study_support import Visitor
+
+from mapreason import InputError, m2sv, params, runner, study
+
+LEADERBOARD = "dataset source run model prompt scoring n clusters accuracy low high chance unparsed truncated errors"
+
+
+@pytest.fixture(scope="module")
+def server():
+    with serving(lambda request: completion("Left, then right. " * 8 + r"Final answer: \boxed{B}")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def profile(server, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("résultats à part")
+    settings = {
+        "profile": "small",
+        "out": str(folder),
+        "notebooks": ["01", "02", "03", "04", "09"],
+        "extracts": ["data/test.osm.pbf"],
+        "sampling": {"max_per_place": 40},
+        "rendering": {"size": 96, "workers": 1},
+        "models": [{"backend": "random"}, {"backend": "openai", "model": "scripted", "base_url": server.url}],
+        "analysis": {"min_bin": 3},
+    }
+    (folder / "small.yml").write_text(yaml.safe_dump(settings))
+    runner.run(str(folder / "small.yml"))
+    return folder / "small.yml"
+
+
+def files(folder, pattern):
+    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in folder.glob(pattern) if path.is_file()}
+
+
+def test_a_run_leaves_a_leaderboard_figures_and_clean_notebooks(profile):
+    board = pd.read_csv(profile.parent / "figures/small/leaderboard.csv").set_index("run", drop=False)
+    test = m2sv.read_blueprint(profile.parent / "data/small/blueprint.jsonl").query("split == 'test'")
+    assert " ".join(board.columns) == LEADERBOARD
+    assert tuple(board.loc["scripted", ["source", "n", "clusters"]]) == ("rendered", len(test), test.cluster.nunique())
+    assert board.accuracy["scripted"] == pytest.approx((test.answer == "B").mean())
+    assert board.chance["scripted"] == pytest.approx((1 / test.azimuths.map(len)).mean())
+    pdfs = list(profile.parent.glob("figures/small/*.pdf"))
+    assert {"09_figure2_gain_by_options", "09_figure3_accuracy_by_symmetry"} <= {path.stem for path in pdfs}
+    assert all(path.with_suffix(".csv").exists() and path.with_suffix(".png").exists() for path in pdfs)
+    for path in profile.parent.glob("data/small/notebooks/*.ipynb"):
+        outputs = [output for cell in nbformat.read(path, 4).cells for output in cell.get("outputs", [])]
+        assert not [each for each in outputs if each.output_type == "error" or each.get("name") == "stderr"], path.name
+
+
+def test_bare_papermill_from_notebooks_repeats_no_work_and_writes_the_same_bytes(profile, server, repository, tmp_path):
+    folder, asked = profile.parent, len(server.seen)
+    images, figures = files(folder, "data/small/dataset/*/*.jpg"), files(folder, "figures/small/*")
+    for number in ("01", "02", "03", "04", "09"):
+        (notebook,) = repository.glob(f"notebooks/{number}_*.ipynb")
+        command = [sys.executable, "-m", "papermill", notebook.name, tmp_path / notebook.name, "-f", profile]
+        subprocess.run(command, cwd=notebook.parent, check=True, capture_output=True)
+    assert len(server.seen) == asked
+    assert images and files(folder, "data/small/dataset/*/*.jpg") == images
+    again = files(folder, "figures/small/*")
+    assert again.keys() == figures.keys()
+    assert [path.name for path in figures if again[path][1] != figures[path][1]] == []
+
+
+def test_items_visit_every_junction_before_any_twice(profile):
+    items = m2sv.built_items(profile.parent / "data/small", seed=0)
+    assert items.cluster[: items.cluster.nunique()].is_unique
+    assert list(m2sv.built_items(profile.parent / "data/small", seed=1).id) != list(items.id)
+
+
+def test_answers_from_the_study_page_become_scores_of_the_same_items(profile):
+    data = profile.parent / "data/small"
+    items, settings = m2sv.built_items(data, seed=0), study.Study(items=5, practice=1, port=0)
+    with study.serve(m2sv.study_task(items, settings), data / "annotations.sqlite", settings) as page:
+        Visitor(page.url, "Random").finish()
+    scores = m2sv.study_scores(data, items)
+    assert (set(scores.run), set(scores.id)) == ({"Volunteer Random"}, set(items.id[:5]))
+    assert list(scores.correct) == list(scores.pred == scores.id.map(items.set_index("id").answer))
+
+
+def test_a_new_blueprint_makes_the_data_set_and_scores_stale(profile):
+    data = params.load("small", out=profile.parent).data
+    original = (data / "blueprint.jsonl").read_bytes()
+    try:
+        (data / "blueprint.jsonl").write_bytes(original.split(b"\n", 1)[1])
+        assert m2sv.read_scores(data).empty
+        with pytest.raises(InputError, match="earlier blueprint"):
+            m2sv.built_items(data, seed=0)
+    finally:
+        (data / "blueprint.jsonl").write_bytes(original)
+    assert set(m2sv.read_scores(data).run) == {"Random", "scripted"}
