@@ -25,3 +25,8 @@ models:
     repetition_penalty: 1.1
     max_tokens: 128
     limit: 4
+
+probes:
+  items: 100
+  # The matcher is always probed. To add a language model, name its run here, as in ["SmolVLM-256M letters"].
+  models: []

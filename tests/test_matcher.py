@@ -58,6 +58,8 @@ def test_rendered_data_gets_extra_views_once(repository, tmp_path):
     assert list(first["extra"]) == [False] * 2 + [True] * 6 and set(first["split"]) == {"train"}
     assert list(first["image_sv"]) == list(again["image_sv"])
     assert len(m2sv.matcher_items(tmp_path, extracts, Matching(extra_views=0), rendering)) == 2
+    with pytest.raises(InputError, match="no extract for the place 'test'"):
+        m2sv.matcher_items(tmp_path, {}, Matching(), rendering)
 
 
 def test_given_facts_are_in_a_request_s_key_and_leave_other_keys_as_they_were():

@@ -63,8 +63,7 @@ def test_in_every_variant_each_arrow_is_drawn_on_its_own_road(tmp_path_factory, 
 
 def found(results):
     findings = m2sv.probe_findings(results)
-    holds = multipletests(findings["p"], method="holm")[0] & (findings["for_it"] > findings["against_it"])
-    return set(findings["finding"][holds])
+    return set(findings["finding"][multipletests(findings["p"], method="holm")[0]])
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from .._errors import InputError
 from ..osm._roads import is_tunnel, read_network
 from ._blueprint import COLUMNS
 from ._geometry import WGS84, compass, pairs_within_square
@@ -24,9 +25,11 @@ def road_poses(
     Each point lies within a map's width of a training item, and its map overlaps that of no other split.
     """
     train, held_out = dataset[dataset["split"] == "train"], dataset[dataset["split"] != "train"]
-    places = sorted(set(train["place"]) & set(extracts))
+    places = sorted(set(train["place"]))
     if not places or views < 2:
         return pd.DataFrame(columns=COLUMNS)
+    if unknown := [place for place in places if place not in extracts]:
+        raise InputError(f"no extract for the place '{unknown[0]}' of the data set; run notebooks 01 and 02 again")
     points = pd.concat([_along_roads(Path(extracts[place])).assign(place=place) for place in places], ignore_index=True)
     usable = np.setdiff1d(
         pairs_within_square(points, train, map_width_m)[0],

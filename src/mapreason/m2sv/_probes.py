@@ -108,13 +108,15 @@ def _vote(results: pd.DataFrame) -> pd.DataFrame:
 def probe_findings(results: pd.DataFrame) -> pd.DataFrame:
     """Each fault or skill that the probes can tell, as a paired test over the rows of `Probes.ask`.
 
-    `for_it` and `against_it` count the cases that point each way, and `p` is two-sided and not yet corrected.
+    `for_it` and `against_it` count the cases that point each way. `p` is two-sided and not yet corrected, but is 1
+    unless more cases are for the finding than against it.
     """
     rows = []
     for run, answers in results[results["status"] != "error"].groupby("run", sort=False):
         for finding, cases in _evidence(answers):
             if len(cases):
-                rows.append((run, finding, len(cases), *paired_test(cases["yes"], cases["no"], cases["cluster"])))
+                for_it, against_it, p = paired_test(cases["yes"], cases["no"], cases["cluster"])
+                rows.append((run, finding, len(cases), for_it, against_it, p if for_it > against_it else 1.0))
     return pd.DataFrame(rows, columns=FINDINGS)
 
 
