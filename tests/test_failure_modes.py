@@ -177,16 +177,19 @@ def test_the_gallery_filters_and_its_browser_shows_traces_as_text(town):
 def test_the_command_line_and_the_three_notebooks_work_together(town):
     _, items, folder = town
     out, wrong = folder.parents[1], (items["answer"] != "B").sum()
-    command = [sys.executable, "-m", "mapreason", "annotate", "quickstart", "--tag-failures", "--out", out]
+    # A test run that was started in the background would pass on to its children that Ctrl-C is ignored.
+    start = "import signal as s, mapreason.cli; s.signal(s.SIGINT, s.default_int_handler); mapreason.cli.main()"
+    command = [sys.executable, "-c", start, "annotate", "quickstart", "--tag-failures", "--out", out]
     with subprocess.Popen([*command, "--set", "study.port=0"], stdout=subprocess.PIPE, text=True) as process:
         try:
             ada = Visitor(process.stdout.readline().split()[-1], "Ada")
             for _ in range(wrong):
                 context = ada.send("/api/turns", {}).json["view"]["context"]
                 assert tag(ada, {SWAP: ""} if "is A" in context else {}) == 200
-        finally:
             process.send_signal(signal.SIGINT)
             process.communicate(timeout=30)
+        finally:
+            process.kill()
     assert len(pd.read_csv(folder / "tags.csv")) == wrong
 
     def respond(request):
