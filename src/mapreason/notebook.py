@@ -33,4 +33,4 @@ def stop(reason: str) -> NoReturn:
     """End the notebook here without failing it: `reason` says what is missing and how to get it."""
     say(reason)
     # Papermill takes an error named SystemExit as a clean end, but the real one makes IPython print a warning.
-    raise type("SystemExit", (Exception,), {"_render_traceback_": lambda self: []})()
+    raise type("SystemExit", (Exception,), {"_render_traceback_": lambda self: ["The notebook ends here."]})()

@@ -36,8 +36,8 @@ def accuracy(
 ) -> Interval:
     """The share of `correct` that is true, with a 95% interval. All three are NaN when there are no items.
 
-    Items with equal `clusters` are not independent. "wilson" then uses the effective sample size and a t quantile
-    (Korn and Graubard, 1998), and is never narrower than for independent items. "wald" is the paper's
+    Items with equal `clusters` are not independent. "wilson" then divides n by the design effect and uses a t
+    quantile, and is never narrower than for independent items. "wald" is the paper's
     value ± 1.96 standard errors, with the cluster-robust error and no small-sample correction.
     Fewer than MIN_CLUSTERS clusters say too little: items are then taken as independent, with a warning.
     """
