@@ -1,4 +1,4 @@
-from . import evaluation, m2sv, notebook, osm, params, plots, stats, study
+from . import evaluation, m2sv, notebook, osm, params, plots, stats, study, training, transfer
 from ._errors import InputError
 from .m2sv._predictions import read_predictions
 
@@ -13,4 +13,6 @@ __all__ = [
     "read_predictions",
     "stats",
     "study",
+    "training",
+    "transfer",
 ]

@@ -18,6 +18,8 @@ from ._settings import unknown_key
 from .evaluation._models import OpenAIModel
 from .m2sv._predictions import read_replies
 from .m2sv._prompt import Prompt
+from .training._job import RESULT
+from .training._machine import needs
 
 NOTEBOOK_PATTERN = "[0-9][0-9]_*.ipynb"
 
@@ -63,6 +65,7 @@ def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = ()
 
 def check_inputs(plan: Plan) -> None:
     """Refuse a missing key, a bad prompt or unreadable predictions now, and not after the hours before their turn."""
+    _check_adaptation(plan.run, set().union(*plan.steps.values()))
     if not any("models" in parameters for parameters in plan.steps.values()):
         return
     Prompt.read(plan.run.prompt)
@@ -72,6 +75,17 @@ def check_inputs(plan: Plan) -> None:
             model.api_key()
     for each in plan.run.predictions:
         read_replies(each.path)
+
+
+def _check_adaptation(run: params.Run, used: set[str]) -> None:
+    if run.student:
+        # A run that has trained elsewhere can be looked at on any machine. Training checks again before it starts.
+        for key, stage in {"sft": run.sft, "rl": run.rl}.items():
+            if stage and key in used and not any(run.data.glob(f"training/{key}-*/{RESULT}")):
+                Prompt.read(run.student.prompt)
+                needs(run.student, stage).check()
+    if "traces" in used and isinstance(run.traces.teacher, OpenAIModel):
+        run.traces.teacher.api_key()
 
 
 def _profile_path(profile: str) -> Path:

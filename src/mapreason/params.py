@@ -13,11 +13,14 @@ from ._errors import InputError
 from ._paths import find, root, shipped
 from ._profile_file import read_profile
 from ._settings import InputFile, Settings
-from .evaluation._models import AnyModel, ConstantModel, RandomModel
+from .evaluation._models import AnyModel, ConstantModel, RandomModel, TransformersModel
 from .m2sv._release_settings import Hub, PredictionsFile
 from .m2sv._rendering_settings import Rendering
 from .m2sv._sampling_settings import Sampling
+from .m2sv._trace_settings import Traces
 from .study._settings import Study
+from .training._settings import Rl, Sft
+from .transfer._settings import Transfer
 
 __all__ = ["Run", "load", "published"]
 
@@ -44,6 +47,11 @@ class Run(Settings):
     prompt: InputFile | None = None
     models: list[AnyModel] = Field(default=[RandomModel(), ConstantModel()])
     predictions: list[PredictionsFile] = Field(default_factory=list)
+    traces: Traces = Traces()
+    student: TransformersModel | None = None
+    sft: Sft = Sft()
+    rl: Rl | None = None
+    transfer: Transfer = Transfer()
     study: Study = Study()
     analysis: _Analysis = _Analysis()
 
@@ -98,10 +106,10 @@ class Run(Settings):
             return read_places(find(given))
         return cls._one_or_many(given)
 
-    @field_validator("prompt", mode="before")
+    @field_validator("prompt", "student", "rl", mode="before")
     @classmethod
     def _blank_is_none(cls, given: Any) -> Any:
-        return given or None
+        return None if given == "" else given
 
     @field_validator("release", mode="before")
     @classmethod

@@ -20,9 +20,9 @@ COLUMNS = ("id", *IMAGES, "question", "options", "answer")
 MAX_UNUSABLE_SHARE = 0.05
 
 
-def hub_items(name: str, wanted: pd.DataFrame, folder: Path) -> tuple[pd.DataFrame, list[str]]:
+def hub_items(name: str, wanted: pd.DataFrame, folder: Path, split: str = SPLIT) -> tuple[pd.DataFrame, list[str]]:
     """The `wanted` items with the data set's question, options and images, and what was wrong with any left out."""
-    dataset = _open(name)
+    dataset = _split(name, split)
     text = dataset.select_columns(["id", "question", "options", "answer"]).to_pandas().astype({"id": str})
     text = text.reset_index(names="row").drop_duplicates("id").set_index("id")
     answers = wanted["id"].map(text["answer"])
@@ -36,7 +36,9 @@ def hub_items(name: str, wanted: pd.DataFrame, folder: Path) -> tuple[pd.DataFra
         if rows.any()
     ]
     items = wanted[answers == wanted["answer"]].join(text.drop(columns="answer"), on="id")
-    if len(items) < len(wanted) * (1 - MAX_UNUSABLE_SHARE):
+    if split != SPLIT and items.empty:
+        raise InputError(f"{'; '.join(problems)}. There is nothing to train on.")
+    if split == SPLIT and len(items) < len(wanted) * (1 - MAX_UNUSABLE_SHARE):
         raise InputError(f"{'; '.join(problems)}. A model scored on it would not stand beside the authors'.")
 
     rows = progress(dataset.select(items.pop("row").tolist()), description="Images", total=len(items))
@@ -45,7 +47,8 @@ def hub_items(name: str, wanted: pd.DataFrame, folder: Path) -> tuple[pd.DataFra
     return items.assign(options=items["options"].map(list)), problems
 
 
-def _open(name: str) -> Any:
+def open_dataset(name: str, key: str = "hub.dataset") -> Any:
+    """A data set on the hub or in a folder, or a dict of its splits. `key` is the profile key that named it."""
     import datasets
 
     datasets.disable_progress_bars()
@@ -58,12 +61,19 @@ def _open(name: str) -> Any:
     except (OSError, ValueError) as error:
         raise InputError(
             f"the data set '{name}' could not be opened ({type(error).__name__}). "
-            "Check the network, or set hub.dataset to the folder of a copy."
+            f"Check the network, or set {key} to the folder of a copy."
         ) from None
+    return splits
+
+
+def _split(name: str, split: str) -> Any:
+    import datasets
+
+    splits = open_dataset(name)
     if isinstance(splits, dict):
-        if SPLIT not in splits and len(splits) > 1:
-            raise InputError(f"{name}: there is no '{SPLIT}' split, only {', '.join(splits)}")
-        splits = splits.get(SPLIT) or next(iter(splits.values()))
+        if split not in splits and len(splits) > 1:
+            raise InputError(f"{name}: there is no '{split}' split, only {', '.join(splits)}")
+        splits = splits.get(split) or next(iter(splits.values()))
     if absent := [column for column in COLUMNS if column not in splits.column_names]:
         raise InputError(f"{name}: the data set lacks the column(s) {', '.join(absent)}")
     for column in IMAGES:

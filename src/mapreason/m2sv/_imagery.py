@@ -10,6 +10,7 @@ from PIL import Image
 from .._errors import InputError
 from .._files import file_digest, fingerprint
 from ..osm._extract import file_type
+from ..osm._landmarks import landmarks
 from ..osm._overhead import draw_overhead
 from ..osm._scene import Scene
 from ..osm._street import StreetView
@@ -74,6 +75,11 @@ class RenderedImagery:
         """How many `buildings` and `trees` the item's street view shows within half the map's width of the camera."""
         buildings, trees = self._view(item).in_sight(self.settings.map_width_m / 2)
         return {"buildings": buildings, "trees": trees}
+
+    def landmarks(self, item: Item, heading: float) -> tuple[str, str]:
+        """What the item's camera would have on its left and right, facing `heading` degrees clockwise from north."""
+        pose = (item["sv_lat"], item["sv_lng"], heading)
+        return landmarks(self._scene(item), *pose, fov=self.settings.fov, within_m=self.settings.map_width_m / 2)
 
     def fingerprint(self, item: Item, view: View) -> str:
         """A digest of everything that shapes one of the two images: the extract's bytes, the pose and the settings."""

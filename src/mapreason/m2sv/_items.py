@@ -30,3 +30,13 @@ def built_items(folder: Path, seed: int, split: str = "test") -> pd.DataFrame:
     )
     items = order.sort_values(["visit", "draw"], ignore_index=True).drop(columns=["arm_draw", "visit", "draw"])
     return describe_items(items.assign(dataset=f"{folder.name} {split}", provenance=""))
+
+
+def built_pool(folder: Path, seed: int) -> pd.DataFrame:
+    """The train and validation items together, mixed so that the first n hold some of each. There may be none."""
+    splits = set(read_dataset(folder / "dataset")["split"])
+    parts = [built_items(folder, seed, split) for split in ("train", "validation") if split in splits]
+    if "train" not in splits:
+        return pd.DataFrame()
+    mixed = pd.concat([part.set_axis(part.index / len(part)) for part in parts]).sort_index(kind="stable")
+    return mixed.reset_index(drop=True)

@@ -10,7 +10,7 @@ from .._errors import InputError
 from ._blueprint import read_blueprint
 from ._hub import hub_items
 from ._predictions import on_known_items, read_replies
-from ._release_files import FULL, PROVENANCE, TABLE_1, ReleaseFile, locate
+from ._release_files import FULL, FULL_TRAINING, PROVENANCE, TABLE_1, TRAINING, ReleaseFile, locate
 from ._release_settings import Hub
 from ._scores import ITEM_COLUMNS, PERSON, combine, describe_items, score
 from ._study_bundle import StudyBundle, read_bundle
@@ -108,6 +108,14 @@ class Release:
         items, problems = hub_items(hub.dataset, wanted, folder / "hub-images")
         self.problems += problems
         return items
+
+    def traces(self) -> tuple[str, pd.DataFrame]:
+        """The authors' replies to training items, after the name of their blueprint: the larger set, if at hand."""
+        found = {file.dataset: path for file, path in self._at_hand("traces", "results")}
+        for dataset in (FULL_TRAINING, TRAINING):
+            if dataset in found and dataset in self.blueprints:
+                return dataset, read_replies(found[dataset])
+        return TRAINING, pd.DataFrame()
 
     def _at_hand(self, *kinds: str) -> Iterator[tuple[ReleaseFile, Path]]:
         return ((file, path) for file, path in self._found.items() if file.kind in kinds and isinstance(path, Path))

@@ -10,6 +10,7 @@ import requests
 from .._progress import progress
 
 TABLE_1, FULL, TRAINING, PILOT = "m2sv-1k", "m2sv-10k", "train-1k", "honolulu-100"
+FULL_TRAINING = "train-10k"
 PROVENANCE = {
     TABLE_1: "The paper's own data",
     FULL: "The paper's own data",
@@ -46,7 +47,7 @@ class ReleaseFile:
 FILES = [
     ReleaseFile("blueprints/11k/validation.jsonl", "80aa863e6092025fa7e25a8c29f48e5660d00ac2", "blueprint", TABLE_1),
     ReleaseFile("blueprints/20k/validation.jsonl", "d2809518b771db599122b001d9b1aa9e28fc59ba", "blueprint", FULL),
-    ReleaseFile("blueprints/20k/train.jsonl", "d2809518b771db599122b001d9b1aa9e28fc59ba", "blueprint", "train-10k"),
+    ReleaseFile("blueprints/20k/train.jsonl", "d2809518b771db599122b001d9b1aa9e28fc59ba", "blueprint", FULL_TRAINING),
     ReleaseFile("blueprints/train-1k.jsonl", _OCTOBER, "blueprint", TRAINING),
     ReleaseFile("blueprints/validation.jsonl", _OCTOBER, "blueprint", PILOT),
     ReleaseFile("analysis/human_baseline_data.json", "41747c8b1e233727d3a293e9857287ebfdc92a90", "study", TABLE_1),
@@ -64,6 +65,7 @@ FILES = [
             ("2026-01-23/qwen3-vl-8b-instruct-sft-rl.csv", None, FULL, "Qwen3-VL-8B SFT+RL"),
         ]
     ),
+    ReleaseFile("sft/11k/gemini-2-5-pro-correct.jsonl", None, "traces", FULL_TRAINING, "Gemini-2.5-Pro"),
     ReleaseFile("sft/gemini-2-5-pro.json", _OCTOBER, "results", TRAINING, "Gemini-2.5-Pro", "Gemini-2.5-Pro (train)"),
     *(
         ReleaseFile(

@@ -1,0 +1,45 @@
+"""What passes between a notebook and the processes that train for it, all through the run's folder."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..evaluation._exchange import Request
+from ..evaluation._models import TransformersModel
+from ._settings import Stage
+
+FORMAT_VERSION = 1
+JOB, MANIFEST, LOG, RESULT, REFUSAL = "job.pickle", "manifest.json", "train.log", "result.json", "refusal.txt"
+STEP_MARK = "mapreason step"
+
+Row = Mapping[str, Any]
+Reward = Callable[[str, Row], float]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One training run. With a `reward` it is GRPO; without, SFT on each row's `completion`."""
+
+    start: TransformersModel
+    settings: Stage
+    train: list[Row]
+    validation: list[Row]
+    reward: Reward | None
+    seed: int
+    folder: Path
+    on_gpu: bool
+    resume_step: int
+
+
+def request(row: Row) -> Request:
+    return Request(str(row["id"]), row["prompt"], [Path(path) for path in row["images"]])
+
+
+def checkpoint(folder: Path, step: int) -> Path:
+    return folder / f"checkpoint-{step}"
+
+
+def saved_steps(folder: Path) -> list[int]:
+    names = (path.name.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*"))
+    return sorted(int(name) for name in names if name.isdigit())

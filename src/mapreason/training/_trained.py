@@ -1,0 +1,58 @@
+"""A finished training run, read from its folder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from .._errors import InputError
+from .._files import read_text
+from ..evaluation._models import TransformersModel
+from ._job import FORMAT_VERSION, RESULT, checkpoint
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What a run left behind.
+
+    `checkpoints` are models ready to evaluate, by step: SFT keeps its best and its last, GRPO all of them.
+    `history` has a row for each step, with trl's names for its columns. `checksums` digest the trained weights as each
+    process held them at the end. `seconds` counts from `resumed_from`, the step at which the last attempt began.
+    """
+
+    folder: Path
+    checkpoints: dict[int, TransformersModel]
+    history: pd.DataFrame
+    steps: int
+    planned_steps: int
+    trainable_parameters: int
+    checksums: list[str]
+    seconds: float
+    resumed_from: int
+    reused: bool
+
+    @property
+    def best_step(self) -> int:
+        """The checkpoint with the lowest validation loss, or the last where none was measured."""
+        if "eval_loss" not in self.history:
+            return max(self.checkpoints)
+        return int(self.history.set_index("step")["eval_loss"].reindex(list(self.checkpoints)).idxmin())
+
+
+def read_trained(folder: Path, start: TransformersModel, reused: bool) -> Trained:
+    result = json.loads(read_text(folder / RESULT))
+    if result["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{folder} was written by a newer mapreason; upgrade to read it")
+    checkpoints = {}
+    for step in result["checkpoints"]:
+        path = checkpoint(folder, step)
+        if any(path.glob("*.safetensors")):
+            whole_model = {"model": str(path), "revision": None}
+            is_adapter = (path / "adapter_config.json").exists()
+            checkpoints[step] = start.model_copy(update={"adapter": path} if is_adapter else whole_model)
+    if not checkpoints:
+        raise InputError(f"{folder}: its checkpoints are gone; put them back, or remove the folder to train again")
+    history = pd.DataFrame(result["history"]).groupby("step", as_index=False).first()
+    facts = ("steps", "planned_steps", "trainable_parameters", "checksums", "seconds", "resumed_from")
+    return Trained(folder, checkpoints, history, **{name: result[name] for name in facts}, reused=reused)

@@ -1,0 +1,84 @@
+"""Running lmms-eval in its own environment, and reading its result files."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pandas as pd
+
+from .._errors import InputError
+from .._files import file_digest, fingerprint, read_text, write_whole
+from .._paths import find
+from .._progress import progress
+from ..evaluation._weights import weights_version
+from ._settings import LmmsEval
+
+RESULTS, LOG = "results.json", "lmms-eval.log"
+COLUMNS = ["task", "metric", "value", "n"]
+
+
+def run_lmms_eval(weights: Path, settings: LmmsEval, folder: Path | str) -> pd.DataFrame:
+    """Score the model in the folder `weights` on each task, as `read_lmms_results` gives them.
+
+    Each task has its own folder under `folder`, with lmms-eval's log and replies, and is not run twice.
+    """
+    own_tasks = sorted(settings.include_path.rglob("*")) if settings.include_path else []
+    identity = [
+        weights_version(weights),
+        settings.model_dump(mode="json", include={"wrapper", "model_args", "limit"}),
+        [(path.name, file_digest(path)) for path in own_tasks if path.is_file() and path.suffix != ".pyc"],
+    ]
+    tables = []
+    for task in progress(settings.tasks, description="lmms-eval", unit="task"):
+        output = Path(folder).absolute() / f"lmms-eval-{fingerprint(identity, task)[:12]}"
+        if not (output / RESULTS).exists():
+            _run(_command(weights, settings, task, output), task, output)
+        tables.append(read_lmms_results(output / RESULTS))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _command(weights: Path, settings: LmmsEval, task: str, output: Path) -> list[str]:
+    model_args = [f"{key}={value}" for key, value in {"pretrained": weights, **settings.model_args}.items()]
+    if broken := [each for each in model_args if "," in each]:
+        raise InputError(f"lmms-eval cannot take a comma in {broken[0]}")
+    options = {"model": settings.wrapper, "model_args": ",".join(model_args), "tasks": task, "output_path": output}
+    options |= {"batch_size": settings.batch_size, "limit": settings.limit, "include_path": settings.include_path}
+    given = [part for key, value in options.items() if value for part in (f"--{key}", str(value))]
+    return [str(find(settings.python)), "-m", "lmms_eval", *given, "--log_samples"]
+
+
+def _run(command: list[str], task: str, output: Path) -> None:
+    if not Path(command[0]).is_file():
+        raise InputError(f"transfer.lmms_eval.python: there is no {command[0]}; docs/training.md says how to make it")
+    output.mkdir(parents=True, exist_ok=True)
+    # Our own packages must not hide those of its environment, nor a notebook's plotting back end upset it.
+    environment = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "MPLBACKEND")}
+    earlier = set(output.rglob("*_results.json"))
+    with (output / LOG).open("wb") as log:
+        subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=subprocess.STDOUT)
+    # It ends with status 0 even when it has failed, so only a result file tells of success.
+    if not (written := set(output.rglob("*_results.json")) - earlier):
+        lines = (output / LOG).read_text(encoding="utf-8", errors="replace").strip().splitlines() or ["no output"]
+        cause = next((line for line in reversed(lines) if "Error: " in line), lines[-1])
+        raise RuntimeError(f"lmms-eval gave no result for {task}: {cause}\nThe whole log: {output / LOG}")
+    read_lmms_results(max(written))
+    write_whole(output / RESULTS, max(written).read_bytes())
+
+
+def read_lmms_results(path: Path | str) -> pd.DataFrame:
+    """The `task`, `metric`, `value` and `n` in one of lmms-eval's result files. Values keep its scale."""
+    rows = []
+    try:
+        stored = json.loads(read_text(Path(path)))
+        for task, metrics in stored["results"].items():
+            n = stored.get("n-samples", {}).get(task, {}).get("effective")
+            for key, value in metrics.items():
+                metric, _, reply_filter = key.partition(",")
+                if reply_filter and "_stderr" not in metric and type(value) in (int, float):
+                    rows.append((task, metric if reply_filter == "none" else key, float(value), n))
+    except (json.JSONDecodeError, KeyError, TypeError, AttributeError):
+        raise InputError(f"{path}: not a result file of lmms-eval, whose name ends in _results.json") from None
+    if not rows:
+        raise InputError(f"{path}: there is no score in it")
+    return pd.DataFrame(rows, columns=COLUMNS)
