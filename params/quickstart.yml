@@ -26,27 +26,29 @@ models:
     max_tokens: 128
     limit: 4
 
-# A few steps of each stage, on small images and a short prompt. docs/training.md explains these keys.
+# A few steps of each stage, with small images and few words. docs/training.md explains these keys.
+traces:
+  brief: true
 student:
   name: SmolVLM-256M
   model: HuggingFaceTB/SmolVLM-256M-Instruct
   prompt: params/short_prompt.txt
   image_size: 128
-  max_tokens: 64
+  max_tokens: 32
   batch_size: 20
   limit: 20
 sft:
   learning_rate: 0.002
-  max_steps: 16
+  max_steps: 12
   batch_size: 1
-  check_every: 8
+  check_every: 6
   validation_limit: 2
 rl:
   learning_rate: 0.0001
   warmup: 0
   max_steps: 2
   check_every: 1
-  max_tokens: 64
+  max_tokens: 32
   validation_limit: 2
 transfer:
   arrow_counts: 10

@@ -102,7 +102,7 @@ def _read_csv(path: Path) -> pd.DataFrame:
     if "pred" in table and len(numbers := table["pred"][table["pred"].str.fullmatch(r"\d+(\.0)?")]):
         raise InputError(f"{path}, line {numbers.index[0]}: the prediction is {numbers.iloc[0]}; give its letter")
     known_statuses = "status" in table and table["status"].isin(["complete", "truncated", "refused", "error"]).all()
-    return table[[name for name in ("id", "pred", "raw", "gold", *["status"] * known_statuses) if name in table]]
+    return table[[name for name in ("id", "pred", "raw", "gold", *["status"] * bool(known_statuses)) if name in table]]
 
 
 def without_repeats(replies: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:

@@ -17,6 +17,7 @@ class Traces(Settings):
     teacher: AnyModel | None = None
     file: InputFile | None = None
     dataset: str = Field("yosubshin/m2sv-sft-11k", description="For the source 'hub': a name there, or a folder")
+    brief: bool = Field(False, description="Scene traces give only the view and the conclusion")
     keep: Literal["correct", "all"] = "correct"
     validation_share: float = Field(0.1, gt=0, lt=1, description="Held out where the items have no validation split")
     avoid: list[str] = Field(default_factory=list, description="More evaluation sets: releases, or blueprint files")

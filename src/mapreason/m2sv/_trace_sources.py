@@ -20,15 +20,17 @@ from ._scores import ITEM_COLUMNS, combine, describe_items, evaluate, score
 from ._trace_settings import Traces
 
 
-def scene_trace(item: Item, imagery: RenderedImagery) -> str:
+def scene_trace(item: Item, imagery: RenderedImagery, brief: bool = False) -> str:
     """Say what stands left and right in a rendered item's view and along each arrow, and which arrow fits.
 
-    `item` is a row of a blueprint. Where two arrows fit alike, the trace says so and gives no answer.
+    `item` is a row of a blueprint. Where two arrows fit alike, the trace says so and gives no answer. A `brief`
+    trace leaves out the arrows' lines.
     """
     seen = imagery.landmarks(item, item["answer_heading"])
     arrows = sorted(zip(item["labels"], item["azimuths"], strict=True))
     along = {letter: imagery.landmarks(item, azimuth) for letter, azimuth in arrows}
-    lines = [f"{name}: {left} left, {right} right." for name, (left, right) in {"View": seen, **along}.items()]
+    told = {"View": seen} | ({} if brief else along)
+    lines = [f"{name}: {left} left, {right} right." for name, (left, right) in told.items()]
     fitting = [letter for letter, sides in along.items() if sides == seen]
     if len(fitting) == 1:
         return "\n".join([*lines, f"Only {fitting[0]} fits. {ANSWER_PREFIX}{fitting[0]}}}"])
@@ -68,7 +70,7 @@ def gather_traces(
         scores = evaluate(settings.teacher, asked, folder, prompt)
     else:
         if source == "scene":
-            replies = _from_scenes(folder, pool, imagery)
+            replies = _from_scenes(folder, pool, imagery, settings.brief)
         elif source == "hub":
             replies = _from_hub(settings.dataset)
         elif source == "file" and settings.file:
@@ -87,13 +89,13 @@ def _released_pool(release: Release, dataset: str) -> pd.DataFrame:
     return describe_items(items.assign(dataset=dataset, source="photographs", provenance="", split="train"))
 
 
-def _from_scenes(folder: Path, pool: pd.DataFrame, imagery: RenderedImagery | None) -> pd.DataFrame:
+def _from_scenes(folder: Path, pool: pd.DataFrame, imagery: RenderedImagery | None, brief: bool) -> pd.DataFrame:
     if imagery is None or (pool["source"] != "rendered").any():
         raise InputError("only rendered items can be described from their scene; give traces.teacher")
     blueprint = read_blueprint(folder / "blueprint.jsonl")
     # One scene is held at a time.
     items = blueprint[blueprint["id"].isin(pool["id"])].sort_values("place", kind="stable")
-    traces = [scene_trace(item, imagery) for item in progress(items.to_dict("records"), description="Traces")]
+    traces = [scene_trace(item, imagery, brief) for item in progress(items.to_dict("records"), description="Traces")]
     return pd.DataFrame({"id": list(items["id"]), "raw": traces, "status": "complete"})
 
 
