@@ -20,7 +20,7 @@ def dataset(rows: list[Row], job: Job) -> Any:
 
     def load(batch: dict[str, list[int]]) -> dict[str, list[Any]]:
         chosen = [rows[number] for number in batch["row"]]
-        examples = {
+        examples: dict[str, list[Any]] = {
             "prompt": [conversation(request(row)) for row in chosen],
             "images": [load_images(request(row), job.start.image_size) for row in chosen],
         }
