@@ -15,7 +15,6 @@ from ._files import read_text
 from ._paths import find, root, shipped
 from ._profile_file import apply_change, read_profile
 from ._settings import unknown_key
-from .evaluation._models import OpenAIModel
 from .m2sv._predictions import read_replies
 from .m2sv._prompt import Prompt
 from .training._job import RESULT
@@ -64,15 +63,14 @@ def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = ()
 
 
 def check_inputs(plan: Plan) -> None:
-    """Refuse a missing key, a bad prompt or unreadable predictions now, and not after the hours before their turn."""
+    """Refuse a missing key or model, a bad prompt or unreadable predictions now, and not hours into the run."""
     _check_adaptation(plan.run, set().union(*plan.steps.values()))
     if not any("models" in parameters for parameters in plan.steps.values()):
         return
     Prompt.read(plan.run.prompt)
     for model in plan.run.models:
         Prompt.read(model.prompt)
-        if isinstance(model, OpenAIModel):
-            model.api_key()
+        model.check()
     for each in plan.run.predictions:
         read_replies(each.path)
 
@@ -84,8 +82,10 @@ def _check_adaptation(run: params.Run, used: set[str]) -> None:
             if stage and key in used and not any(run.data.glob(f"training/{key}-*/{RESULT}")):
                 Prompt.read(run.student.prompt)
                 needs(run.student, stage).check()
-    if "traces" in used and isinstance(run.traces.teacher, OpenAIModel):
-        run.traces.teacher.api_key()
+    if "traces" in used and run.traces.teacher and run.traces.source_for(run.builds) == "teacher":
+        run.traces.teacher.check()
+    if "transfer" in used and run.transfer.lmms_eval and not any(run.data.glob("transfer/lmms-eval-*")):
+        run.transfer.lmms_eval.interpreter()
 
 
 def _profile_path(profile: str) -> Path:

@@ -95,7 +95,7 @@ def locate(release: str, cache: Path) -> dict[ReleaseFile, Path | str]:
     unreachable = ""
     for file in progress(FILES, description="The authors' files", unit="file"):
         if file.commit is None:
-            found[file] = "never found in the authors' repository"
+            found[file] = "no commit is known to download it from"
             continue
         path = cache / "m2sv" / file.commit / file.path
         try:

@@ -9,7 +9,6 @@ import pandas as pd
 
 from .._errors import InputError
 from .._files import file_digest, fingerprint, read_text, write_whole
-from .._paths import find
 from .._progress import progress
 from ..evaluation._weights import weights_version
 from ._settings import LmmsEval
@@ -45,12 +44,10 @@ def _command(weights: Path, settings: LmmsEval, task: str, output: Path) -> list
     options = {"model": settings.wrapper, "model_args": ",".join(model_args), "tasks": task, "output_path": output}
     options |= {"batch_size": settings.batch_size, "limit": settings.limit, "include_path": settings.include_path}
     given = [part for key, value in options.items() if value for part in (f"--{key}", str(value))]
-    return [str(find(settings.python)), "-m", "lmms_eval", *given, "--log_samples"]
+    return [str(settings.interpreter()), "-m", "lmms_eval", *given, "--log_samples"]
 
 
 def _run(command: list[str], task: str, output: Path) -> None:
-    if not Path(command[0]).is_file():
-        raise InputError(f"transfer.lmms_eval.python: there is no {command[0]}; docs/training.md says how to make it")
     output.mkdir(parents=True, exist_ok=True)
     # Our own packages must not hide those of its environment, nor a notebook's plotting back end upset it.
     environment = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "MPLBACKEND")}

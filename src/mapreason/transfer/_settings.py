@@ -1,9 +1,12 @@
 """The `transfer` block of a profile. docs/training.md explains each key."""
 
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
+from .._errors import InputError
+from .._paths import find
 from .._settings import InputFile, InputFolder, Settings
 
 
@@ -17,6 +20,12 @@ class LmmsEval(Settings):
     include_path: InputFolder | None = Field(None, description="A folder of your own task files")
     limit: PositiveInt | None = None
     batch_size: PositiveInt = 1
+
+    def interpreter(self) -> Path:
+        """The file that `python` names. It need exist only when there is something to run."""
+        if not find(self.python).is_file():
+            raise InputError(f"transfer.lmms_eval.python: there is no {self.python}; see docs/training.md to make it")
+        return find(self.python)
 
 
 class QuestionSet(Settings):
