@@ -17,7 +17,7 @@ REAL_RESULTS = Path(__file__).parent / "lmms_eval_results.json"
 
 def test_a_real_result_file_gives_its_scores_and_not_their_errors():
     table = transfer.read_lmms_results(REAL_RESULTS)
-    assert table.to_dict("records") == [{"task": "colours", "metric": "exact_match", "value": VALUE, "n": 8}]
+    assert table.to_dict("records") == [{"task": "colours", "metric": "exact_match", "value": 0, "n": 8}]
 
 
 @pytest.mark.parametrize("text", ["<html>", "[]", '{"results": [{"id": 1}]}', '{"results": {}}'])

@@ -1,4 +1,4 @@
-"""A Qwen3-VL of 0.1 million random parameters, built offline, and an easy task that only the images can answer."""
+"""A Qwen3-VL of 0.2 million random parameters, built offline, and an easy task that only the images can answer."""
 
 from importlib.resources import files
 
