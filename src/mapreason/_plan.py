@@ -17,6 +17,8 @@ from ._profile_file import apply_change, read_profile
 from ._settings import unknown_key
 from .m2sv._predictions import read_replies
 from .m2sv._prompt import Prompt
+from .training._job import RESULT
+from .training._machine import needs
 
 NOTEBOOK_PATTERN = "[0-9][0-9]_*.ipynb"
 
@@ -65,6 +67,7 @@ def check_inputs(plan: Plan) -> None:
     if any("failures" in parameters for parameters in plan.steps.values()):
         for tagger in plan.run.failures.taggers:
             tagger.check()
+    _check_adaptation(plan.run, set().union(*plan.steps.values()))
     if not any("models" in parameters for parameters in plan.steps.values()):
         return
     Prompt.read(plan.run.prompt)
@@ -73,6 +76,19 @@ def check_inputs(plan: Plan) -> None:
         model.check()
     for each in plan.run.predictions:
         read_replies(each.path)
+
+
+def _check_adaptation(run: params.Run, used: set[str]) -> None:
+    if run.student:
+        # A run that has trained elsewhere can be looked at on any machine. Training checks again before it starts.
+        for key, stage in {"sft": run.sft, "rl": run.rl}.items():
+            if stage and key in used and not any(run.data.glob(f"training/{key}-*/{RESULT}")):
+                Prompt.read(run.student.prompt)
+                needs(run.student, stage).check()
+    if "traces" in used and run.traces.teacher and run.traces.source_for(run.builds) == "teacher":
+        run.traces.teacher.check()
+    if "transfer" in used and run.transfer.lmms_eval and not any(run.data.glob("transfer/lmms-eval-*")):
+        run.transfer.lmms_eval.interpreter()
 
 
 def _profile_path(profile: str) -> Path:

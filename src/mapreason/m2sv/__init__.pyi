@@ -18,7 +18,11 @@ from ._rendering_settings import Rendering
 from ._sampling import sample
 from ._sampling_settings import Sampling
 from ._scores import combine, evaluate, read_scores, save_scores, score_file
+from ._trace_settings import Traces
+from ._trace_sources import gather_traces, scene_trace
 from ._traces import trace_length
+from ._training_items import choose_traces, evaluation_junctions, reward, save_traces, training_items
+from ._variants import read_variants, score_variants, set_variant
 
 __all__ = [
     "FAILURE_MODES",
@@ -30,15 +34,19 @@ __all__ = [
     "RenderedImagery",
     "Rendering",
     "Sampling",
+    "Traces",
     "arms",
     "audit",
     "biases",
     "build_dataset",
     "built_items",
+    "choose_traces",
     "combine",
     "error_geometry",
     "errors_to_tag",
     "evaluate",
+    "evaluation_junctions",
+    "gather_traces",
     "junctions",
     "matcher_items",
     "parse_answer",
@@ -46,9 +54,15 @@ __all__ = [
     "read_blueprint",
     "read_dataset",
     "read_scores",
+    "read_variants",
+    "reward",
     "sample",
     "save_scores",
+    "save_traces",
+    "scene_trace",
     "score_file",
+    "score_variants",
+    "set_variant",
     "study_scores",
     "study_task",
     "symmetry",
@@ -56,5 +70,6 @@ __all__ = [
     "tagging_task",
     "tags_by_people",
     "trace_length",
+    "training_items",
     "write_blueprint",
 ]
