@@ -57,11 +57,16 @@ def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = ()
         if (names := declared[notebook]) is None:
             raise InputError(_untagged(notebook))
         steps[notebook] = {name: given[name] for name in names if name in given}
+    if run.shard and not (len(steps) == 1 and all("shard" in parameters for parameters in steps.values())):
+        able = " or ".join(f"--only {each.name[:2]}" for each, names in declared.items() if "shard" in (names or ()))
+        raise InputError(f"shards share the work of one notebook: add {able}. Afterwards, run once with no shard.")
     return Plan(run, steps)
 
 
 def check_inputs(plan: Plan) -> None:
     """Refuse a missing key or model, a bad prompt or unreadable predictions now, and not hours into the run."""
+    if any("imagery" in parameters for parameters in plan.steps.values()):
+        _check_imagery(plan.run)
     if not any("models" in parameters for parameters in plan.steps.values()):
         return
     Prompt.read(plan.run.prompt)
@@ -70,6 +75,13 @@ def check_inputs(plan: Plan) -> None:
         model.check()
     for each in plan.run.predictions:
         read_replies(each.path)
+
+
+def _check_imagery(run: params.Run) -> None:
+    if run.imagery.photographic:
+        from .m2sv._photographs import Photographs
+
+        Photographs(run.imagery, run.cache, run.rendering)
 
 
 def _profile_path(profile: str) -> Path:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import pandas as pd
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, field_validator, model_validator
@@ -13,7 +13,9 @@ from ._errors import InputError
 from ._paths import find, root, shipped
 from ._profile_file import read_profile
 from ._settings import InputFile, Settings
+from ._shard import parse_shard
 from .evaluation._models import AnyModel, ConstantModel, RandomModel
+from .m2sv._photo_settings import Sources
 from .m2sv._release_settings import Hub, PredictionsFile
 from .m2sv._rendering_settings import Rendering
 from .m2sv._sampling_settings import Sampling
@@ -39,6 +41,9 @@ class Run(Settings):
     places: list[str] = Field(default_factory=list)
     sampling: Sampling = Sampling()
     rendering: Rendering = Rendering()
+    imagery: Sources = Sources()
+    blueprint: dict[Literal["train", "validation", "test", "all"], InputFile] = Field(default_factory=dict)
+    shard: str = ""
     release: str = ""
     hub: Hub = Hub()
     prompt: InputFile | None = None
@@ -54,7 +59,12 @@ class Run(Settings):
 
     @property
     def figures(self) -> Path:
-        return self.out / "figures" / self.profile
+        return self._records / "figures" if self.shard else self.out / "figures" / self.profile
+
+    @property
+    def _records(self) -> Path:
+        """The folder of this process's lock and executed notebooks. A shard has its own, for its figures too."""
+        return self.data / "shards" / self.shard.replace("/", "-of-") if self.shard else self.data
 
     @property
     def cache(self) -> Path:
@@ -64,7 +74,9 @@ class Run(Settings):
     @property
     def builds(self) -> bool:
         """Whether this profile builds its own benchmark, as opposed to using the authors'."""
-        return bool(self.extracts or self.places)
+        # Only notebook 01 is given `blueprint`. The others know of it by the copy that it leaves.
+        copied = not self.release and (self.data / "blueprint.jsonl").is_file()
+        return bool(self.extracts or self.places or self.blueprint or copied)
 
     @field_validator("profile")
     @classmethod
@@ -98,6 +110,16 @@ class Run(Settings):
             return read_places(find(given))
         return cls._one_or_many(given)
 
+    @field_validator("blueprint", mode="before")
+    @classmethod
+    def _file_or_splits(cls, given: Any) -> Any:
+        return given if isinstance(given, dict) else {"all": given} if given else {}
+
+    @field_validator("shard")
+    @classmethod
+    def _part_of_whole(cls, given: str) -> str:
+        return "{}/{}".format(*parse_shard(given)) if given else ""
+
     @field_validator("prompt", mode="before")
     @classmethod
     def _blank_is_none(cls, given: Any) -> Any:
@@ -118,6 +140,8 @@ class Run(Settings):
             raise ValueError(
                 "give `extracts` or `places` to build a benchmark, or `release` to use the authors'; not both"
             )
+        if self.sampling.roads_only and self.imagery.draws:
+            raise ValueError("sampling.roads_only leaves nothing to draw; unset it, or choose photographs in `imagery`")
         names = Counter([*(model.describe()["run"] for model in self.models), *(each.run for each in self.predictions)])
         if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"two runs are called '{repeated[0]}'; give each its own `name`")
@@ -151,6 +175,10 @@ def _problem(error: Mapping[str, Any]) -> str:
     if location[:1] == ["models"]:
         del location[2:3]  # Pydantic puts the back end's name here, which is no key of the user's.
     message = error["msg"].removeprefix("Value error, ")
-    if error["type"] in ("union_tag_not_found", "union_tag_invalid", "model_attributes_type"):
+    if error["type"] in ("union_tag_not_found", "union_tag_invalid", "model_attributes_type") and location[:1] == [
+        "imagery"
+    ]:
+        message = f"`source` must be one of {error.get('ctx', {}).get('expected_tags', 'those in docs/photographs.md')}"
+    elif error["type"] in ("union_tag_not_found", "union_tag_invalid", "model_attributes_type"):
         message = "each model needs a `backend`: transformers, openai, random or constant"
     return f"{'.'.join(map(str, location))}: {message}" if location else message

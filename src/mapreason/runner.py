@@ -18,11 +18,14 @@ from . import _report
 from ._errors import InputError
 from ._paths import root
 from ._plan import check_inputs, make_plan
+from .params import Run
 
 __all__ = ["NotebookError", "run"]
 
 LOGGED_PROGRESS_INTERVAL_S = 30
 MAX_CAUSE_LINES = 6
+# The shards of an array start together, and each holds the profile's lock for a moment.
+SHARD_START_WAIT_S = 10
 
 
 class NotebookError(RuntimeError):
@@ -60,15 +63,10 @@ def run(profile: str, only: str | None = None, changes: Sequence[str] = (), out:
     """
     plan = make_plan(profile, only, changes, out)
     check_inputs(plan)
-    folder = plan.run.data / "notebooks"
+    folder = plan.run._records / "notebooks"
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(plan.run.data / ".lock", blocking=False).acquire()
-    except filelock.Timeout:
-        raise InputError(f"another run of '{plan.run.profile}' is using {plan.run.data}; wait, or give --out") from None
-
     announced = False
-    with lock:
+    with _locked(plan.run):
         try:
             for number, (notebook, parameters) in enumerate(plan.steps.items(), start=1):
                 print(f"[{number}/{len(plan.steps)}] {notebook.stem}", flush=True)
@@ -84,6 +82,21 @@ def run(profile: str, only: str | None = None, changes: Sequence[str] = (), out:
     _print_leaderboard(leaderboard)
     print(f"Figures:   {plan.run.figures}\nNotebooks: {index}")
     return index
+
+
+def _locked(run: Run) -> filelock.AcquireReturnProxy:
+    """A whole run has the profile's folder to itself. Shards share it, each with a lock of its own."""
+    try:
+        if run.shard:
+            with filelock.FileLock(run.data / ".lock", timeout=SHARD_START_WAIT_S):
+                return filelock.FileLock(run._records / ".lock", blocking=False).acquire()
+        with filelock.FileLock(run.data / ".lock", blocking=False) as whole:
+            for shard in run.data.glob("shards/*/.lock"):
+                with filelock.FileLock(shard, blocking=False):
+                    pass
+            return whole.acquire()
+    except filelock.Timeout:
+        raise InputError(f"another run of '{run.profile}' is using {run.data}; wait, or give --out") from None
 
 
 def _print_leaderboard(board: pd.DataFrame) -> bool:

@@ -3,21 +3,27 @@
 import io
 import json
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-import yaml
 
 from .._errors import InputError
 from .._files import file_digest, write_whole
+from .._shard import in_shard
+from .._tables import write_csv
+from ._audit import audit
 from ._blueprint import read_blueprint
+from ._dataset_card import card
 
 if TYPE_CHECKING:
+    from ._dataset_downloads import Estimate
+    from ._dataset_images import Job
     from ._imagery import Imagery, Item
+    from ._photographs import Photographs
 
 FORMAT_VERSION = 1
 SPLITS = ("train", "validation", "test")
@@ -27,54 +33,115 @@ QUESTION = (
     "The second is a street view from that junction. Along which arrow does the camera face?"
 )
 _TEXT, _NUMBER = pa.string(), pa.float64()
-_TYPES = {
+TYPES = {
     **{"id": _TEXT, "image_map": _TEXT, "image_sv": _TEXT, "question": _TEXT, "options": pa.list_(_TEXT)},
     **{"answer": _TEXT, "image_base": _TEXT, "intersection_id": _TEXT, "cluster": _TEXT, "place": _TEXT},
     **{"lat": _NUMBER, "lng": _NUMBER, "azimuths": pa.list_(_NUMBER), "labels": pa.list_(_TEXT)},
     **{"answer_heading": _NUMBER, "source": _TEXT, "credit": _TEXT},
 }
+# Only a data set with photographs has these.
+PHOTO_TYPES = {
+    **dict.fromkeys(("sv_source", "map_source", "sv_licence", "map_licence", "sv_pano_id", "sv_date"), _TEXT),
+    **{"sv_distance_m": _NUMBER, "sv_replaced": pa.bool_()},
+}
 # `datasets` turns a column named NAME_file_name into the image column NAME.
-_STORED = {column: f"{column}_file_name" if column in IMAGE_COLUMNS else column for column in _TYPES}
+_STORED = {column: f"{column}_file_name" if column in IMAGE_COLUMNS else column for column in TYPES | PHOTO_TYPES}
 _TABLE, _MANIFEST = "metadata.parquet", "manifest.json"
 
 
-def build_dataset(blueprint: str | Path, imagery: "Imagery", folder: str | Path) -> pd.DataFrame:
+def build_dataset(blueprint: str | Path, imagery: "Imagery", folder: str | Path, shard: str = "") -> pd.DataFrame:
     """Make the images of the blueprint file `blueprint` in `folder`, and return the data set as `read_dataset` does.
 
     Only missing images are made, and none is ever replaced or removed. The result's `attrs` count the image files that
-    were `drawn` and `reused`.
+    were `drawn` and `reused`, and the items `left_out`. `folder`/problems.csv lists those, and faulty items that were
+    kept. A `shard`, such as "2/8", makes and returns its part alone; a last call without one finishes the data set.
     """
     # Reading a data set should not wait for the renderer's libraries.
-    from ._dataset_images import Job, image_names, make_images
+    from ._dataset_downloads import Downloads
+    from ._dataset_images import image_names, make_images
+    from ._photographs import Photographs
 
     blueprint, folder = Path(blueprint), Path(folder).absolute()
-    table, digest = read_blueprint(blueprint), file_digest(blueprint)
+    table, digest = _read_items(blueprint), file_digest(blueprint)
+    items: list[Any] = table[in_shard(shard, table["cluster"])].to_dict("records")
+    left_out: dict[str, str] = {}
+    if isinstance(imagery, Photographs):
+        downloads = Downloads(items, imagery, folder)
+        downloads.run(share=len(items) / len(table))
+        items, left_out = [downloads.items[x["id"]] for x in items if x["id"] in downloads.items], downloads.left_out
+    names = [image_names(item, imagery) for item in items]
+    batches, needed = _missing_images(items, names, folder)
+    failed = make_images(imagery, batches)
+    rows = []
+    for item, files in zip(items, names, strict=True):
+        if reasons := [failed[path] for name in files.values() if (path := folder / item["split"] / name) in failed]:
+            left_out[item["id"]] = reasons[0]
+        else:
+            further = imagery.provenance(item) if isinstance(imagery, Photographs) else {}
+            rows.append(_row(item, files, imagery, further))
+    if shard:
+        paths = ({column: folder / row["split"] / row[column] for column in IMAGE_COLUMNS} for row in rows)
+        dataset = pd.DataFrame([row | each for row, each in zip(rows, paths, strict=True)])
+    else:
+        _write_problems(folder, table, left_out)
+        if not rows:
+            reason, times = Counter(left_out.values()).most_common(1)[0]
+            raise InputError(f"{blueprint}: no item could be made; {times:,} of {len(table):,} fail with: {reason}")
+        _write_tables(folder, rows, digest)
+        dataset = read_dataset(folder)
+    jobs = sum(map(len, batches))
+    dataset.attrs |= {"drawn": jobs - len(failed), "reused": needed - jobs, "left_out": len(left_out)}
+    return dataset
+
+
+def estimate(blueprint: str | Path, imagery: "Photographs", folder: str | Path, shard: str = "") -> "Estimate":
+    """The `requests`, `dollars` and `gigabytes` that `build_dataset` still needs. It makes only free requests."""
+    from ._dataset_downloads import Downloads
+
+    table = _read_items(Path(blueprint))
+    items: list[Any] = table[in_shard(shard, table["cluster"])].to_dict("records")
+    return Downloads(items, imagery, Path(folder).absolute()).look_up()
+
+
+def _read_items(blueprint: Path) -> pd.DataFrame:
+    table = read_blueprint(blueprint)
     if (repeated := table["id"][table["id"].duplicated()]).size:
         raise InputError(f"{blueprint}: the id '{repeated.iloc[0]}' is on more than one row")
-    items: list[Any] = table.to_dict("records")
-    names = [image_names(item, imagery) for item in items]
+    return table
+
+
+def _missing_images(items: list["Item"], names: list[dict[str, str]], folder: Path) -> tuple[list[list["Job"]], int]:
+    """The files to make, in a batch for each map, and how many the items need in all."""
+    from ._dataset_images import Job
+
     batches: dict[tuple[str, str], list[Job]] = defaultdict(list)
     needed: set[Path] = set()
     for item, files in zip(items, names, strict=True):
         for column, name in files.items():
             path = folder / item["split"] / name
-            if path not in needed and not _is_whole(path):
+            if path not in needed and not is_whole(path):
                 # Splitting a blueprint anew moves items, and their images need not be made again.
-                if made := next(filter(_is_whole, (folder / split / name for split in SPLITS)), None):
+                if made := next(filter(is_whole, (folder / split / name for split in SPLITS)), None):
                     write_whole(path, made.read_bytes())
                 else:
                     job = Job(column, path, item, path.with_name(files["image_base"]))
                     batches[item["place"], files["image_base"]].append(job)
             needed.add(path)
-    make_images(imagery, [batches[key] for key in sorted(batches)])
-    rows = [_row(item, files, imagery) for item, files in zip(items, names, strict=True)]
-    _write_tables(folder, rows, digest)
-    dataset, drawn = read_dataset(folder), sum(map(len, batches.values()))
-    dataset.attrs |= {"drawn": drawn, "reused": len(needed) - drawn}
-    return dataset
+    return [batches[key] for key in sorted(batches)], len(needed)
 
 
-def _is_whole(path: Path) -> bool:
+def _write_problems(folder: Path, table: pd.DataFrame, left_out: dict[str, str]) -> None:
+    items = table[["id", "intersection_id", "place"]]
+    lost = items.assign(outcome="left out", problem=items["id"].map(left_out)).dropna(subset="problem")
+    # A profile may allow closer arms than `audit` does by default.
+    faulty = items[~items["id"].isin(left_out)].assign(outcome="kept").merge(audit(table, min_angle_deg=0))
+    if len(problems := pd.concat([lost, faulty])):
+        write_csv(problems.drop(columns="intersection_id").reset_index(drop=True), folder / "problems.csv")
+    else:
+        (folder / "problems.csv").unlink(missing_ok=True)
+
+
+def is_whole(path: Path) -> bool:
     """Whether `path` exists and ends as a JPEG does."""
     try:
         with path.open("rb") as file:
@@ -84,39 +151,29 @@ def _is_whole(path: Path) -> bool:
         return False
 
 
-def _row(item: "Item", files: dict[str, str], imagery: "Imagery") -> dict[str, Any]:
+def _row(item: "Item", files: dict[str, str], imagery: "Imagery", further: dict[str, Any]) -> dict[str, Any]:
     options = sorted(item["labels"])
     asked = {"question": "\n".join([QUESTION, *options]), "options": options}
-    return {**item, **files, **asked, "source": imagery.source, "credit": imagery.credit(item)}
+    row = {**item, **files, **asked, "source": imagery.source, "credit": imagery.credit(item)}
+    return {name: row[name] for name in (*TYPES, "split")} | further
 
 
 def _write_tables(folder: Path, rows: list[dict[str, Any]], blueprint_digest: str) -> None:
-    schema = pa.schema({_STORED[column]: kind for column, kind in _TYPES.items()})
+    schema = pa.schema({_STORED[column]: kind for column, kind in (TYPES | PHOTO_TYPES).items() if column in rows[0]})
     digests = {}
     for split in SPLITS:
         path = folder / split / _TABLE
-        if part := [{stored: row[name] for name, stored in _STORED.items()} for row in rows if row["split"] == split]:
+        if part := [{_STORED.get(name, name): row[name] for name in row} for row in rows if row["split"] == split]:
             encoded = io.BytesIO()
             pq.write_table(pa.Table.from_pylist(part, schema), encoded)
             write_whole(path, encoded.getvalue())
             digests[split] = file_digest(path)
         else:
             path.unlink(missing_ok=True)
-    write_whole(folder / "README.md", _card(list(digests), rows))
+    write_whole(folder / "README.md", card(rows, {split: f"{split}/*" for split in digests}))
     # Written last: the folder is whole only while its tables are the ones listed here.
     manifest = {"format_version": FORMAT_VERSION, "blueprint": blueprint_digest, "tables": digests}
     write_whole(folder / _MANIFEST, json.dumps(manifest | {"order": [row["id"] for row in rows]}, indent=1) + "\n")
-
-
-def _card(splits: list[str], rows: list[dict[str, Any]]) -> str:
-    """The README, whose header tells `datasets` which folders are splits."""
-    files = [{"split": split, "path": f"{split}/*"} for split in splits]
-    header = yaml.safe_dump({"configs": [{"config_name": "default", "data_files": files}]})
-    credits = "".join(f"- {credit}\n" for credit in sorted({row["credit"] for row in rows}))
-    return (
-        f"---\n{header}---\n# m2sv\n\n{len(rows)} items ({rows[0]['source']}), built by mapreason. "
-        f"Each asks along which arrow on a north-up map a street view faces.\n\n## Credit\n\n{credits}"
-    )
 
 
 def read_dataset(folder: str | Path) -> pd.DataFrame:
@@ -141,10 +198,10 @@ def read_dataset(folder: str | Path) -> pd.DataFrame:
     rows = {}
     for split in manifest["tables"]:
         for stored in pq.ParquetFile(folder / split / _TABLE).read().to_pylist():
-            row = {name: stored[column] for name, column in _STORED.items()} | {"split": split}
+            row = {name: stored[column] for name, column in _STORED.items() if column in stored} | {"split": split}
             for column in IMAGE_COLUMNS:
                 row[column] = folder / split / row[column]
-                if not _is_whole(row[column]):
+                if not is_whole(row[column]):
                     raise InputError(f"{row[column]}: missing or cut short; run notebook 02 to make it again")
             rows[row["id"]] = row
     dataset = pd.DataFrame([rows[item] for item in manifest["order"]])

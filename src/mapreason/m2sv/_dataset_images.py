@@ -3,6 +3,7 @@
 import io
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -17,13 +18,15 @@ from typing import NamedTuple
 from PIL import Image
 
 from .._files import fingerprint, write_whole
+from .._http import UnavailableError
 from .._progress import progress
 from ._arrows import ARROWS_VERSION, draw_arrows
-from ._imagery import Imagery, Item
+from ._imagery import ORIGINAL_JPEG, Imagery, Item
 
 # Starting a worker and loading its scene costs about as much as making this many images.
 _IMAGES_PER_WORKER = 24
 _USUAL_MOST_WORKERS = 8
+_worker_imagery: list[Imagery] = []
 
 
 class Job(NamedTuple):
@@ -44,18 +47,39 @@ def image_names(item: Item, imagery: Imagery) -> dict[str, str]:
     return {"image_base": f"base-{base}.jpg", "image_map": f"map-{arrows}.jpg", "image_sv": f"street-{street}.jpg"}
 
 
-def _make(imagery: Imagery, jobs: list[Job]) -> int:
+def _make(imagery: Imagery, jobs: list[Job]) -> dict[Path, str]:
+    failed: dict[Path, str] = {}
     for job in jobs:
         if job.column == "image_map":
+            if job.base in failed:
+                failed[job.path] = failed[job.base]
+                continue
             with Image.open(job.base) as base:
                 image = draw_arrows(base, job.item["azimuths"], job.item["labels"])
         else:
-            image = imagery.overhead(job.item) if job.column == "image_base" else imagery.street_view(job.item)
+            try:
+                image = imagery.overhead(job.item) if job.column == "image_base" else imagery.street_view(job.item)
+            except UnavailableError as error:
+                failed[job.path] = str(error)
+                continue
+            if original := image.info.get(ORIGINAL_JPEG):
+                write_whole(job.path, original)
+                continue
         encoded = io.BytesIO()
         # Full-resolution colour keeps thin arrows and window frames crisp.
         image.convert("RGB").save(encoded, "JPEG", quality=imagery.settings.jpeg_quality, subsampling=0)
         write_whole(job.path, encoded.getvalue())
-    return len(jobs)
+    return failed
+
+
+def _make_in_worker(jobs: list[Job]) -> dict[Path, str]:
+    return _make(_worker_imagery[0], jobs)
+
+
+def _start_worker(pickled: bytes) -> None:
+    """Take the imagery once, and not with each batch: it may list thousands of panoramas."""
+    _follow_parent()
+    _worker_imagery.append(pickle.loads(pickled))
 
 
 def _follow_parent() -> None:
@@ -87,21 +111,27 @@ def _worker_count(imagery: Imagery, images: int) -> int:
     return min(imagery.settings.workers or min(cores, _USUAL_MOST_WORKERS), images // _IMAGES_PER_WORKER)
 
 
-def make_images(imagery: Imagery, batches: list[list[Job]]) -> None:
-    """Make every file. The jobs of one batch are done in order, by one worker."""
+def make_images(imagery: Imagery, batches: list[list[Job]]) -> dict[Path, str]:
+    """Make every file, and return the reason for each that cannot be. One worker does a batch, in order."""
+    failed: dict[Path, str] = {}
     total = sum(map(len, batches))
     workers, make = _worker_count(imagery, total), partial(_make, imagery)
     with progress(description="Drawing", total=total, unit="image") as bar:
         if workers < 2:
             for batch in batches:
-                bar.update(make(batch))
-            return
+                failed |= make(batch)
+                bar.update(len(batch))
+            return failed
         # Spawned, because forking a Jupyter kernel, with its threads and sockets, can hang.
-        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), initializer=_follow_parent)
+        pool = ProcessPoolExecutor(
+            workers, multiprocessing.get_context("spawn"), _start_worker, (pickle.dumps(imagery),)
+        )
         try:
             with _main_hidden():
-                finished = pool.map(make, batches)
-            for count in finished:
-                bar.update(count)
+                finished = pool.map(_make_in_worker, batches)
+            for batch, failures in zip(batches, finished, strict=True):
+                failed |= failures
+                bar.update(len(batch))
         finally:
             pool.shutdown(cancel_futures=True)
+    return failed

@@ -18,6 +18,9 @@ from ._rendering_settings import Rendering
 # Raise this whenever the same extract and settings would be drawn differently.
 RENDERER_VERSION = 4
 
+# An image whose `info` has this key is stored as those very bytes, and not compressed a second time.
+ORIGINAL_JPEG = "original_jpeg"
+
 Item = Mapping[str, Any]  # A row of a blueprint.
 View = Literal["overhead", "street"]
 

@@ -29,4 +29,13 @@ def built_items(folder: Path, seed: int, split: str = "test") -> pd.DataFrame:
         visit=items.groupby("cluster").cumcount(), draw=[fingerprint(seed, each) for each in items["cluster"]]
     )
     items = order.sort_values(["visit", "draw"], ignore_index=True).drop(columns=["arm_draw", "visit", "draw"])
-    return describe_items(items.assign(dataset=f"{folder.name} {split}", provenance=""))
+    return describe_items(items.assign(dataset=f"{folder.name} {split}{_pairing(dataset)}", provenance=""))
+
+
+def _pairing(dataset: pd.DataFrame) -> str:
+    """`source` speaks of the street view. Where the maps are of the other kind, the data set's name says so."""
+    if "map_source" not in dataset:
+        return ""
+    unlike = dataset["map_source"].eq("drawn") != dataset["sv_source"].eq("drawn")
+    kind = "aerial" if dataset["sv_source"].iloc[0] == "drawn" else "drawn"
+    return f" ({'' if unlike.all() else 'some '}{kind} maps)" if unlike.any() else ""

@@ -5,21 +5,28 @@ import string
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from .._errors import InputError
 from .._files import fingerprint
+from .._http import UnavailableError, concurrently
 from .._progress import progress
 from ._blueprint import COLUMNS
 from ._geometry import WGS84, spaced_out
 from ._junctions import MAP_WIDTH_M, screen
+from ._quotas import fill_quotas, share_out
 from ._sampling_settings import Sampling
 from ._splits import assign_splits
 
+if TYPE_CHECKING:
+    from ._photo_sources import Camera
+    from ._photographs import Photographs
+
 FILTERS = ["edge", "tunnel", "arms", "angle", "spacing", "split_gap", "cap"]
+CAMERA_FILTERS = ["no_panorama", "lookup_failed"]
 # Below this many usable junctions in all, "auto" asks about every arm.
 FEW_JUNCTIONS = 300
 # The camera stands on an arm, as a survey car would, up to this far off its centre line.
@@ -32,11 +39,13 @@ def sample(
     settings: Sampling | None = None,
     seed: int = 0,
     map_width_m: float = MAP_WIDTH_M,
+    photographs: "Photographs | None" = None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A blueprint drawn from one OSM file per place, and its funnel.
 
     The funnel has a row per place: the junctions `found`, how many each filter removed, those `kept`, and their
-    `items`. The result depends on the seed, but not on the order of `extracts`.
+    `items`. The result depends on the seed, but not on the order of `extracts`. With `photographs` of the street, a
+    junction needs a real panorama, and the camera stands where that was taken. Looking for them is free.
     """
     settings = settings or Sampling()
     if not extracts:
@@ -53,21 +62,55 @@ def sample(
 
     # Again over all places, since extracts may overlap.
     found.loc[usable().index[~spaced_out(usable(), settings.min_spacing_m)], "dropped"] = "spacing"
+    street = photographs.street if photographs else None
+    cameras: dict[Any, Camera] = {}
+
+    def have_cameras(rows: list[Any]) -> list[bool]:
+        if not (photographs and street):
+            return [True] * len(rows)
+        new = [row for row in rows if row not in cameras]
+        points = found.loc[new, ["lat", "lng"]].to_numpy().tolist()
+        replies = concurrently(
+            lambda point: street.nearest(point[0], point[1], settings.max_camera_offset_m),
+            points,
+            photographs.sources.concurrency,
+            "Finding panoramas",
+        )
+        cameras.update({row: x for row, x in zip(new, replies, strict=True) if x and not isinstance(x, Exception)})
+        fates = ["lookup_failed" if isinstance(x, UnavailableError) else "" if x else "no_panorama" for x in replies]
+        found.loc[new, "dropped"] = fates
+        failures.extend(str(each) for each in replies if isinstance(each, UnavailableError))
+        return [row in cameras for row in rows]
+
+    failures: list[str] = []
+    if street and not street.images:  # A folder covers a few streets, so only those are split.
+        have_cameras(list(usable().index))
     if usable().empty:
         raise InputError(_why_nothing(found, extracts))
     mode = settings.items_per_junction
     every_arm = mode == "every_arm" or (mode == "auto" and len(usable()) < FEW_JUNCTIONS)
     found["split"] = pd.Series(assign_splits(usable(), settings, _seed(seed), map_width_m), usable().index)
     found.loc[found["split"] == "", "dropped"] = "split_gap"
-    if settings.max_per_place:
-        filled = set(usable()["split"])
-        found.loc[_over_cap(usable(), settings.max_per_place, seed), "dropped"] = "cap"
-        if emptied := filled - set(usable()["split"]):
-            warnings.warn(f"sampling.max_per_place leaves no item for {' or '.join(sorted(emptied))}.", stacklevel=2)
+    filled = set(usable()["split"])
+    chosen = fill_quotas(_queues(usable(), seed), settings.total, settings.max_per_place, have_cameras)
+    found.loc[usable().index.difference(chosen), "dropped"] = "cap"
+    if usable().empty:
+        raise InputError(failures[0] if failures else _why_nothing(found, extracts))
+    if emptied := filled - set(usable()["split"]):
+        cause = "The search for panoramas" if street else f"sampling.{'total' if settings.total else 'max_per_place'}"
+        warnings.warn(f"{cause} leaves no item for {' or '.join(sorted(emptied))}.", stacklevel=2)
+    if failures:
+        warnings.warn(
+            f"{len(failures):,} look-ups failed, and the next run tries them again. {failures[0]}", stacklevel=2
+        )
+    if settings.total and (shortfall := _shortfall(usable()["place"], places, settings.total)):
+        warnings.warn(shortfall, stacklevel=2)
 
     items = _items(_distinct_ids(usable()), every_arm, settings.max_camera_offset_m, seed, map_width_m)
     blueprint = pd.DataFrame(items, columns=COLUMNS)
-    return blueprint, _funnel(found, blueprint, places)
+    if street:
+        _place_cameras(blueprint, {(found.at[row, "lat"], found.at[row, "lng"]): cameras[row] for row in chosen})
+    return blueprint, _funnel(found, blueprint, places, FILTERS + CAMERA_FILTERS if street else FILTERS)
 
 
 def _seed(*parts: object) -> int:
@@ -82,14 +125,26 @@ def _why_nothing(found: pd.DataFrame, extracts: Mapping[str, str | Path]) -> str
     return f"{files}: the filters removed every junction ({removed}); use a larger extract or relax `sampling`"
 
 
-def _over_cap(usable: pd.DataFrame, cap: int, seed: int) -> pd.Index:
-    """A random surplus of each place, taken from its splits in proportion."""
+def _shortfall(kept: pd.Series, places: list[str], total: int) -> str:
+    """Which places have less than an equal share of `total`, and whether the others made up for it."""
+    counts, shares = kept.value_counts(), share_out(total, dict.fromkeys(places, total))
+    short = [f"{place} ({counts.get(place, 0):,} of {n:,})" for place, n in shares.items() if counts.get(place, 0) < n]
+    if not short:
+        return ""
+    ending = "The other places make up for it."
+    if len(kept) < total:
+        ending = f"That leaves {len(kept):,} of {total:,} junctions; add places, or raise sampling.max_per_place."
+    return f"Short of an equal share: {'; '.join(short)}. {ending}"
+
+
+def _queues(usable: pd.DataFrame, seed: int) -> dict[str, list[Any]]:
+    """The rows of each place in a random order, any start of which takes from its splits in proportion."""
     shuffled = usable.assign(lot=[_seed(seed, "cap", node) for node in usable["intersection_id"]]).sort_values("lot")
     strips = shuffled.groupby(["place", "split"])
     depth = strips.cumcount() / strips["lot"].transform("size")
     # Ties go to test, the split that every use needs.
     queue = shuffled.assign(depth=depth).sort_values(["depth", "split"])
-    return queue.index[queue.groupby("place").cumcount() >= cap]
+    return {place: list(rows.index) for place, rows in queue.groupby("place")}
 
 
 def _distinct_ids(kept: pd.DataFrame) -> pd.DataFrame:
@@ -151,9 +206,16 @@ def _items(
             }
 
 
-def _funnel(found: pd.DataFrame, blueprint: pd.DataFrame, places: list[str]) -> pd.DataFrame:
+def _place_cameras(blueprint: pd.DataFrame, at: Mapping[tuple[float, float], "Camera"]) -> None:
+    junctions = list(zip(blueprint["lat"], blueprint["lng"], strict=True))
+    blueprint["sv_pano_id"] = [at[each].id for each in junctions]
+    blueprint["sv_lat"], blueprint["sv_lng"] = [at[x].lat for x in junctions], [at[x].lng for x in junctions]
+    blueprint["sv_distance_m"] = [round(at[each].metres_from(*each), 3) for each in junctions]
+
+
+def _funnel(found: pd.DataFrame, blueprint: pd.DataFrame, places: list[str], filters: list[str]) -> pd.DataFrame:
     fates = pd.crosstab(found["place"], found["dropped"].replace("", "kept"))
-    funnel = fates.reindex(index=places, columns=[*FILTERS, "kept"], fill_value=0)
+    funnel = fates.reindex(index=places, columns=[*filters, "kept"], fill_value=0)
     funnel.insert(0, "found", funnel.sum(axis="columns"))
     funnel["items"] = blueprint["place"].value_counts().reindex(places, fill_value=0)
     return funnel.rename_axis(index="place", columns=None).reset_index()

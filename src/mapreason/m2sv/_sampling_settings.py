@@ -18,6 +18,7 @@ class Sampling(Fetching):
     max_camera_offset_m: float = Field(default=5, ge=0, le=20)
     min_spacing_m: float = Field(default=20, ge=0, le=2000)
     max_per_place: int | None = Field(default=625, ge=1)
+    total: int | None = Field(default=None, ge=1)
     items_per_junction: Literal["auto", "one", "every_arm"] = "auto"
 
     split_by: Literal["auto", "place", "strips"] = "auto"

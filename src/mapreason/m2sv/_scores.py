@@ -8,6 +8,7 @@ import pandas as pd
 
 from .._errors import InputError
 from .._files import file_digest, fingerprint, write_whole
+from .._shard import in_shard
 from ..evaluation import _loop, _models
 from ._predictions import graded, on_known_items, read_replies
 from ._prompt import Prompt
@@ -53,15 +54,24 @@ def combine(runs: Iterable[pd.DataFrame]) -> pd.DataFrame:
     return table
 
 
-def evaluate(model: _models.Model, items: pd.DataFrame, folder: Path, prompt: Path | None = None) -> pd.DataFrame:
+def evaluate(
+    model: _models.Model, items: pd.DataFrame, folder: Path, prompt: Path | None = None, shard: str = ""
+) -> pd.DataFrame:
     """Ask `model` the first `model.limit` of `items`, with its own prompt file or else `prompt`, and score it.
 
-    Replies are logged under `folder`/predictions, and none is asked for twice.
+    Replies are logged under `folder`/predictions, and none is asked for twice. A `shard`, such as "2/8", asks its
+    part of those items with its part of `max_dollars`, and keeps a log of its own, which later calls reuse.
     """
     wording = Prompt.read(model.prompt or prompt)
     about = model.describe()
     about["prompt"] = "none" if about["scoring"] == "baseline" else wording.name
     asked = items.iloc[: model.limit]
+    if shard:
+        everything, asked = len(asked), asked.loc[in_shard(shard, asked["id"])]
+        if asked.empty:
+            return combine([])
+        if budget := getattr(model, "max_dollars", None):
+            model = model.model_copy(update={"max_dollars": budget * len(asked) / everything})
     recorded = {"prompt": wording.name, "prompt_text": wording.text}
     return score(_loop.evaluate(model, wording.requests(asked), folder / "predictions", recorded), asked, **about)
 

@@ -5,6 +5,7 @@ import math
 import re
 import shutil
 import tempfile
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,13 +20,13 @@ import tenacity
 
 from .._errors import InputError
 from .._files import fingerprint, write_whole
+from .._http import USER_AGENT
 from .._progress import progress
 from ._place_settings import Fetching
 from ._roads import COVERAGE_KEY
 from ._sphere import metres_per_degree
 
 FORMAT_VERSION = 1
-USER_AGENT = "mapreason (a research tool that builds map-reasoning benchmarks)"
 # The roads, and everything else that is drawn.
 DRAWN = (
     *(f'["{key}"]' for key in ("highway", "area:highway", "building", "landuse", "leisure", "natural", "waterway")),
@@ -47,6 +48,8 @@ VIEW_MARGIN_M = 300
 FIRST_OUTLINE_ID = 10**11
 ATTEMPTS = 4
 FIRST_WAIT_S = 15.0
+# When this many places fail in a row, the fault is the server's and not theirs.
+FAILURES_TO_STOP = 3
 
 
 class _BusyError(Exception):
@@ -58,33 +61,63 @@ class _UnusableError(Exception):
 
 
 def fetch_places(places: list[str], cache: Path, settings: Fetching) -> dict[str, Path]:
-    """The cached file of each place. All names are checked before the first is downloaded."""
+    """The cached file of each place. All names are checked before the first is downloaded.
+
+    A place on which a server fails is left out with a warning, unless that leaves none.
+    """
     paths = {place: _cache_path(place, cache, settings) for place in places}
-    missing = [place for place in places if not paths[place].is_file()]
-    if not missing:
-        return paths
-    (cache / "places").mkdir(parents=True, exist_ok=True)
-    # Both services ask for one request at a time, and two runs would share unfinished tiles.
-    with filelock.FileLock(cache / "places" / ".lock"):
-        outlines, problems = {}, []
-        for place in progress(missing, description="Looking up places", unit="place"):
-            try:
-                with _naming(place, "nominatim_url"):
-                    outlines[place] = _outline(place, paths[place].with_suffix(".geojson"), settings)
-            except _UnusableError as problem:
-                problems.append(f"place '{place}': {problem}")
-        if problems:
-            raise InputError("\n".join(problems))
-        for place in missing:
+    failed: dict[str, InputError] = {}
+    if missing := [place for place in places if not paths[place].is_file()]:
+        (cache / "places").mkdir(parents=True, exist_ok=True)
+        # Both services ask for one request at a time, and two runs would share unfinished tiles.
+        with filelock.FileLock(cache / "places" / ".lock"):
+            failed = _fetch_missing({place: paths[place] for place in missing}, settings)
+    if failed and len(failed) == len(places):
+        raise next(iter(failed.values()))
+    for place, path in paths.items():
+        if place in failed:
+            warnings.warn(f"Left out: {failed[place]}", stacklevel=3)
+        elif (note := path.with_suffix(".txt")).is_file():
+            warnings.warn(f"place '{place}': {note.read_text(encoding='utf-8')}", stacklevel=3)
+    return {place: path for place, path in paths.items() if place not in failed}
+
+
+def _fetch_missing(paths: dict[str, Path], settings: Fetching) -> dict[str, InputError]:
+    outlines, problems, failed = {}, [], {}
+    for place in progress(paths, description="Looking up places", unit="place"):
+        try:
+            with _naming(place, "nominatim_url"):
+                outlines[place] = _outline(place, paths[place].with_suffix(".geojson"), settings)
+        except _UnusableError as problem:
+            problems.append(f"place '{place}': {problem}")
+        except InputError as error:
+            failed[place] = error
+            if not outlines and len(failed) == FAILURES_TO_STOP:
+                raise
+    if problems:
+        raise InputError("\n".join(problems))
+    in_a_row = 0
+    for place, outline in outlines.items():
+        try:
             if not paths[place].is_file():
                 with _naming(place, "overpass_url"):
-                    _download(place, outlines[place], paths[place], settings)
-    return paths
+                    _download(place, outline, paths[place], settings)
+            in_a_row = 0
+        except InputError as error:
+            failed[place], in_a_row = error, in_a_row + 1
+            if in_a_row == FAILURES_TO_STOP:
+                raise
+    return failed
+
+
+def _selectors(settings: Fetching) -> tuple[str, ...]:
+    return ('way["highway"]',) if settings.roads_only else SELECTORS
 
 
 def _cache_path(place: str, cache: Path, settings: Fetching) -> Path:
     servers = [url.rstrip("/") for url in (settings.nominatim_url, settings.overpass_url)]
-    key = fingerprint(FORMAT_VERSION, place, settings.place_radius_m, servers, SELECTORS)
+    fallback = [settings.fallback_radius_m, settings.max_place_km2] if settings.fallback_radius_m else []
+    key = fingerprint(FORMAT_VERSION, place, settings.place_radius_m, servers, _selectors(settings), *fallback)
     return cache / "places" / f"{re.sub('[^a-z0-9]+', '-', place.lower())[:40].strip('-') or 'place'}-{key}.osm.pbf"
 
 
@@ -122,18 +155,22 @@ def _patiently() -> tenacity.Retrying:
 def _outline(place: str, saved: Path, settings: Fetching) -> shapely.Geometry:
     """The area to sample in, in degrees."""
     if not saved.is_file():
-        write_whole(saved, shapely.to_geojson(_geocode(place, settings)))
+        write_whole(saved, shapely.to_geojson(_geocode(place, saved.with_suffix(".txt"), settings)))
     outline = shapely.from_geojson(saved.read_text())
-    km2 = outline.convex_hull.area * math.prod(metres_per_degree(outline.centroid.y)) / 1e6
-    if km2 > settings.max_place_km2:
+    if (km2 := _span_km2(outline)) > settings.max_place_km2:
         raise _UnusableError(
             f"it spans {km2:,.0f} km², above sampling.max_place_km2 ({settings.max_place_km2:,g}). "
-            "Name a district, or set sampling.place_radius_m to take the centre alone."
+            "Name a district, or set sampling.fallback_radius_m or sampling.place_radius_m to take the centre alone."
         )
     return outline
 
 
-def _geocode(place: str, settings: Fetching) -> shapely.Geometry:
+def _span_km2(outline: shapely.Geometry) -> float:
+    return outline.convex_hull.area * math.prod(metres_per_degree(outline.centroid.y)) / 1e6
+
+
+def _geocode(place: str, note: Path, settings: Fetching) -> shapely.Geometry:
+    """The place's outline. If a circle has to stand in for it, the file `note` says why."""
     import osmnx as ox
 
     ours = {
@@ -155,10 +192,17 @@ def _geocode(place: str, settings: Fetching) -> shapely.Geometry:
         vars(ox.settings).update(theirs)
     if settings.place_radius_m:
         return _grown(shapely.Point(match["lon"], match["lat"]), settings.place_radius_m)
-    if match["geometry"].geom_type not in ("Polygon", "MultiPolygon"):
+    is_area = match["geometry"].geom_type in ("Polygon", "MultiPolygon")
+    if (radius := settings.fallback_radius_m) and (
+        not is_area or _span_km2(match["geometry"]) > settings.max_place_km2
+    ):
+        why = f"it spans {_span_km2(match['geometry']):,.0f} km²" if is_area else "it has no outline"
+        write_whole(note, f"{why}, so the streets within {radius:,g} m of its centre are taken.")
+        return _grown(shapely.Point(match["lon"], match["lat"]), radius)
+    if not is_area:
         raise _UnusableError(
             f"Nominatim knows it as a {match['geometry'].geom_type.lower()}, not an area. "
-            "Name its municipality, or set sampling.place_radius_m to take the streets around it."
+            "Name its municipality, or set sampling.fallback_radius_m or sampling.place_radius_m to take its streets."
         )
     return shapely.make_valid(match["geometry"])
 
@@ -178,7 +222,7 @@ def _download(place: str, outline: shapely.Geometry, path: Path, settings: Fetch
     for box in progress(_tiles(_grown(shapely.union_all(covered), VIEW_MARGIN_M)), description=place, unit="tile"):
         tile = tiles / f"{fingerprint(box)}.osm.pbf"
         if not tile.is_file():
-            elements = _patiently()(_ask_overpass, box, settings.overpass_url)
+            elements = _patiently()(_ask_overpass, box, settings)
             with _writing(tile) as writer:
                 _add(writer, elements)
         merged.add_file(str(tile.absolute()))
@@ -204,11 +248,11 @@ def _tiles(area: shapely.Geometry) -> list[str]:
     ]
 
 
-def _ask_overpass(box: str, url: str) -> list[dict[str, Any]]:
+def _ask_overpass(box: str, settings: Fetching) -> list[dict[str, Any]]:
     # Not through osmnx, which turns the reply into a graph or a table, and passes partial data as complete.
-    wanted = "".join(f"{selector}({box});" for selector in SELECTORS)
+    wanted = "".join(f"{selector}({box});" for selector in _selectors(settings))
     reply = requests.post(
-        f"{url.rstrip('/')}/interpreter",
+        f"{settings.overpass_url.rstrip('/')}/interpreter",
         data={"data": f"[out:json][timeout:{TIMEOUT_S}];({wanted});(._;>;);out body qt;"},
         headers={"User-Agent": USER_AGENT},
         timeout=(20, TIMEOUT_S + 30),

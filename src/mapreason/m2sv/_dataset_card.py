@@ -1,0 +1,49 @@
+"""The README of a data set, whose header `datasets` and the Hugging Face hub read."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import yaml
+
+_HUB_LICENCES = {"cc-by-4.0", "cc-by-sa-4.0", "cc0-1.0", "etalab-2.0", "mit"}
+MAX_CREDITS = 50
+
+
+def may_share(rows: Iterable[Mapping[str, Any]]) -> bool:
+    """Whether every image has a licence. Drawn data sets have no such columns, and are all under the ODbL."""
+    return all(row.get("sv_licence", True) and row.get("map_licence", True) for row in rows)
+
+
+def _plain(text: object) -> str:
+    return re.sub(r"([\\`*_\[\]<>|#&])", r"\\\1", " ".join(str(text).split()))
+
+
+def card(rows: list[dict[str, Any]], files: dict[str, str], note: str = "") -> str:
+    """`files` gives the pattern of each split's files."""
+    licences = {row.get(column, "ODbL-1.0") for row in rows for column in ("sv_licence", "map_licence")} | {"ODbL-1.0"}
+    known = {"odbl-1.0": "odbl"} | {name: name for name in _HUB_LICENCES}
+    header = {
+        "pretty_name": "m2sv",
+        "task_categories": ["visual-question-answering"],
+        "license": sorted({known.get(name.lower(), "other") for name in licences}),
+        "configs": [{"config_name": "default", "data_files": [{"split": k, "path": v} for k, v in files.items()]}],
+    }
+    splits = "".join(f"| {split} | {count:,} |\n" for split, count in Counter(row["split"] for row in rows).items())
+    places = ", ".join(f"{_plain(name)} ({n:,})" for name, n in sorted(Counter(row["place"] for row in rows).items()))
+    street, overhead = (", ".join(sorted({row.get(f"{x}_source", "drawn") for row in rows})) for x in ("sv", "map"))
+    credits = sorted({row["credit"] for row in rows})
+    listed = "".join(f"- {_plain(credit)}\n" for credit in credits[:MAX_CREDITS])
+    more = f"- and {len(credits) - MAX_CREDITS:,} more\n" if len(credits) > MAX_CREDITS else ""
+    warning = "" if may_share(rows) else "**Some of these images have no licence that lets you share them.** "
+    return (
+        f"---\n{yaml.safe_dump(header)}---\n# m2sv\n\n{len(rows)} items ({rows[0]['source']}), built by mapreason. "
+        "Each asks along which arrow on a north-up map a street view faces. "
+        f"Street views: {street}. Maps: {overhead}.\n\n{warning}{note}\n\n"
+        f"| Split | Items |\n|---|---|\n{splits}\nPlaces: {places}.\n\n## Use\n\n"
+        "Show a model `image_map`, `image_sv` and `question` alone, and compare its letter with `answer`. "
+        "`answer_heading`, and the arm's number in an `id`, tell the answer. "
+        "Items with the same `cluster` share a junction and are not independent.\n\n"
+        f"## Credit\n\nEach item's `credit` must travel with its images.\n\n{listed}{more}"
+    )

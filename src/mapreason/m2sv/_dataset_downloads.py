@@ -1,0 +1,124 @@
+"""Before any photograph is cut: finding each item's panorama, stating the cost, and filling the download cache."""
+
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from .._errors import InputError
+from .._http import MissingError, UnavailableError, concurrently, secret
+from ._dataset import SPLITS, is_whole
+from ._dataset_images import image_names
+from ._imagery import Item, View
+from ._photo_google import UNSIGNED_PER_DAY
+from ._photo_settings import GoogleStreet
+from ._photo_sources import Source
+from ._photographs import Photographs
+
+BYTES_PER_PIXEL = 0.4
+_VIEWS: dict[str, View] = {"image_sv": "street", "image_base": "overhead"}
+
+
+class Estimate(NamedTuple):
+    """What a build has still to fetch. Dollars are at list price, with no free allowance, and the disk is rough."""
+
+    items: int
+    requests: int
+    dollars: float
+    gigabytes: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.items:,} items need {self.requests:,} more image requests, "
+            f"at most ${self.dollars:,.2f}, and about {self.gigabytes:,.2f} GB of disk."
+        )
+
+
+class Downloads:
+    """The downloads that `items` need for the data set in `folder`. `left_out` gives the reason for each failed id."""
+
+    def __init__(self, items: Sequence[Item], imagery: Photographs, folder: Path) -> None:
+        self._imagery, self._folder = imagery, folder
+        self.left_out: dict[str, str] = {}
+        self.items: dict[str, Item] = {}
+        self._wanted: dict[View, dict[str, tuple[Source, list[str]]]] = {}
+        self._given = {item["id"]: item for item in items}
+        self._files: set[str] = set()
+
+    def look_up(self, ids: Sequence[str] | None = None) -> Estimate:
+        """Find the items' cameras, which is free, and list what is neither in the data set nor in the cache."""
+        ids = list(self._given) if ids is None else ids
+        located = concurrently(self._locate, ids, self._imagery.sources.concurrency, "Finding panoramas", "item")
+        self._wanted = {view: {} for view in _VIEWS.values()}
+        for name, item in zip(ids, located, strict=True):
+            if isinstance(item, UnavailableError):
+                self.left_out[name] = str(item)
+                self.items.pop(name, None)
+            else:
+                self.left_out.pop(name, None)
+                self.items[name] = item
+                self._want(item)
+        sources = [source for wanted in self._wanted.values() for source, _ in wanted.values()]
+        disk = len(self._files) * self._imagery.settings.size**2 * BYTES_PER_PIXEL
+        disk += 1000 * sum(source.kilobytes_each for source in sources)
+        return Estimate(len(self.items), len(sources), round(sum(each.dollars_each for each in sources), 6), disk / 1e9)
+
+    def _locate(self, name: str) -> Item:
+        return self._imagery.locate(self._given[name])
+
+    def _want(self, item: Item) -> None:
+        for column, name in image_names(item, self._imagery).items():
+            if any(is_whole(self._folder / split / name) for split in (item["split"], *SPLITS)):
+                continue
+            self._files.add(name)
+            source = self._imagery.source_of(item, _VIEWS[column]) if column in _VIEWS else None
+            for url in source.urls(item) if source else ():
+                if source and source.images and not source.images.has(url):
+                    self._wanted[_VIEWS[column]].setdefault(url, (source, []))[1].append(item["id"])
+
+    def run(self, share: float = 1) -> None:
+        """Fetch it all, unless that passes this `share` of a cap."""
+        estimate = self.look_up()
+        self._check(estimate, share)
+        if estimate.requests:
+            print(estimate, file=sys.stderr, flush=True)
+        # Street views go first, so that no map is paid for whose street view cannot be had.
+        gone = self._fetch("street")
+        self._fetch("overhead")
+        while gone:  # It ends, because an item is given only so many other panoramas.
+            self.look_up(gone)
+            gone = self._fetch("street")
+            self._fetch("overhead")
+
+    def _check(self, estimate: Estimate, share: float) -> None:
+        sources, part = self._imagery.sources, "" if share == 1 else "this shard's part of "
+        if estimate.dollars > sources.max_dollars * share + 1e-6:
+            raise InputError(f"{estimate} That is over {part}imagery.max_dollars ({sources.max_dollars:g}).")
+        if sources.max_requests and estimate.requests > sources.max_requests * share:
+            raise InputError(f"{estimate} That is over {part}imagery.max_requests ({sources.max_requests:,}).")
+        free = shutil.disk_usage(next(each for each in (self._folder, *self._folder.parents) if each.exists())).free
+        if estimate.gigabytes * 1e9 > free:
+            raise InputError(f"{estimate} Only {free / 1e9:,.2f} GB is free; make room, or give another --out.")
+        street = sources.street
+        many = len(self._wanted["street"]) > UNSIGNED_PER_DAY * share
+        if isinstance(street, GoogleStreet) and many and not secret(street.secret_env):
+            raise InputError(f"{estimate} Over {UNSIGNED_PER_DAY:,} a day must be signed; set {street.secret_env}.")
+
+    def _fetch(self, view: View) -> list[str]:
+        """Returns the items whose picture is gone, for which another panorama may do."""
+        wanted = self._wanted[view]
+        urls = [url for url, (_, ids) in wanted.items() if any(name in self.items for name in ids)]
+
+        def fetch(url: str) -> None:
+            if service := wanted[url][0].images:
+                service.get(url)
+
+        failures = concurrently(fetch, urls, self._imagery.sources.concurrency, f"Fetching {view} images")
+        gone = []
+        for url, failure in zip(urls, failures, strict=True):
+            for name in wanted[url][1] if failure else ():
+                if self.items.pop(name, None):
+                    self.left_out[name] = str(failure)
+                    gone += [name] if isinstance(failure, MissingError) else []
+        return gone

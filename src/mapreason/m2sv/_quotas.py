@@ -1,0 +1,41 @@
+"""Filling each place's share of a benchmark with junctions that have a panorama."""
+
+import heapq
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+# Asking a few more than are lacking saves many short rounds where panoramas are rare.
+FEWEST_TO_ASK = 8
+
+
+def share_out(total: int | None, available: Mapping[str, int]) -> dict[str, int]:
+    """Equal shares of `total`, but none above what a place has. What one lacks goes to the others."""
+    if total is None:
+        return dict(available)
+    turns = heapq.merge(*(zip(range(count), itertools.repeat(place)) for place, count in available.items()))
+    shares = dict.fromkeys(available, 0)
+    for _, place in itertools.islice(turns, total):
+        shares[place] += 1
+    return shares
+
+
+def fill_quotas(
+    queues: Mapping[str, Sequence[Hashable]], total: int | None, cap: int | None, usable: Callable[[list], list[bool]]
+) -> list[Hashable]:
+    """The first usable entries of each place's queue, up to its share. `usable` is asked about little more than those."""
+    passed: dict[str, list[Hashable]] = {place: [] for place in queues}
+    asked = dict.fromkeys(queues, 0)
+    while True:
+        hoped = {place: len(passed[place]) + len(queue) - asked[place] for place, queue in queues.items()}
+        shares = share_out(total, {place: min(count, cap or count) for place, count in hoped.items()})
+        wave = [
+            (place, entry)
+            for place, queue in queues.items()
+            if (lacking := shares[place] - len(passed[place])) > 0
+            for entry in queue[asked[place] : asked[place] + max(lacking, FEWEST_TO_ASK)]
+        ]
+        if not wave:
+            return [entry for place in queues for entry in passed[place][: shares[place]]]
+        for (place, entry), good in zip(wave, usable([entry for _, entry in wave]), strict=True):
+            asked[place] += 1
+            passed[place] += [entry] if good else []
