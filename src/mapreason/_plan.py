@@ -15,6 +15,7 @@ from ._files import read_text
 from ._paths import find, root, shipped
 from ._profile_file import apply_change, read_profile
 from ._settings import unknown_key
+from .m2sv._blueprint import read_blueprint
 from .m2sv._predictions import read_replies
 from .m2sv._prompt import Prompt
 
@@ -78,6 +79,11 @@ def check_inputs(plan: Plan) -> None:
 
 
 def _check_imagery(run: params.Run) -> None:
+    for path in run.blueprint.values():
+        read_blueprint(path)
+    if run.places and not (run.extracts or run.blueprint):
+        for place in run.imagery.overhead_by_place.keys() - run.places:
+            raise InputError(f"imagery.overhead_by_place: {unknown_key(place, run.places)}")
     if run.imagery.photographic:
         from .m2sv._photographs import Photographs
 

@@ -79,7 +79,8 @@ def run(profile: str, only: str | None = None, changes: Sequence[str] = (), out:
         finally:
             leaderboard = _report.leaderboard(plan.run)
             index = _report.write_index(plan.run, folder, leaderboard)
-    _print_leaderboard(leaderboard)
+    if not plan.run.shard:  # A shard scores nothing, so these would be an earlier run's.
+        _print_leaderboard(leaderboard)
     print(f"Figures:   {plan.run.figures}\nNotebooks: {index}")
     return index
 

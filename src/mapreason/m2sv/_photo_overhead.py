@@ -80,7 +80,7 @@ class ServedOrthophotos(OverheadSource):
         return (*_mercator(west, south), *_mercator(east, north))
 
     def _window(self, item: Item) -> tuple[int, list[float], range, range]:
-        """The zoom, the map's left, top, right and bottom in tiles from the world's north-west corner, and its tiles."""
+        """The zoom; the map's left, top, right and bottom, in tiles from the north-west corner; and its tiles."""
         west, south, east, north = self._box(item)
         sharp = math.log2(self._rendering.size / TILE_SIDE * WORLD_M / (east - west))
         # The next zoom costs four times the requests, which a magnification of a quarter does not justify.

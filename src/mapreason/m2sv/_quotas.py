@@ -22,7 +22,7 @@ def share_out(total: int | None, available: Mapping[str, int]) -> dict[str, int]
 def fill_quotas(
     queues: Mapping[str, Sequence[Hashable]], total: int | None, cap: int | None, usable: Callable[[list], list[bool]]
 ) -> list[Hashable]:
-    """The first usable entries of each place's queue, up to its share. `usable` is asked about little more than those."""
+    """The first usable entries of each place's queue, up to its share. `usable` is asked about few past those."""
     passed: dict[str, list[Hashable]] = {place: [] for place in queues}
     asked = dict.fromkeys(queues, 0)
     while True:

@@ -1,0 +1,98 @@
+"""Samples and builds a benchmark of photographs against a loopback stand-in for Google, and reports speed and memory.
+
+python benchmarks/photographs.py --items 1000
+python benchmarks/photographs.py --items 20000 --failing 0.05 --size 128
+"""
+
+import argparse
+import math
+import multiprocessing
+import os
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+import fake_imagery
+from osm_files import Town
+
+from mapreason import m2sv
+
+PLACES = 32
+
+
+def serve(pipe, options):
+    world = fake_imagery.World(options.delay_ms / 1000, options.failing, options.coverage)
+    with fake_imagery.serving(world):
+        pipe.send(world.url)
+        pipe.recv()
+        pipe.send((len(world.seen), world.billed.total(), len(world.billed)))
+
+
+@contextmanager
+def measured(step, items, server):
+    """The CPU time and memory are those of this process and its workers, without the stand-in's."""
+    me, peak, done = psutil.Process(), [0], threading.Event()
+
+    def watch():
+        while not done.wait(0.25):
+            with suppress(psutil.Error):
+                ours = [me, *(child for child in me.children() if child.pid != server.pid)]
+                peak[0] = max(peak[0], sum(process.memory_info().rss for process in ours))
+
+    threading.Thread(target=watch, daemon=True).start()
+    cpu, started = sum(os.times()[:4]), time.monotonic()
+    yield
+    done.set()
+    cpu, wall = sum(os.times()[:4]) - cpu, time.monotonic() - started
+    rates = f"{items / wall:7.1f} items/s, {1000 * cpu / items:5.1f} ms of CPU an item"
+    print(f"{step:12} {wall:6.1f} s, {rates}, peak {peak[0] / 1e6:,.0f} MB", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--items", type=int, default=1000)
+    parser.add_argument("--size", type=int, default=640, help="side of the images, in pixels")
+    parser.add_argument("--delay-ms", type=float, default=50)
+    parser.add_argument("--failing", type=float, default=0, help="share of requests that fail")
+    parser.add_argument("--coverage", type=float, default=0.8, help="share of junctions that have a panorama")
+    parser.add_argument("--street", choices=["google", "panoramax"], default="google")
+    parser.add_argument("--workers", type=int)
+    options = parser.parse_args()
+    os.environ.update(fake_imagery.ENVIRONMENT)
+    pipe, theirs = multiprocessing.Pipe()
+    server = multiprocessing.Process(target=serve, args=(theirs, options), daemon=True)
+    server.start()
+    at = fake_imagery.addresses(pipe.recv())
+    google = at["google"] | {"requests_per_second": 400}
+    street = google if options.street == "google" else at[options.street]
+    sources = m2sv.Sources(street=street, overhead=google | {"zoom": 19}, accept_google_terms=True, max_dollars=1e6)
+    rendering = m2sv.Rendering(size=options.size, map_width_m=192, workers=options.workers)
+    sampling = m2sv.Sampling(total=options.items, max_per_place=None, items_per_junction="one")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, side = Path(scratch), math.ceil(math.sqrt(1.3 * options.items / options.coverage / PLACES)) + 2
+        towns = {f"Town {n}": Town(lat=n, first_id=n * 10**6 + 1).grid(side, side) for n in range(PLACES)}
+        extracts = {name: town.save(folder / f"{name}.osm") for name, town in towns.items()}
+        del towns
+        imagery = m2sv.Photographs(sources, folder / "cache", rendering)
+        sample = m2sv.sample  # Imports are not timed.
+        with measured("sample", options.items, server):
+            blueprint, _ = sample(extracts, sampling, 0, rendering.map_width_m, imagery)
+            m2sv.write_blueprint(blueprint, folder / "blueprint.jsonl")
+        for step in ("build", "build again"):
+            with measured(step, options.items, server):
+                dataset = m2sv.build_dataset(folder / "blueprint.jsonl", imagery, folder / "dataset")
+    pipe.send("stop")
+    requests, billed, distinct = pipe.recv()
+    print(f"{len(dataset):,} of {options.items:,} items, {requests:,} requests, {billed:,} billed, ", end="")
+    print(f"{billed - distinct:,} of them twice")
+
+
+if __name__ == "__main__":
+    main()
