@@ -102,6 +102,23 @@ def test_a_radius_takes_the_streets_around_a_point(server):
     assert len(m2sv.junctions(server.gather("Hamlet", place_radius_m=2000)["Hamlet"])) == 100
 
 
+def test_a_fallback_radius_stands_in_for_a_point_or_a_vast_area_only(server):
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="within 170 m") as notes:
+            files = server.gather("Squareton, Bavaria", "Hamlet", "Tokyo", fallback_radius_m=170, roads_only=True)
+        assert [str(note.message).split("'")[1] for note in notes] == ["Hamlet", "Tokyo"]
+    assert [len(m2sv.junctions(files[place])) for place in ("Squareton, Bavaria", "Hamlet")] == [25, 9]
+    assert len(server.queries) == 3 and not any("building" in query for query in server.queries)
+
+
+@pytest.mark.parametrize("service", ["search", "interpreter"])
+def test_one_failed_place_does_not_end_the_run(server, service):
+    server.scripts[service] = [(400, "no")]
+    with pytest.warns(UserWarning, match="Left out: place 'Longton'.*HTTP 400"):
+        assert list(server.gather("Longton", "Squareton, Bavaria")) == ["Squareton, Bavaria"]
+    assert len(server.gather("Longton", "Squareton, Bavaria")) == 2
+
+
 @pytest.mark.parametrize(
     ("service", "reply", "cause", "attempts"),
     [

@@ -65,9 +65,9 @@ def _make(imagery: Imagery, jobs: list[Job]) -> dict[Path, str]:
             if original := image.info.get(ORIGINAL_JPEG):
                 write_whole(job.path, original)
                 continue
-        encoded = io.BytesIO()
+        encoded, image = io.BytesIO(), image if image.mode == "RGB" else image.convert("RGB")
         # Full-resolution colour keeps thin arrows and window frames crisp.
-        image.convert("RGB").save(encoded, "JPEG", quality=imagery.settings.jpeg_quality, subsampling=0)
+        image.save(encoded, "JPEG", quality=imagery.settings.jpeg_quality, subsampling=0)
         write_whole(job.path, encoded.getvalue())
     return failed
 
