@@ -6,6 +6,7 @@ import io
 import json
 import math
 import random
+import re
 import threading
 import time
 import zlib
@@ -110,7 +111,7 @@ class World:
         return name if covered and name not in self.dead else None
 
     def _position(self, name):
-        if name in self.dead or (name not in self.known and name.count("_") != 2):
+        if name in self.dead or (name not in self.known and not re.fullmatch(r"._[-.\d]+_[-.\d]+", name)):
             return None
         return self.known.get(name) or tuple(map(float, name.split("_")[1:]))
 

@@ -25,7 +25,8 @@ MAX_REPLY_BYTES = 100_000_000
 # After this many requests in a row have used up their attempts, the service is taken to be down.
 FAILURES_TO_STOP = 20
 
-Given, Made = TypeVar("Given"), TypeVar("Made")
+Given = TypeVar("Given")
+Made = TypeVar("Made")
 
 
 class UnavailableError(Exception):

@@ -12,21 +12,19 @@ import pandas as pd
 
 from .._errors import InputError
 from .._files import fingerprint
-from .._http import UnavailableError, concurrently
 from .._progress import progress
 from ._blueprint import COLUMNS
 from ._geometry import WGS84, spaced_out
 from ._junctions import MAP_WIDTH_M, screen
 from ._quotas import fill_quotas, share_out
+from ._sampling_cameras import CAMERA_FILTERS, CameraSearch
 from ._sampling_settings import Sampling
 from ._splits import assign_splits
 
 if TYPE_CHECKING:
-    from ._photo_sources import Camera
     from ._photographs import Photographs
 
 FILTERS = ["edge", "tunnel", "arms", "angle", "spacing", "split_gap", "cap"]
-CAMERA_FILTERS = ["no_panorama", "lookup_failed"]
 # Below this many usable junctions in all, "auto" asks about every arm.
 FEW_JUNCTIONS = 300
 # The camera stands on an arm, as a survey car would, up to this far off its centre line.
@@ -62,55 +60,46 @@ def sample(
 
     # Again over all places, since extracts may overlap.
     found.loc[usable().index[~spaced_out(usable(), settings.min_spacing_m)], "dropped"] = "spacing"
-    street = photographs.street if photographs else None
-    cameras: dict[Any, Camera] = {}
-
-    def have_cameras(rows: list[Any]) -> list[bool]:
-        if not (photographs and street):
-            return [True] * len(rows)
-        new = [row for row in rows if row not in cameras]
-        points = found.loc[new, ["lat", "lng"]].to_numpy().tolist()
-        replies = concurrently(
-            lambda point: street.nearest(point[0], point[1], settings.max_camera_offset_m),
-            points,
-            photographs.sources.concurrency,
-            "Finding panoramas",
-        )
-        cameras.update({row: x for row, x in zip(new, replies, strict=True) if x and not isinstance(x, Exception)})
-        fates = ["lookup_failed" if isinstance(x, UnavailableError) else "" if x else "no_panorama" for x in replies]
-        found.loc[new, "dropped"] = fates
-        failures.extend(str(each) for each in replies if isinstance(each, UnavailableError))
-        return [row in cameras for row in rows]
-
-    failures: list[str] = []
-    if street and not street.images:  # A folder covers a few streets, so only those are split.
-        have_cameras(list(usable().index))
+    search = None
+    if photographs and photographs.street:
+        search = CameraSearch(found, photographs.street, settings.max_camera_offset_m, photographs.sources.concurrency)
+        if not photographs.street.images:  # A folder covers a few streets, so only those are split.
+            search.has_camera(list(usable().index))
     if usable().empty:
         raise InputError(_why_nothing(found, extracts))
     mode = settings.items_per_junction
     every_arm = mode == "every_arm" or (mode == "auto" and len(usable()) < FEW_JUNCTIONS)
     found["split"] = pd.Series(assign_splits(usable(), settings, _seed(seed), map_width_m), usable().index)
     found.loc[found["split"] == "", "dropped"] = "split_gap"
-    filled = set(usable()["split"])
-    chosen = fill_quotas(_queues(usable(), seed), settings.total, settings.max_per_place, have_cameras)
-    found.loc[usable().index.difference(chosen), "dropped"] = "cap"
+    _keep_shares(found, places, settings, seed, search)
     if usable().empty:
-        raise InputError(failures[0] if failures else _why_nothing(found, extracts))
-    if emptied := filled - set(usable()["split"]):
-        cause = "The search for panoramas" if street else f"sampling.{'total' if settings.total else 'max_per_place'}"
-        warnings.warn(f"{cause} leaves no item for {' or '.join(sorted(emptied))}.", stacklevel=2)
-    if failures:
-        warnings.warn(
-            f"{len(failures):,} look-ups failed, and the next run tries them again. {failures[0]}", stacklevel=2
-        )
-    if settings.total and (shortfall := _shortfall(usable()["place"], places, settings.total)):
-        warnings.warn(shortfall, stacklevel=2)
+        raise InputError(search.failures[0] if search and search.failures else _why_nothing(found, extracts))
 
     items = _items(_distinct_ids(usable()), every_arm, settings.max_camera_offset_m, seed, map_width_m)
     blueprint = pd.DataFrame(items, columns=COLUMNS)
-    if street:
-        _place_cameras(blueprint, {(found.at[row, "lat"], found.at[row, "lng"]): cameras[row] for row in chosen})
-    return blueprint, _funnel(found, blueprint, places, FILTERS + CAMERA_FILTERS if street else FILTERS)
+    if search:
+        return search.placed(blueprint), _funnel(found, blueprint, places, FILTERS + CAMERA_FILTERS)
+    return blueprint, _funnel(found, blueprint, places, FILTERS)
+
+
+def _keep_shares(
+    found: pd.DataFrame, places: list[str], settings: Sampling, seed: int, search: CameraSearch | None
+) -> None:
+    """Drop what is over each place's share, and warn of whatever falls short."""
+    before = found[found["dropped"] == ""]
+    has_camera = search.has_camera if search else lambda rows: [True] * len(rows)
+    chosen = fill_quotas(_queues(before, seed), settings.total, settings.max_per_place, has_camera)
+    found.loc[(found["dropped"] == "") & ~found.index.isin(chosen), "dropped"] = "cap"
+    kept = found[found["dropped"] == ""]
+    if kept.empty:
+        return
+    if emptied := set(before["split"]) - set(kept["split"]):
+        cause = "The search for panoramas" if search else f"sampling.{'total' if settings.total else 'max_per_place'}"
+        warnings.warn(f"{cause} leaves no item for {' or '.join(sorted(emptied))}.", stacklevel=3)
+    if search and (failures := search.failures):
+        warnings.warn(f"{len(failures):,} look-ups failed; the next run tries them again. {failures[0]}", stacklevel=3)
+    if settings.total and (shortfall := _shortfall(kept["place"], places, settings.total)):
+        warnings.warn(shortfall, stacklevel=3)
 
 
 def _seed(*parts: object) -> int:
@@ -204,13 +193,6 @@ def _items(
                     "sv_pitch": 0.0,
                 },
             }
-
-
-def _place_cameras(blueprint: pd.DataFrame, at: Mapping[tuple[float, float], "Camera"]) -> None:
-    junctions = list(zip(blueprint["lat"], blueprint["lng"], strict=True))
-    blueprint["sv_pano_id"] = [at[each].id for each in junctions]
-    blueprint["sv_lat"], blueprint["sv_lng"] = [at[x].lat for x in junctions], [at[x].lng for x in junctions]
-    blueprint["sv_distance_m"] = [round(at[each].metres_from(*each), 3) for each in junctions]
 
 
 def _funnel(found: pd.DataFrame, blueprint: pd.DataFrame, places: list[str], filters: list[str]) -> pd.DataFrame:
