@@ -48,6 +48,8 @@ def sample(
     settings = settings or Sampling()
     if not extracts:
         raise InputError("there is nothing to sample: set `extracts` or `places`")
+    if photographs and photographs.street and photographs.within_m < settings.max_camera_offset_m:
+        raise InputError("Photographs' `within_m` is under max_camera_offset_m, so it would refuse the cameras sampled")
     places = sorted(extracts)
     screened = [
         screen(Path(extracts[place]), settings, map_width_m).assign(place=place)
