@@ -21,7 +21,7 @@ def _plain(text: object) -> str:
 
 
 def card(rows: list[dict[str, Any]], files: dict[str, str], note: str = "") -> str:
-    """`files` gives the pattern of each split's files."""
+    """`files` gives the pattern of each split's files. `note` follows the warning for unlicensed images."""
     licences = {row.get(column, "ODbL-1.0") for row in rows for column in ("sv_licence", "map_licence")} | {"ODbL-1.0"}
     known = {"odbl-1.0": "odbl"} | {name: name for name in _HUB_LICENCES}
     header = {
@@ -36,11 +36,13 @@ def card(rows: list[dict[str, Any]], files: dict[str, str], note: str = "") -> s
     credits = sorted({row["credit"] for row in rows})
     listed = "".join(f"- {_plain(credit)}\n" for credit in credits[:MAX_CREDITS])
     more = f"- and {len(credits) - MAX_CREDITS:,} more\n" if len(credits) > MAX_CREDITS else ""
-    warning = "" if may_share(rows) else "**Some of these images have no licence that lets you share them.** "
+    warning = (
+        "" if may_share(rows) else f"**Some of these images have no licence that lets you share them.** {note}\n\n"
+    )
     return (
         f"---\n{yaml.safe_dump(header)}---\n# m2sv\n\n{len(rows)} items ({rows[0]['source']}), built by mapreason. "
         "Each asks along which arrow on a north-up map a street view faces. "
-        f"Street views: {street}. Maps: {overhead}.\n\n{warning}{note}\n\n"
+        f"Street views: {street}. Maps: {overhead}.\n\n{warning}"
         f"| Split | Items |\n|---|---|\n{splits}\nPlaces: {places}.\n\n## Use\n\n"
         "Show a model `image_map`, `image_sv` and `question` alone, and compare its letter with `answer`. "
         "`answer_heading`, and the arm's number in an `id`, tell the answer. "

@@ -31,7 +31,7 @@ class Estimate(NamedTuple):
     def __str__(self) -> str:
         return (
             f"{self.items:,} items need {self.requests:,} more image requests, "
-            f"at most ${self.dollars:,.2f}, and about {self.gigabytes:,.2f} GB of disk."
+            f"at most ${self.dollars:,.2f}, and about {max(self.gigabytes, 0.01):,.2f} GB of disk."
         )
 
 

@@ -87,7 +87,7 @@ class StreetSource(Source):
         if name and isinstance(name, str):
             found = self.named(name, item, within_m)
             if not found or found.metres_from(lat, lng) > within_m + DISTANCE_SLACK_M:
-                gone, found, why = [name], None, "its panorama has expired or moved, and there is "
+                gone, found, why = [name], None, "the panorama that it names is not to be found there, and there is "
         while len(gone) <= MAX_REPLACEMENTS and (found := found or self.nearest(lat, lng, within_m, gone)):
             missing = self.images and self.images.missing(self.urls({**item, "camera": found})[0])
             if not missing:
