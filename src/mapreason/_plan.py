@@ -15,6 +15,7 @@ from ._files import read_text
 from ._paths import find, root, shipped
 from ._profile_file import apply_change, read_profile
 from ._settings import unknown_key
+from .m2sv._blueprint import read_blueprint
 from .m2sv._predictions import read_replies
 from .m2sv._prompt import Prompt
 from .training._job import RESULT
@@ -59,23 +60,28 @@ def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = ()
         if (names := declared[notebook]) is None:
             raise InputError(_untagged(notebook))
         steps[notebook] = {name: given[name] for name in names if name in given}
+    if run.shard and not (len(steps) == 1 and all("shard" in parameters for parameters in steps.values())):
+        able = " or ".join(f"--only {each.name[:2]}" for each, names in declared.items() if "shard" in (names or ()))
+        raise InputError(f"shards share the work of one notebook: add {able}. Afterwards, run once with no shard.")
     return Plan(run, steps)
 
 
 def check_inputs(plan: Plan) -> None:
     """Refuse a missing key or model, a bad prompt or unreadable predictions now, and not hours into the run."""
-    if any("failures" in parameters for parameters in plan.steps.values()):
-        for tagger in plan.run.failures.taggers:
+    run, used = plan.run, set().union(*plan.steps.values())
+    if "imagery" in used:
+        _check_imagery(run)
+    _check_adaptation(run, used)
+    if "failures" in used:
+        for tagger in run.failures.taggers:
             tagger.check()
-    _check_adaptation(plan.run, set().union(*plan.steps.values()))
-    if not any("models" in parameters for parameters in plan.steps.values()):
-        return
-    Prompt.read(plan.run.prompt)
-    for model in plan.run.models:
-        Prompt.read(model.prompt)
-        model.check()
-    for each in plan.run.predictions:
-        read_replies(each.path)
+    if "models" in used:
+        Prompt.read(run.prompt)
+        for model in run.models:
+            Prompt.read(model.prompt)
+            model.check()
+        for each in run.predictions:
+            read_replies(each.path)
 
 
 def _check_adaptation(run: params.Run, used: set[str]) -> None:
@@ -89,6 +95,18 @@ def _check_adaptation(run: params.Run, used: set[str]) -> None:
         run.traces.teacher.check()
     if "transfer" in used and run.transfer.lmms_eval and not any(run.data.glob("transfer/lmms-eval-*")):
         run.transfer.lmms_eval.interpreter()
+
+
+def _check_imagery(run: params.Run) -> None:
+    for path in run.blueprint.values():
+        read_blueprint(path)
+    if run.places and not (run.extracts or run.blueprint):
+        for place in run.imagery.overhead_by_place.keys() - run.places:
+            raise InputError(f"imagery.overhead_by_place: {unknown_key(place, run.places)}")
+    if run.imagery.photographic:
+        from .m2sv._photographs import Photographs
+
+        Photographs(run.imagery, run.cache, run.rendering)
 
 
 def _profile_path(profile: str) -> Path:

@@ -1,7 +1,8 @@
 from ._answers import parse_answer
 from ._audit import audit
 from ._blueprint import read_blueprint, write_blueprint
-from ._dataset import build_dataset, read_dataset
+from ._dataset import build_dataset, estimate, read_dataset
+from ._dataset_export import export_dataset
 from ._directions import arms, biases, error_geometry
 from ._failure_modes import FAILURE_MODES, errors_to_tag, tag_by_model, tagging_task, tags_by_people
 from ._gallery import Gallery
@@ -11,6 +12,8 @@ from ._items import built_items
 from ._junctions import junctions
 from ._matcher import Matcher, matcher_items
 from ._people import study_scores, study_task
+from ._photo_settings import Sources
+from ._photographs import Photographs
 from ._probes import Probes, probe_findings
 from ._prompt import Prompt
 from ._release import Release
@@ -28,12 +31,14 @@ __all__ = [
     "FAILURE_MODES",
     "Gallery",
     "Matcher",
+    "Photographs",
     "Probes",
     "Prompt",
     "Release",
     "RenderedImagery",
     "Rendering",
     "Sampling",
+    "Sources",
     "Traces",
     "arms",
     "audit",
@@ -44,8 +49,10 @@ __all__ = [
     "combine",
     "error_geometry",
     "errors_to_tag",
+    "estimate",
     "evaluate",
     "evaluation_junctions",
+    "export_dataset",
     "gather_traces",
     "junctions",
     "matcher_items",

@@ -5,7 +5,7 @@ import string
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,13 @@ from .._progress import progress
 from ._blueprint import COLUMNS
 from ._geometry import WGS84, spaced_out
 from ._junctions import MAP_WIDTH_M, screen
+from ._quotas import fill_quotas, share_out
+from ._sampling_cameras import CAMERA_FILTERS, CameraSearch
 from ._sampling_settings import Sampling
 from ._splits import assign_splits
+
+if TYPE_CHECKING:
+    from ._photographs import Photographs
 
 FILTERS = ["edge", "tunnel", "arms", "angle", "spacing", "split_gap", "cap"]
 # Below this many usable junctions in all, "auto" asks about every arm.
@@ -32,15 +37,19 @@ def sample(
     settings: Sampling | None = None,
     seed: int = 0,
     map_width_m: float = MAP_WIDTH_M,
+    photographs: "Photographs | None" = None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A blueprint drawn from one OSM file per place, and its funnel.
 
     The funnel has a row per place: the junctions `found`, how many each filter removed, those `kept`, and their
-    `items`. The result depends on the seed, but not on the order of `extracts`.
+    `items`. The result depends on the seed, but not on the order of `extracts`. With `photographs` of the street, a
+    junction needs a real panorama, and the camera stands where that was taken. Looking for them is free.
     """
     settings = settings or Sampling()
     if not extracts:
         raise InputError("there is nothing to sample: set `extracts` or `places`")
+    if photographs and photographs.street and photographs.within_m < settings.max_camera_offset_m:
+        raise InputError("Photographs' `within_m` is under max_camera_offset_m, so it would refuse the cameras sampled")
     places = sorted(extracts)
     screened = [
         screen(Path(extracts[place]), settings, map_width_m).assign(place=place)
@@ -53,21 +62,46 @@ def sample(
 
     # Again over all places, since extracts may overlap.
     found.loc[usable().index[~spaced_out(usable(), settings.min_spacing_m)], "dropped"] = "spacing"
+    search = None
+    if photographs and photographs.street:
+        search = CameraSearch(found, photographs.street, settings.max_camera_offset_m, photographs.sources.concurrency)
+        if not photographs.street.images:  # A folder covers a few streets, so only those are split.
+            search.has_camera(list(usable().index))
     if usable().empty:
         raise InputError(_why_nothing(found, extracts))
     mode = settings.items_per_junction
     every_arm = mode == "every_arm" or (mode == "auto" and len(usable()) < FEW_JUNCTIONS)
     found["split"] = pd.Series(assign_splits(usable(), settings, _seed(seed), map_width_m), usable().index)
     found.loc[found["split"] == "", "dropped"] = "split_gap"
-    if settings.max_per_place:
-        filled = set(usable()["split"])
-        found.loc[_over_cap(usable(), settings.max_per_place, seed), "dropped"] = "cap"
-        if emptied := filled - set(usable()["split"]):
-            warnings.warn(f"sampling.max_per_place leaves no item for {' or '.join(sorted(emptied))}.", stacklevel=2)
+    _keep_shares(found, places, settings, seed, search)
+    if usable().empty:
+        raise InputError(search.failures[0] if search and search.failures else _why_nothing(found, extracts))
 
     items = _items(_distinct_ids(usable()), every_arm, settings.max_camera_offset_m, seed, map_width_m)
     blueprint = pd.DataFrame(items, columns=COLUMNS)
-    return blueprint, _funnel(found, blueprint, places)
+    if search:
+        return search.placed(blueprint), _funnel(found, blueprint, places, FILTERS + CAMERA_FILTERS)
+    return blueprint, _funnel(found, blueprint, places, FILTERS)
+
+
+def _keep_shares(
+    found: pd.DataFrame, places: list[str], settings: Sampling, seed: int, search: CameraSearch | None
+) -> None:
+    """Drop what is over each place's share, and warn of whatever falls short."""
+    before = found[found["dropped"] == ""]
+    has_camera = search.has_camera if search else lambda rows: [True] * len(rows)
+    chosen = fill_quotas(_queues(before, seed), settings.total, settings.max_per_place, has_camera)
+    found.loc[(found["dropped"] == "") & ~found.index.isin(chosen), "dropped"] = "cap"
+    kept = found[found["dropped"] == ""]
+    if kept.empty:
+        return
+    if emptied := set(before["split"]) - set(kept["split"]):
+        cause = "The search for panoramas" if search else f"sampling.{'total' if settings.total else 'max_per_place'}"
+        warnings.warn(f"{cause} leaves no item for {' or '.join(sorted(emptied))}.", stacklevel=3)
+    if search and (failures := search.failures):
+        warnings.warn(f"{len(failures):,} look-ups failed; the next run tries them again. {failures[0]}", stacklevel=3)
+    if settings.total and (shortfall := _shortfall(kept["place"], places, settings.total)):
+        warnings.warn(shortfall, stacklevel=3)
 
 
 def _seed(*parts: object) -> int:
@@ -82,14 +116,26 @@ def _why_nothing(found: pd.DataFrame, extracts: Mapping[str, str | Path]) -> str
     return f"{files}: the filters removed every junction ({removed}); use a larger extract or relax `sampling`"
 
 
-def _over_cap(usable: pd.DataFrame, cap: int, seed: int) -> pd.Index:
-    """A random surplus of each place, taken from its splits in proportion."""
+def _shortfall(kept: pd.Series, places: list[str], total: int) -> str:
+    """Which places have less than an equal share of `total`, and whether the others made up for it."""
+    counts, shares = kept.value_counts(), share_out(total, dict.fromkeys(places, total))
+    short = [f"{place} ({counts.get(place, 0):,} of {n:,})" for place, n in shares.items() if counts.get(place, 0) < n]
+    if not short:
+        return ""
+    ending = "The other places make up for it."
+    if len(kept) < total:
+        ending = f"That leaves {len(kept):,} of {total:,} junctions; add places, or raise sampling.max_per_place."
+    return f"Short of an equal share: {'; '.join(short)}. {ending}"
+
+
+def _queues(usable: pd.DataFrame, seed: int) -> dict[str, list[Any]]:
+    """The rows of each place in a random order, any start of which takes from its splits in proportion."""
     shuffled = usable.assign(lot=[_seed(seed, "cap", node) for node in usable["intersection_id"]]).sort_values("lot")
     strips = shuffled.groupby(["place", "split"])
     depth = strips.cumcount() / strips["lot"].transform("size")
     # Ties go to test, the split that every use needs.
     queue = shuffled.assign(depth=depth).sort_values(["depth", "split"])
-    return queue.index[queue.groupby("place").cumcount() >= cap]
+    return {place: list(rows.index) for place, rows in queue.groupby("place")}
 
 
 def _distinct_ids(kept: pd.DataFrame) -> pd.DataFrame:
@@ -151,9 +197,9 @@ def _items(
             }
 
 
-def _funnel(found: pd.DataFrame, blueprint: pd.DataFrame, places: list[str]) -> pd.DataFrame:
+def _funnel(found: pd.DataFrame, blueprint: pd.DataFrame, places: list[str], filters: list[str]) -> pd.DataFrame:
     fates = pd.crosstab(found["place"], found["dropped"].replace("", "kept"))
-    funnel = fates.reindex(index=places, columns=[*FILTERS, "kept"], fill_value=0)
+    funnel = fates.reindex(index=places, columns=[*filters, "kept"], fill_value=0)
     funnel.insert(0, "found", funnel.sum(axis="columns"))
     funnel["items"] = blueprint["place"].value_counts().reindex(places, fill_value=0)
     return funnel.rename_axis(index="place", columns=None).reset_index()
