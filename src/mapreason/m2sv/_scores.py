@@ -1,7 +1,7 @@
 """Per-item scores: making them from replies, and handing them from one notebook to the next."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -110,16 +110,21 @@ def save_scores(scores: pd.DataFrame, folder: Path, stage: str) -> None:
     write_whole(folder / "scores" / f"{stage}.parquet", encoded.getvalue())
 
 
-def read_scores(folder: Path | str) -> pd.DataFrame:
-    """The saved scores in a run's `folder`, a row for each run and item, less any from an earlier benchmark."""
-    current, stages = _benchmark_version(Path(folder)), []
+def read_scores(folder: Path | str, stages: Collection[str] | None = None) -> pd.DataFrame:
+    """The saved scores in a run's `folder`, a row for each run and item, less any from an earlier benchmark.
+
+    With `stages`, only those saved under these names.
+    """
+    current, found = _benchmark_version(Path(folder)), []
     for path in sorted(Path(folder).glob("scores/*.parquet"), key=lambda path: (path.stem != FIRST_STAGE, path.stem)):
+        if stages is not None and path.stem not in stages:
+            continue
         stage = pd.read_parquet(path)
         if stage.attrs.get("format_version", 0) > FORMAT_VERSION:
             raise InputError(f"{path} was written by a newer mapreason; upgrade to read it")
         if stage.attrs.get("benchmark") == current:
-            stages.append(stage)
-    return combine(stages)
+            found.append(stage)
+    return combine(found)
 
 
 def _benchmark_version(folder: Path) -> str:
