@@ -51,6 +51,9 @@ sft:
 rl:
   learning_rate: 0.0001
   warmup: 0
+  # The paper's cooler sampling makes this student say one letter throughout, which leaves nothing to learn from.
+  temperature: 1
+  top_p: 1
   max_steps: 2
   check_every: 1
   max_tokens: 32

@@ -11,6 +11,7 @@ from fake_servers import completion, serving
 from study_support import Visitor
 
 from mapreason import InputError, m2sv, params, runner, study
+from mapreason.m2sv._items import _in_asking_order
 
 LEADERBOARD = "dataset source run model prompt scoring n clusters accuracy low high chance unparsed truncated errors"
 
@@ -76,6 +77,18 @@ def test_items_visit_every_junction_before_any_twice(profile):
     items = m2sv.built_items(profile.parent / "data/small", seed=0)
     assert items.cluster[: items.cluster.nunique()].is_unique
     assert list(m2sv.built_items(profile.parent / "data/small", seed=1).id) != list(items.id)
+
+
+@pytest.mark.parametrize("every_arm", [True, False])
+@pytest.mark.parametrize("seed", range(3))
+def test_no_letter_is_favoured_however_few_items_are_asked(every_arm, seed):
+    rows = [
+        {"cluster": str(junction), "options": list("ABC"), "answer": answer}
+        for junction in range(60)
+        for answer in ("ABC" if every_arm else "ABC"[junction % 3])
+    ]
+    running = pd.get_dummies(_in_asking_order(pd.DataFrame(rows), seed).answer).cumsum()
+    assert (running.max(axis="columns") - running.min(axis="columns")).max() == 1
 
 
 def test_answers_from_the_study_page_become_scores_of_the_same_items(profile):

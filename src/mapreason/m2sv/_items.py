@@ -14,7 +14,7 @@ def built_items(folder: Path, seed: int, split: str = "test") -> pd.DataFrame:
     """One split of the data set in a run's `folder`, in the order in which its items are asked.
 
     The order is a seeded shuffle that visits every junction before it returns to any. The first n items are thus as
-    independent as n items can be, and a run with a lower `limit` is always part of one with a higher.
+    independent as n items can be, their answers are nearly balanced, and a lower `limit` is always part of a higher.
     """
     dataset = read_dataset(folder / "dataset")
     blueprint = folder / "blueprint.jsonl"
@@ -23,13 +23,22 @@ def built_items(folder: Path, seed: int, split: str = "test") -> pd.DataFrame:
     items = dataset[dataset["split"] == split]
     if items.empty:
         raise InputError(f"the benchmark has no {split} items; raise sampling.{split}_share, or use a larger extract")
-    # Junctions are shuffled apart from their arms, or those with more arms would tend to come first.
-    items = items.assign(arm_draw=[fingerprint(seed, "item", each) for each in items["id"]]).sort_values("arm_draw")
-    order = items.assign(
-        visit=items.groupby("cluster").cumcount(), draw=[fingerprint(seed, each) for each in items["cluster"]]
-    )
-    items = order.sort_values(["visit", "draw"], ignore_index=True).drop(columns=["arm_draw", "visit", "draw"])
+    items = _in_asking_order(items, seed)
     return describe_items(items.assign(dataset=f"{folder.name} {split}{_pairing(dataset)}", provenance=""))
+
+
+def _in_asking_order(items: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Left to luck, one letter can be right for half of a short run, and a model that always says it looks skilled."""
+    keys = items[["cluster", "answer"]].assign(
+        draw=[fingerprint(seed, each) for each in items["cluster"]], options=items["options"].map(len)
+    )
+    # Each junction starts one letter further on than the last.
+    turn = keys.groupby("options")["draw"].rank(method="dense")
+    keys["visit"] = ((keys["answer"].map(ord) - turn) % keys["options"]).groupby(keys["cluster"]).rank(method="first")
+    # Within a round of visits, each kind of answer is spread evenly from start to end.
+    kinds = keys.groupby(["visit", "options", "answer"])["draw"]
+    keys["place"] = (kinds.rank(method="first") - 0.5) / kinds.transform("size")
+    return items.loc[keys.sort_values(["visit", "place", "draw"]).index].reset_index(drop=True)
 
 
 def built_pool(folder: Path, seed: int) -> pd.DataFrame:
