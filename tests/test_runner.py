@@ -88,7 +88,9 @@ def test_ctrl_c_ends_the_whole_run(project):
     write_notebook("01_slow", "import pathlib, time; pathlib.Path('started').touch(); time.sleep(100)")
     write_notebook("02_later", "print('never')")
     command = [sys.executable, "-m", "mapreason", "run", "mine.yml"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+    # A shell's background job ignores Ctrl-C, and would hand that on.
+    apart = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **apart) as process:
         while not (project / "started").exists() and process.poll() is None:
             time.sleep(0.05)
         os.killpg(process.pid, signal.SIGINT)

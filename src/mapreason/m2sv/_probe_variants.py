@@ -18,7 +18,7 @@ from PIL import Image, ImageDraw, ImageOps
 from .._files import file_digest, fingerprint, write_whole
 from .._progress import progress
 from ._arrows import ARROWS_VERSION, draw_arrows
-from ._dataset import _is_whole
+from ._dataset import is_whole
 from ._geometry import compass
 
 # Raise this whenever the same probe of the same item would be drawn differently.
@@ -141,7 +141,7 @@ class _Images:
         return path
 
     def make(self) -> None:
-        missing = [job for path, job in self._wanted.items() if not _is_whole(path)]
+        missing = [job for path, job in self._wanted.items() if not is_whole(path)]
         pool = ThreadPoolExecutor(4)
         try:
             done = pool.map(lambda job: job(), missing)
