@@ -23,7 +23,7 @@ models:
     scoring: generate
     image_size: 256
     repetition_penalty: 1.1
-    max_tokens: 128
+    max_tokens: 224
     limit: 4
 
 probes:
