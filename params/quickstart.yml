@@ -59,4 +59,4 @@ rl:
   max_tokens: 32
   validation_limit: 2
 transfer:
-  arrow_counts: 10
+  arrow_counts: 6

@@ -15,7 +15,7 @@ from osm_files import Town
 
 from mapreason import InputError, evaluation, m2sv
 from mapreason.m2sv._release_settings import Hub
-from mapreason.osm._landmarks import COLOUR_NAMES, landmarks
+from mapreason.osm._landmarks import COLOUR_NAMES, _chief, landmarks
 from mapreason.osm._scene import Scene
 from mapreason.osm._scene_style import BUILDING_COLOURS
 
@@ -203,3 +203,9 @@ def test_variants_move_with_their_run_and_rl_lasts_only_as_long_as_its_sft(run, 
     m2sv.save_scores(m2sv.combine([]), run, "adapted")
     m2sv.set_variant(run, "SFT", adapted("three"))
     assert list(m2sv.read_variants(run)) == ["Base", "SFT"] and not (run / "scores/adapted.parquet").exists()
+
+
+def test_a_row_of_different_houses_is_not_open_space():
+    row = ["yellow building"] * 6 + ["pink building"] * 4 + ["red building"] * 5
+    assert _chief(row + ["open space"] * 10) == "yellow building"
+    assert _chief(row[:6] + ["open space"] * 19) == "open space"

@@ -16,10 +16,11 @@ _COLUMNS = np.linspace(0.15, 1, 25)
 
 
 def landmarks(scene: Scene, lat: float, lng: float, heading: float, *, fov: float, within_m: float) -> tuple[str, str]:
-    """What fills most of the left and of the right half of a view, such as ("red building", "trees").
+    """The widest thing in the left and in the right half of a view, such as ("red building", "trees").
 
     The camera faces `heading` degrees clockwise from true north, and spans `fov` degrees. Each column of its picture
-    counts for the nearest wall or tree crown in it, or for open space if there is none within `within_m` metres.
+    counts for the nearest wall or tree crown in it within `within_m` metres. A half is open space if under a third of
+    its columns hold one.
     """
     frame, camera = scene.frame(lat, lng, heading), Camera(2, fov)
     rays = np.column_stack([np.concatenate([-_COLUMNS, _COLUMNS]), np.full(2 * len(_COLUMNS), camera.focal)])
@@ -41,5 +42,11 @@ def landmarks(scene: Scene, lat: float, lng: float, heading: float, *, fov: floa
     names += [*[TREES] * len(trees), NOTHING]
     distances = np.column_stack([to_wall, to_tree, np.full(len(rays), within_m)])
     nearest = np.where(distances > 0, distances, np.inf).argmin(axis=1)
-    left, right = (Counter(names[each] for each in half).most_common(1)[0][0] for half in np.split(nearest, 2))
+    left, right = (_chief([names[each] for each in half]) for half in np.split(nearest, 2))
     return left, right
+
+
+def _chief(columns: list[str]) -> str:
+    """The widest thing in one half. A row of different houses is not open space, though no one house fills much."""
+    things = Counter(name for name in columns if name != NOTHING)
+    return things.most_common(1)[0][0] if things.total() >= len(columns) / 3 else NOTHING
