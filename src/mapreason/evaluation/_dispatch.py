@@ -87,6 +87,8 @@ def dispatch(model: Model, pending: Mapping[str, Request], rows: dict[str, Row],
                     rows[row["key"]] = row
                     account.add(row)
                 bar.update(len(arrived))
-                in_flight, width = in_flight - 1, backend.concurrency
+                # A few wait their turn in the pool, so that a free worker need not wait for this thread.
+                in_flight, width = in_flight - 1, backend.concurrency + backend.concurrency // 8
         finally:
             backend.interrupt()
+            pool.shutdown(cancel_futures=True)

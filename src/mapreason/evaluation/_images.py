@@ -2,11 +2,15 @@
 
 import hashlib
 import io
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from PIL import Image
 
 from .._errors import InputError
+
+HASHING_THREADS = 2
 
 
 def media_type(data: bytes) -> str:
@@ -24,3 +28,12 @@ def image_digest(path: Path) -> str:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or 'not a readable image'}") from None
     return hashlib.sha256(data).hexdigest()[:16]
+
+
+def image_digests(paths: Iterable[Path | str]) -> dict[Path | str, str]:
+    """The digest of each distinct path. Reading and hashing let go of the interpreter, so threads share the work."""
+    distinct = list(dict.fromkeys(paths))
+    shares = [distinct[start::HASHING_THREADS] for start in range(HASHING_THREADS)]
+    with ThreadPoolExecutor(HASHING_THREADS) as pool:
+        done = pool.map(lambda share: {path: image_digest(Path(path)) for path in share}, shares)
+        return {path: digest for share in done for path, digest in share.items()}

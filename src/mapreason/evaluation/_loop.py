@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import asdict, fields
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from .._errors import InputError
 from .._files import fingerprint
 from ._dispatch import dispatch
 from ._exchange import Reply, Request
-from ._images import image_digest
+from ._images import image_digests
 from ._log import LOG, LogWriter, Row, read_log, settle, write_manifest
 from ._models import Model
 
@@ -69,13 +68,13 @@ def _keyed(requests: pd.DataFrame) -> dict[str, Request]:
     """Each request under a fingerprint of all that the model sees of it."""
     if len(repeated := requests["id"][requests["id"].duplicated()]):
         raise InputError(f"request id {repeated.iloc[0]} is used more than once")
-    digest = cache(image_digest)
+    digests = image_digests(path for paths in requests["images"] for path in paths)
     keyed = {}
     for row in requests.to_dict("records"):
         images = [Path(path) for path in row["images"]]
         options, prefix, given = list(row.get("options", ())), row.get("answer_prefix", ""), row.get("given", {})
         each = Request(str(row["id"]), row["prompt"], images, options, prefix, given)
-        seen = [each.id, each.prompt, [digest(path) for path in images], options, prefix]
+        seen = [each.id, each.prompt, [digests[path] for path in row["images"]], options, prefix]
         keyed[fingerprint(*seen, *[given] * bool(given))] = each
     return keyed
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import httpx2
 import openai
 import pydantic_core
 import tenacity
@@ -38,12 +39,21 @@ class OpenAIBackend(Backend):
         self._settings = settings
         self._key = settings.api_key()
         self._interrupted = threading.Event()
-        self._client = openai.OpenAI(
-            base_url=settings.base_url,
-            api_key=self._key or "unused",
-            max_retries=0,
-            timeout=openai.Timeout(settings.timeout_s, connect=10),
-        )
+        self._trust = httpx2.create_ssl_context()
+        self._clients: dict[int, openai.OpenAI] = {}
+
+    @property
+    def _client(self) -> openai.OpenAI:
+        """This thread's own. Threads that share one spend more time in its pool of connections than in sending."""
+        if (thread := threading.get_ident()) not in self._clients:
+            self._clients[thread] = openai.OpenAI(
+                base_url=self._settings.base_url,
+                api_key=self._key or "unused",
+                max_retries=0,
+                timeout=openai.Timeout(self._settings.timeout_s, connect=10),
+                http_client=openai.DefaultHttpxClient(verify=self._trust),
+            )
+        return self._clients[thread]
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
         return [self._ask(request) for request in requests]
@@ -52,7 +62,8 @@ class OpenAIBackend(Backend):
         self._interrupted.set()
 
     def close(self) -> None:
-        self._client.close()
+        for client in self._clients.values():
+            client.close()
 
     def _ask(self, request: Request) -> Reply:
         retrying = tenacity.Retrying(
