@@ -14,7 +14,7 @@ from ._items import built_pool
 from ._predictions import on_known_items, read_replies
 from ._prompt import ANSWER_PREFIX
 from ._release import Release
-from ._release_files import FULL_TRAINING
+from ._release_files import FULL_TRAINING, PROVENANCE
 from ._release_settings import Hub
 from ._scores import ITEM_COLUMNS, combine, describe_items, evaluate, score
 from ._trace_settings import Traces
@@ -86,7 +86,8 @@ def _released_pool(release: Release, dataset: str) -> pd.DataFrame:
     if dataset not in release.blueprints:
         return pd.DataFrame()
     items = release.blueprints[dataset].drop_duplicates("id")
-    return describe_items(items.assign(dataset=dataset, source="photographs", provenance="", split="train"))
+    provenance = PROVENANCE.get(dataset, "The paper's own data")
+    return describe_items(items.assign(dataset=dataset, source="photographs", provenance=provenance, split="train"))
 
 
 def _from_scenes(folder: Path, pool: pd.DataFrame, imagery: RenderedImagery | None, brief: bool) -> pd.DataFrame:
