@@ -1,7 +1,7 @@
 # Regenerates the m2sv paper's tables and figures from the authors' per-item files.
 # docs/released-data.md says how to put your own model beside theirs.
 profile: released
-notebooks: ["01", "03", "04", "05", "09", "10", "11"]
+notebooks: ["01", "03", "04", "09", "10", "11"]
 
 # An address to download from, a folder laid out like the authors' repository, or "" for the published tables alone.
 release: https://raw.githubusercontent.com/YosubShin/m2sv
