@@ -26,6 +26,11 @@ InputFile = Annotated[Path, AfterValidator(_existing_file)]
 InputFolder = Annotated[Path, AfterValidator(_existing_folder)]
 
 
+def listed(given: Any) -> Any:
+    """A list as it is, one value as a list of one, and a blank as an empty list."""
+    return given if isinstance(given, list | tuple) else [given] if given else []
+
+
 def unknown_key(key: object, known: Iterable[str]) -> str:
     """Say that `key` is unknown, and name the nearest key that exists."""
     names = sorted(known)

@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, field_
 from ._errors import InputError
 from ._paths import find, root, shipped
 from ._profile_file import read_profile
-from ._settings import InputFile, Settings
+from ._settings import InputFile, Settings, listed
 from ._shard import parse_shard
 from .evaluation._models import AnyModel, ConstantModel, RandomModel, TransformersModel
 from .m2sv._explaining_settings import Failures, Matching, Probing
@@ -111,7 +111,7 @@ class Run(Settings):
     @field_validator("extracts", "models", "predictions", mode="before")
     @classmethod
     def _one_or_many(cls, given: Any) -> Any:
-        return given if isinstance(given, list | tuple) else [given] if given else []
+        return listed(given)
 
     @field_validator("places", mode="before")
     @classmethod
@@ -120,7 +120,7 @@ class Run(Settings):
             from .osm._places import read_places
 
             return read_places(find(given))
-        return cls._one_or_many(given)
+        return listed(given)
 
     @field_validator("blueprint", mode="before")
     @classmethod

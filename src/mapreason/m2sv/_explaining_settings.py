@@ -1,11 +1,11 @@
 """The `matcher`, `failures` and `probes` blocks of a profile."""
 
 from collections import Counter
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from .._settings import Settings
+from .._settings import Settings, listed
 from ..evaluation._models import AnyModel
 
 Probe = Literal[
@@ -25,10 +25,6 @@ PROBES: tuple[Probe, ...] = get_args(Probe)
 MATCHER_RUN = "Cross-view matcher"
 
 
-def _listed(given: Any) -> Any:
-    return given if isinstance(given, list | tuple) else [given] if given else []
-
-
 class Matching(Settings):
     """How the cross-view matcher is trained."""
 
@@ -40,7 +36,7 @@ class Failures(Settings):
     """Which errors are tagged with failure modes, and by which models."""
 
     per_run: int = Field(100, ge=1, le=20_000, description="The most errors of one run to tag")
-    taggers: Annotated[list[AnyModel], BeforeValidator(_listed)] = Field(default_factory=list)
+    taggers: Annotated[list[AnyModel], BeforeValidator(listed)] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _check_taggers(self) -> Self:
@@ -59,5 +55,5 @@ class Probing(Settings):
     """Which models are asked changed copies of which items. The matcher is, whenever it has been trained."""
 
     items: int = Field(200, ge=1, le=20_000)
-    models: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list, description="Run names")
-    only: Annotated[list[Probe], BeforeValidator(_listed)] = Field(default_factory=list, description="By default, all")
+    models: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list, description="Run names")
+    only: Annotated[list[Probe], BeforeValidator(listed)] = Field(default_factory=list, description="By default, all")
