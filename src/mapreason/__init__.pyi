@@ -1,4 +1,4 @@
-from . import evaluation, m2sv, notebook, osm, params, plots, stats, study, training, transfer
+from . import evaluation, m2sv, mapqa, notebook, osm, params, plots, stats, study, training, transfer
 from ._errors import InputError
 from .m2sv._predictions import read_predictions
 
@@ -6,6 +6,7 @@ __all__ = [
     "InputError",
     "evaluation",
     "m2sv",
+    "mapqa",
     "notebook",
     "osm",
     "params",

@@ -56,7 +56,7 @@ def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = ()
     # Every key is spelt out, and none as None, so that no notebook falls back on another profile's value.
     given = values | {key: "" if value is None else value for key, value in run.model_dump(mode="json").items()}
     steps = {}
-    for notebook in _choose(notebooks, params.Run._numbers(only) or run.notebooks):
+    for notebook in _choose(notebooks, params.Run._numbers(only) or run.notebooks, run.benchmark):
         if (names := declared[notebook]) is None:
             raise InputError(_untagged(notebook))
         steps[notebook] = {name: given[name] for name in names if name in given}
@@ -135,8 +135,17 @@ def _untagged(notebook: Path) -> str:
     return f"{notebook.name} has no cell tagged 'parameters', so a profile cannot reach it; tag the cell that sets them"
 
 
-def _choose(notebooks: list[Path], wanted: list[str]) -> list[Path]:
+def _choose(notebooks: list[Path], wanted: list[str], benchmark: str) -> list[Path]:
     names = {notebook: {notebook.name[:2], notebook.stem, notebook.name} for notebook in notebooks}
     if unknown := [name for name in wanted if not any(name in each for each in names.values())]:
         raise InputError(f"there is no notebook {unknown[0]}; choose from {', '.join(each.stem for each in notebooks)}")
-    return [notebook for notebook in notebooks if not wanted or names[notebook] & set(wanted)]
+    for_mapqa = [notebook for notebook in notebooks if notebook.name[2:].startswith("_mapqa_")]
+    if not wanted:
+        return [notebook for notebook in notebooks if (notebook in for_mapqa) == (benchmark == "mapqa")]
+    chosen = [notebook for notebook in notebooks if names[notebook] & set(wanted)]
+    for notebook in chosen:
+        # A researcher's own notebook may be named in a profile of either benchmark.
+        if (notebook in for_mapqa) != (benchmark == "mapqa") and (shipped() / "notebooks" / notebook.name).exists():
+            other = "quickstart" if benchmark == "mapqa" else "mapqa-quickstart"
+            raise InputError(f"{notebook.stem} is not for this profile's `benchmark`, {benchmark}; try {other}")
+    return chosen

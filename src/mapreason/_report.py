@@ -9,7 +9,7 @@ import jinja2
 import nbformat
 import pandas as pd
 
-from . import evaluation, m2sv, params
+from . import evaluation, m2sv, mapqa, params
 from ._files import write_whole
 
 INDEX = jinja2.Template(
@@ -37,9 +37,7 @@ INDEX = jinja2.Template(
 """,
     autoescape=True,
 )
-CAVEAT = (
-    "Rows with different n were scored on different items; 04_zero_shot_eval compares runs on the items they share."
-)
+CAVEAT = "Rows with different n were scored on different items; the notebooks compare runs on the items they share."
 
 
 @cache
@@ -80,7 +78,10 @@ def finish_notebook(path: Path) -> str | None:
 
 def leaderboard(run: params.Run) -> pd.DataFrame:
     """The run's current leaderboard, written out for people."""
-    board = evaluation.leaderboard(m2sv.read_scores(run.data))
+    if run.benchmark == "mapqa":
+        board = mapqa.leaderboard(mapqa.read_scores(run.data))
+    else:
+        board = evaluation.leaderboard(m2sv.read_scores(run.data))
     shown = board[["dataset", "source", "run", "prompt", "scoring", "n"]].assign(
         accuracy=[f"{row.accuracy:.1%}" for row in board.itertuples()],
         interval=[f"{row.low:.1%} to {row.high:.1%}" for row in board.itertuples()],

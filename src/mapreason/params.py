@@ -21,6 +21,10 @@ from .m2sv._release_settings import Hub, PredictionsFile
 from .m2sv._rendering_settings import Rendering
 from .m2sv._sampling_settings import Sampling
 from .m2sv._trace_settings import Traces
+from .mapqa._curation_settings import Curating
+from .mapqa._fetch_settings import Maps
+from .mapqa._judge_settings import Calibrating, View, Writer, writes
+from .mapqa._sheet_settings import Sheets
 from .study._settings import Study
 from .training._settings import Rl, Sft
 from .transfer._settings import Transfer
@@ -39,6 +43,7 @@ class Run(Settings):
 
     profile: str = "quickstart"
     out: Path = Field(Path(), validate_default=True)
+    benchmark: Literal["m2sv", "mapqa"] = "m2sv"
     notebooks: list[str] = Field(default_factory=list)
     seed: NonNegativeInt = 0
     extracts: list[InputFile] = Field(default_factory=list)
@@ -63,6 +68,13 @@ class Run(Settings):
     failures: Failures = Failures()
     probes: Probing = Probing()
     analysis: _Analysis = _Analysis()
+    questions: InputFile | None = None
+    sheets: Sheets = Sheets()
+    maps: Maps = Maps()
+    views: list[View] = Field(default=["tiles", "blind"], min_length=1)
+    judge: Writer | None = None
+    calibration: Calibrating = Calibrating()
+    curation: Curating = Curating()
 
     @property
     def data(self) -> Path:
@@ -108,7 +120,7 @@ class Run(Settings):
         names = given if isinstance(given, list) else str(given or "").replace(",", " ").split()
         return [str(name).zfill(2) for name in names]
 
-    @field_validator("extracts", "models", "predictions", mode="before")
+    @field_validator("extracts", "models", "predictions", "views", mode="before")
     @classmethod
     def _one_or_many(cls, given: Any) -> Any:
         return listed(given)
@@ -132,7 +144,7 @@ class Run(Settings):
     def _part_of_whole(cls, given: str) -> str:
         return "{}/{}".format(*parse_shard(given)) if given else ""
 
-    @field_validator("prompt", "student", "rl", mode="before")
+    @field_validator("prompt", "student", "rl", "questions", "judge", mode="before")
     @classmethod
     def _blank_is_none(cls, given: Any) -> Any:
         return None if given == "" else given
@@ -146,8 +158,15 @@ class Run(Settings):
             raise ValueError(f"{given} is neither a folder nor an http(s) address")
         return str(find(str(given)))
 
+    @model_validator(mode="before")
+    @classmethod
+    def _no_baselines_for_open_questions(cls, given: Any) -> Any:
+        return {"models": [], **given} if isinstance(given, dict) and given.get("benchmark") == "mapqa" else given
+
     @model_validator(mode="after")
     def _check_together(self) -> Self:
+        for model in self.models if self.benchmark == "mapqa" else ():
+            writes(model)
         if self.release and self.builds:
             raise ValueError(
                 "give `extracts` or `places` to build a benchmark, or `release` to use the authors'; not both"
@@ -189,6 +208,8 @@ def _problem(error: Mapping[str, Any]) -> str:
     location = list(error["loc"])
     if location[:1] == ["models"]:
         del location[2:3]  # Pydantic puts the back end's name here, which is no key of the user's.
+    if location[:1] == ["judge"]:
+        del location[1:2]
     if location[:2] == ["failures", "taggers"]:
         del location[3:4]
     message = error["msg"].removeprefix("Value error, ")

@@ -12,7 +12,7 @@ Status = Literal["complete", "truncated", "refused", "error"]
 class Request:
     """One question. A model that scores `options` instead of writing reads `answer_prefix` as its reply's start.
 
-    `given` holds any facts, as JSON values, that a model is told apart from the prompt.
+    `given` holds any facts, as JSON values, that a model is told apart from the prompt. `system` is the system prompt.
     """
 
     id: str
@@ -21,6 +21,7 @@ class Request:
     options: Sequence[str] = ()
     answer_prefix: str = ""
     given: Mapping[str, Any] = field(default_factory=dict)
+    system: str = ""
 
 
 @dataclass(frozen=True)

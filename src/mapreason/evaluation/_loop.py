@@ -26,8 +26,9 @@ def evaluate(
 ) -> pd.DataFrame:
     """Put each request to `model`, and return one row for each: the reply, its status, tokens, seconds and dollars.
 
-    `requests` has `id`, `prompt` and `images` (a list of paths), and for multiple choice `options` and
-    `answer_prefix`. Replies are logged in a folder of their own under `folder`, whose manifest also records `about`.
+    `requests` has `id`, `prompt` and `images` (a list of paths), perhaps a `system` prompt, and for multiple choice
+    `options` and `answer_prefix`.
+    Replies are logged in a folder of their own under `folder`, whose manifest also records `about`.
     A reply logged anywhere under `folder` for the same model and request is `reused`. Status "error" means that the
     request failed or was never sent: call again to retry just those.
     """
@@ -73,9 +74,10 @@ def _keyed(requests: pd.DataFrame) -> dict[str, Request]:
     for row in requests.to_dict("records"):
         images = [Path(path) for path in row["images"]]
         options, prefix, given = list(row.get("options", ())), row.get("answer_prefix", ""), row.get("given", {})
-        each = Request(str(row["id"]), row["prompt"], images, options, prefix, given)
+        each = Request(str(row["id"]), row["prompt"], images, options, prefix, given, row.get("system", ""))
         seen = [each.id, each.prompt, [digests[path] for path in row["images"]], options, prefix]
-        keyed[fingerprint(*seen, *[given] * bool(given))] = each
+        # What a request lacks is left out, so that logs from before that field existed still match.
+        keyed[fingerprint(*seen, *(extra for extra in (given, each.system) if extra))] = each
     return keyed
 
 

@@ -25,14 +25,19 @@ OPENAI_URL = "https://api.openai.com/v1"
 
 
 class Model(Settings):
-    """What every model has: a `name` for its run, a `limit` on its items, and a `prompt` file of its own."""
+    """What every model has: a `name` for its run, a `limit` on its items, and a `prompt` file of its own.
 
-    # Changing one of these keeps the replies that are already logged. The prompt's text is part of each request.
-    _NEUTRAL: ClassVar[set[str]] = {"name", "limit", "prompt"}
+    A large map reaches it as at most `max_images` tiles of `tile_size` pixels a side.
+    """
+
+    # Changing one of these keeps the replies that are already logged. Prompts and tiles are part of each request.
+    _NEUTRAL: ClassVar[set[str]] = {"name", "limit", "prompt", "tile_size", "max_images"}
 
     name: str = Field("", max_length=80)
     limit: PositiveInt | None = None
     prompt: InputFile | None = None
+    tile_size: Annotated[int, Field(ge=32, le=8192)] | None = None
+    max_images: int = Field(20, ge=1, le=3600)
 
     def describe(self) -> dict[str, Any]:
         """The run's name, and the model, scoring mode and image size to show beside its score."""

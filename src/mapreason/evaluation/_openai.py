@@ -86,6 +86,7 @@ class OpenAIBackend(Backend):
         settings = self._settings
         detail = {"detail": settings.detail} if settings.detail else {}
         images = [{"type": "image_url", "image_url": {"url": _data_url(path), **detail}} for path in request.images]
+        system = [{"role": "system", "content": request.system}] if request.system else []
         optional = {
             "max_completion_tokens": settings.max_tokens,
             "temperature": settings.temperature,
@@ -93,7 +94,7 @@ class OpenAIBackend(Backend):
         }
         return {
             "model": settings.model,
-            "messages": [{"role": "user", "content": [*images, {"type": "text", "text": request.prompt}]}],
+            "messages": [*system, {"role": "user", "content": [*images, {"type": "text", "text": request.prompt}]}],
             # Some servers refuse a null where they accept an absent key.
             **{name: value for name, value in optional.items() if value is not None},
             **settings.extra_body,

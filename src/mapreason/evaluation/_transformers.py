@@ -59,9 +59,10 @@ def load_network(settings: TransformersModel) -> Any:
 
 
 def conversation(request: Request) -> list[dict[str, Any]]:
-    """The chat that a request becomes: its images, then its prompt."""
+    """The chat that a request becomes: any system prompt, its images, then its prompt."""
     parts = [*({"type": "image"} for _ in request.images), {"type": "text", "text": request.prompt}]
-    return [{"role": "user", "content": parts}]
+    system = [{"role": "system", "content": [{"type": "text", "text": request.system}]}] if request.system else []
+    return [*system, {"role": "user", "content": parts}]
 
 
 def load_images(request: Request, size: int | None) -> list[Image.Image]:
