@@ -1,14 +1,15 @@
-from ._asking import ask, read_replies, save_replies, show_map
+from ._asking import ask, show_map
 from ._calibration import Calibration, accuracy_table, calibrate
 from ._curation import Curation
 from ._fetch import fetch_maps
+from ._imported import import_answers
 from ._judge import judge, judge_prompt, parse_verdict
 from ._maps import tiles
 from ._people import people_answers, rating_task, read_ratings
 from ._question_set import load_questions, save_questions
 from ._questions import read_questions, write_questions
 from ._release import release_file
-from ._scores import leaderboard, read_scores, save_scores
+from ._scores import leaderboard, read_calibrations, read_replies, read_scores, save_replies, save_scores
 from ._sheets import draw_sheets
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "calibrate",
     "draw_sheets",
     "fetch_maps",
+    "import_answers",
     "judge",
     "judge_prompt",
     "leaderboard",
@@ -26,6 +28,7 @@ __all__ = [
     "parse_verdict",
     "people_answers",
     "rating_task",
+    "read_calibrations",
     "read_questions",
     "read_ratings",
     "read_replies",
