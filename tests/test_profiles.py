@@ -128,5 +128,5 @@ def test_each_notebook_declares_and_loads_every_key_that_it_reads(repository):
         read |= {"extracts", "places"} if "builds" in read else set()
         calls = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
         (load,) = [call for call in calls if ast.unparse(call.func) == "params.load"]
-        loaded = {keyword.arg for keyword in load.keywords}
+        loaded = {keyword.arg for keyword in load.keywords if not isinstance(keyword.value, ast.Constant)}
         assert read & set(params.Run.model_fields) <= loaded <= set(re.findall(r"(?m)^(\w+) =", tagged)), path.name

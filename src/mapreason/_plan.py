@@ -69,6 +69,8 @@ def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = ()
 def check_inputs(plan: Plan) -> None:
     """Refuse a missing key or model, a bad prompt or unreadable predictions now, and not hours into the run."""
     run, used = plan.run, set().union(*plan.steps.values())
+    if run.benchmark == "mapqa":
+        return _check_mapqa(run, used)
     if "imagery" in used:
         _check_imagery(run)
     _check_adaptation(run, used)
@@ -82,6 +84,25 @@ def check_inputs(plan: Plan) -> None:
             model.check()
         for each in run.predictions:
             read_replies(each.path)
+
+
+def _check_mapqa(run: params.Run, used: set[str]) -> None:
+    from .mapqa._asking import instruction
+    from .mapqa._imported import read_answers
+    from .mapqa._questions import read_questions
+
+    if "questions" in used and run.questions:
+        read_questions(run.questions)
+    if "models" in used:
+        for model in run.models:
+            instruction(model.prompt or run.prompt)
+            model.check()
+        for each in run.predictions:
+            read_answers(each.path)
+    if "judge" in used and run.judge:
+        run.judge.check()
+    if "curation" in used:
+        run.curation.check()
 
 
 def _check_adaptation(run: params.Run, used: set[str]) -> None:

@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import pandas as pd
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from ._errors import InputError
 from ._paths import find, root, shipped
@@ -23,7 +31,7 @@ from .m2sv._sampling_settings import Sampling
 from .m2sv._trace_settings import Traces
 from .mapqa._curation_settings import Curating
 from .mapqa._fetch_settings import Maps
-from .mapqa._judge_settings import Calibrating, View, Writer, writes
+from .mapqa._judge_settings import GPT_4O, Calibrating, View, Writer, writes
 from .mapqa._sheet_settings import Sheets
 from .study._settings import Study
 from .training._settings import Rl, Sft
@@ -36,6 +44,7 @@ class _Analysis(Settings):
     min_bin: int = Field(10, ge=2, description="Bins with fewer items are listed but not drawn")
     min_items: PositiveInt = Field(20, description="Sets of fewer items are left out of the difficulty analyses")
     expert: str = Field("Expert", description="The person whose times define difficulty")
+    parameters_b: dict[str, PositiveFloat] = Field(default_factory=dict, description="Billions, by a model's name")
 
 
 class Run(Settings):
@@ -167,6 +176,8 @@ class Run(Settings):
     def _check_together(self) -> Self:
         for model in self.models if self.benchmark == "mapqa" else ():
             writes(model)
+        if self.calibration.published and not re.fullmatch(GPT_4O, getattr(self.judge, "model", "")):
+            raise ValueError("calibration.published: the paper's coefficients hold only for `judge.model: gpt-4o`")
         if self.release and self.builds:
             raise ValueError(
                 "give `extracts` or `places` to build a benchmark, or `release` to use the authors'; not both"

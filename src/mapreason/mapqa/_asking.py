@@ -52,7 +52,9 @@ def ask(
         reply = replies.drop(columns=["id", "option_probabilities"]).rename(columns={"seconds": "reply_seconds"})
         tables.append(asked.assign(**about, **how).join(reply))
     return (
-        pd.concat(tables, ignore_index=True) if tables else questions.iloc[:0].assign(run="", status="", reused=False)
+        pd.concat(tables, ignore_index=True)
+        if tables
+        else questions.iloc[:0].assign(run="", model="", status="", reused=False)
     )
 
 

@@ -42,7 +42,7 @@ class Calibration:
         return float(np.clip((rate - self.alpha) / self.beta, 0, 1))
 
     def accuracy(self, correct: ArrayLike, clusters: ArrayLike | None = None) -> stats.Interval:
-        """`stats.accuracy` of the judge's verdicts, corrected, with the calibration's own uncertainty in the interval."""
+        """`stats.accuracy` of the judge's verdicts, corrected. The interval carries the fit's uncertainty too."""
         return self._corrected(stats.accuracy(correct, clusters))
 
     def _corrected(self, raw: stats.Interval) -> stats.Interval:
@@ -86,7 +86,7 @@ def calibrate(
     alpha, beta = OLS(pairs["judge"], pairs.assign(constant=1.0)[["constant", "human"]]).fit().params.round(12) + 0.0
     if beta < min_beta or beta <= 0:
         raise InputError(
-            f"beta is {beta:.2f}, under {min_beta:g}: the judge follows people too loosely for its scores to be corrected"
+            f"beta is {beta:.2f}, under {min_beta:g}: the judge follows people too loosely to be corrected"
         )
     return Calibration(alpha, beta, len(pairs), _passed(wrong), _passed(right))
 

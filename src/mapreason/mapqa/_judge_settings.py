@@ -4,16 +4,18 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from .._errors import InputError
 from .._settings import Settings
 from ..evaluation._models import AnyModel, Model
 
 View = Literal["tiles", "downscaled", "overview", "blind"]
+GPT_4O = r"(?i)(openai/)?gpt-4o(-\d{4}-\d\d-\d\d)?"
 
 
 def writes(model: Model) -> Model:
     """Refuse a model that can only pick among options."""
     if model.describe()["scoring"] != "generate":
-        raise ValueError(
+        raise InputError(
             f"'{model.describe()['run']}' picks among options, and MapQA has none: "
             "use `backend: openai`, or `backend: transformers` with `scoring: generate`"
         )

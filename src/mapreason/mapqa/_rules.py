@@ -102,7 +102,8 @@ def _words_agree(question: str, reference: str, candidate: str) -> bool:
         extra & _HEDGES
         or any(rivals & set(wanted) and rivals & extra - quoted for rivals in _RIVALS)
         or len(extra - set(asked) - _FILLERS) > MAX_EXTRA_WORDS
-        or _parts(candidate) > _parts(reference) + 1
+        # One remark may follow the answer, unless the question offered it as one of several to choose from.
+        or _parts(candidate) > _parts(reference) + (not ("or" in asked and needed and needed <= set(asked)))
     )
 
 
@@ -151,7 +152,8 @@ def _unit(spelling: str) -> tuple[str, float] | None:
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", _QUANTITY.sub(" ", text))
+    named = re.sub(r"\ba\b(?! (?!is\b|and\b|or\b)\w)", "letter_a", text)  # The A of "Gate A" is no article.
+    return re.findall(r"\w+", _QUANTITY.sub(" ", named))
 
 
 def _parts(text: str) -> int:
