@@ -33,7 +33,15 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--only", metavar="01,02", help="run just these notebooks")
     annotate = commands.add_parser("annotate", help="open the page on which people answer a profile's items")
     annotate.set_defaults(command=_annotate)
-    annotate.add_argument("--tag-failures", action="store_true", help="tag the models' errors instead")
+    instead = annotate.add_mutually_exclusive_group()
+    instead.add_argument("--tag-failures", action="store_true", help="m2sv: tag the models' errors instead")
+    instead.add_argument(
+        "--task",
+        choices=["answer", "rate", "curate", "review"],
+        default="answer",
+        help="MapQA: answer the questions (the default), rate models' replies, qualify and answer proposed "
+        "questions, or review disputed ones",
+    )
     for command in (run, annotate):
         command.add_argument("profile", metavar="PROFILE", help="a name in params/, such as quickstart, or a YAML file")
         command.add_argument(
@@ -70,7 +78,7 @@ def _annotate(options: argparse.Namespace) -> int:
     from ._annotate import annotate
     from ._plan import make_plan
 
-    annotate(make_plan(options.profile, changes=options.set, out=options.out).run, options.tag_failures)
+    annotate(make_plan(options.profile, changes=options.set, out=options.out).run, options.tag_failures, options.task)
     return 0
 
 

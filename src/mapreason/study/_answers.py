@@ -9,7 +9,7 @@ import pandas as pd
 from .. import _tables
 from .._errors import InputError
 from . import _database
-from ._task import Task
+from ._task import Content, Task
 
 COLUMNS = {
     "person": "str",
@@ -46,16 +46,25 @@ def read_answers(database: Path | str, task: Task | None = None) -> pd.DataFrame
     counts from 1, and separately in practice. `reshown` marks an item painted more than once before its answer,
     whose `seconds` cover only one of those paintings.
     """
-    rows = []
-    if Path(database).exists():
-        with closing(_database.connect(Path(database), create=False)) as connection:
-            rows = [] if _database.is_blank(connection) else [tuple(row) for row in connection.execute(QUERY)]
-    answers = pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
+    answers = pd.DataFrame(_rows(Path(database), QUERY), columns=list(COLUMNS)).astype(COLUMNS)
     if task is not None:
         answers = answers[answers["fingerprint"].isin(list(task.by_fingerprint))].reset_index(drop=True)
     answers["response"] = pd.Series([json.loads(text) for text in answers["response"]])
     # statsmodels and numpy do not take pandas' nullable booleans, so those are kept only where they are needed.
     return answers if answers["correct"].hasnans else answers.astype({"correct": bool})
+
+
+def read_items(database: Path) -> dict[str, tuple[list[str], Content]]:
+    """The image digests and content of every item that was ever dealt, by fingerprint."""
+    rows = _rows(database, "SELECT fingerprint, images, content FROM items")
+    return {key: (json.loads(images), json.loads(content)) for key, images, content in rows}
+
+
+def _rows(database: Path, query: str) -> list[tuple]:
+    if not database.exists():
+        return []
+    with closing(_database.connect(database, create=False)) as connection:
+        return [] if _database.is_blank(connection) else [tuple(row) for row in connection.execute(query)]
 
 
 def export(database: Path | str, path: Path | str) -> None:

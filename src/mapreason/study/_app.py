@@ -4,6 +4,7 @@ A link's token is in its fragment, which browsers never send, and the page passe
 address that a proxy could log.
 """
 
+import logging
 from collections.abc import Collection
 from typing import Annotated
 
@@ -11,8 +12,10 @@ from fastapi import Body, Depends, FastAPI, Header, HTTPException, Path, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
+from .._errors import InputError
 from . import _images
 from ._guard import Guard
+from ._map_task import MapTask
 from ._store import Answer, RefusedError, Showing, Store
 from ._task import STATIC, Content
 
@@ -56,7 +59,8 @@ def build_app(store: Store, invited: Collection[str] | None) -> Guard:
 
     @app.get("/api/me")
     def me(person: str = who) -> Content:
-        return store.progress(person) | {"person": person, "name": task.name, "instructions": task.instructions}
+        about = {"name": task.name, "instructions": task.instructions, "closing": task.closing}
+        return store.progress(person) | {"person": person} | about
 
     @app.post("/api/turns")
     def deal(person: str = who) -> Content:
@@ -64,8 +68,27 @@ def build_app(store: Store, invited: Collection[str] | None) -> Guard:
 
     @app.get("/api/turns/{turn}/images/{index}")
     def image(turn: Number, index: Number, person: str = who) -> Response:
+        if isinstance(task, MapTask):
+            return part_of_map(person, turn, index, None)
         data, media_type = _images.for_browser(store.item(person, turn), index)
         return Response(data, media_type=media_type)
+
+    @app.get("/api/turns/{turn}/images/{index}/{level}/{column}/{row}")
+    def tile(turn: Number, index: Number, level: Number, column: Number, row: Number, person: str = who) -> Response:
+        return part_of_map(person, turn, index, (level, column, row))
+
+    def part_of_map(person: str, turn: int, index: int, place: tuple[int, int, int] | None) -> Response:
+        item = store.item(person, turn)
+        if not isinstance(task, MapTask) or index >= len(item.images):
+            raise RefusedError("This item has no such map.")
+        try:
+            data = task.maps.read(item.images[index], item.digests[index], place)
+        except KeyError:
+            raise RefusedError("This map has no such part.") from None
+        except (InputError, OSError) as error:
+            logging.getLogger(__name__).warning("%s", error)  # The path is for whoever runs the study.
+            raise RefusedError("Its file has changed or is damaged. Please tell the person running it.") from None
+        return Response(data, media_type="image/jpeg")
 
     @app.post("/api/turns/{turn}/shown")
     def shown(turn: Number, showing: Showing, person: str = who) -> Content:

@@ -19,7 +19,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, JsonValue
 
-from . import _database, _order
+from . import _database, _order, _seats
 from ._task import Content, Item, Task
 
 LONGEST_NAME = 40
@@ -51,6 +51,9 @@ class Store:
         self._orders: dict[str, list[Item]] = {}
         self._practice = [item for item in task.by_fingerprint.values() if item.practice]
         self._scored = [item for item in task.by_fingerprint.values() if not item.practice]
+        self._seats = {item.fingerprint: seats for item in self._scored if (seats := task.seats(item)) is not None}
+        if self._seats:
+            self._connection.execute(_seats.TABLE)
 
     def close(self) -> None:
         with self._lock:
@@ -99,7 +102,7 @@ class Store:
                 "INSERT OR IGNORE INTO items VALUES (?, ?, ?, ?, ?)",
                 (item.fingerprint, self.task.kind, item.id, json.dumps(item.digests), json.dumps(item.content)),
             )
-            key = {"person": person, "item": item.fingerprint, "task": self.task.name, "practice": item.practice}
+            key = {"person": person, "item": item.fingerprint, "task": self.task.part(item), "practice": item.practice}
             db.execute(
                 "INSERT OR IGNORE INTO turns SELECT :person, count(*) + 1, :item, :task, :practice "
                 "FROM turns WHERE person = :person",
@@ -108,7 +111,9 @@ class Store:
             (turn,) = db.execute(
                 "SELECT turn FROM turns WHERE person = :person AND fingerprint = :item AND practice = :practice", key
             ).fetchone()
-        return progress | {"turn": turn, "images": len(item.images), "view": self.task.view(item.content)}
+            if item.fingerprint in self._seats:
+                _seats.hold(db, person, turn)
+        return progress | {"turn": turn, "images": len(item.images), "view": self.task.present(item)}
 
     def _plan(self, db: sqlite3.Connection, person: str) -> tuple[Content, Item | None]:
         rows = db.execute(
@@ -123,14 +128,29 @@ class Store:
         seen = [item for item, practice, answered in turns if answered and not practice and not item.practice]
         if person not in self._orders:
             self._orders[person] = _order.shuffled(self._scored, self._seed, person)
-        remaining = [item for item in self._orders[person] if item.fingerprint not in done]
+        remaining = self._open_to(db, person, done)
         to_practise = [] if seen else [item for item in self._practice if item.fingerprint not in done]
         if to_practise:
             total = len(self._practice)
             return {"practice": True, "answered": total - len(to_practise), "total": total}, to_practise[0]
         progress = {"practice": False, "answered": len(seen), "total": len(seen) + len(remaining)}
-        waiting = [item for item, _, _ in turns if not item.practice and item.fingerprint not in done]
-        return progress, _order.following(waiting or remaining, seen) if remaining else None
+        if not remaining:
+            return progress, None
+        waiting = [item for item, _, _ in turns if item.fingerprint in remaining]
+        first = min(remaining.values())
+        foremost = [known[key] for key, rank in remaining.items() if rank == first]
+        return progress, _order.following(waiting or foremost, seen)
+
+    def _open_to(self, db: sqlite3.Connection, person: str, done: set[str]) -> dict[str, tuple[float, int]]:
+        """The rank of each item that a person may still be given, in their own order. Half-filled items come first."""
+        taken = _seats.taken(db, person) if self._seats else {}
+        ranks = {}
+        for item in self._orders[person]:
+            key, priority = item.fingerprint, self.task.priority(person, item)
+            others = taken.get(key, 0) if key in self._seats else 0
+            if key not in done and priority is not None and others < self._seats.get(key, 1):
+                ranks[key] = (priority, -others)
+        return ranks
 
     def item(self, person: str, turn: int) -> Item:
         with self._transaction() as db:

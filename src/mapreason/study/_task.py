@@ -35,6 +35,7 @@ class Task(ABC):
     kind: ClassVar[str]  # stored with every item, so it can never be renamed
     columns: ClassVar[tuple[str, ...]]
     script: ClassVar[Path]  # the page also loads the .css file of the same name
+    closing: ClassVar[str] = ""  # said to someone who has nothing left to answer
 
     def __init__(
         self, name: str, instructions: Sequence[str], items: pd.DataFrame, practice: pd.DataFrame | None = None
@@ -65,6 +66,34 @@ class Task(ABC):
     def feedback(self, content: Content) -> Content:
         """What the browser is told once a practice item is answered."""
 
+    def digest(self, path: Path) -> str:
+        """A digest of an image's bytes. Raises ValueError if it is no image."""
+        try:
+            Image.open(path).close()
+            return file_digest(path)
+        except OSError as error:
+            raise ValueError(f"{path}: {error.strerror or 'not an image'}") from None
+
+    def identify(self, name: str, digests: Sequence[str], content: Content) -> str:
+        """An item's fingerprint. Answers stay with an item for as long as this is unchanged."""
+        return fingerprint(self.kind, name, digests, content)
+
+    def present(self, item: Item) -> Content:
+        """What the kind's script is given to draw."""
+        return self.view(item.content)
+
+    def priority(self, person: str, item: Item) -> float | None:
+        """A person gets the items with the lowest number first, and never one with None."""
+        return 0
+
+    def seats(self, item: Item) -> int | None:
+        """How many different people answer an item, or None for everyone."""
+        return None
+
+    def part(self, item: Item) -> str:
+        """What is stored as the `task` of an answer to this item."""
+        return self.name
+
     def _read(self, frame: pd.DataFrame, practice: bool) -> Iterator[Item]:
         noun = "practice item" if practice else "item"
         missing = [column for column in ("id", "images", *self.columns) if column not in frame]
@@ -75,20 +104,12 @@ class Task(ABC):
                 if not pd.api.types.is_list_like(row["images"]):
                     raise ValueError("images must be a list of paths")
                 images = tuple(Path(path).resolve() for path in row["images"])
-                digests = tuple(_digest_of_image(path) for path in images)
+                digests = tuple(self.digest(path) for path in images)
                 content = self.content(row)
             except (ValueError, TypeError) as error:
                 raise InputError(f"{noun} {row['id']}: {error}") from None
             name, group = str(row["id"]), None if pd.isna(row.get("group")) else str(row["group"])
-            yield Item(name, images, digests, content, group, practice, fingerprint(self.kind, name, digests, content))
-
-
-def _digest_of_image(path: Path) -> str:
-    try:
-        Image.open(path).close()
-        return file_digest(path)
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror or 'not an image'}") from None
+            yield Item(name, images, digests, content, group, practice, self.identify(name, digests, content))
 
 
 def _refuse_overlap(entries: list[Item]) -> None:

@@ -44,12 +44,17 @@ export async function call(path, body, waiting = "The server is not answering. T
   }
 }
 
-/** A decoded image, ready to be drawn in the next frame. */
+/** A decoded image, ready to be drawn in the next frame. It keeps its `path`, under which a map's tiles lie. */
 export async function image(path) {
   const source = URL.createObjectURL(await (await request(path, undefined, 60_000)).blob());
-  const made = element("img", { src: source, draggable: false });
+  const made = element("img", { src: source, draggable: false, path });
   await made.decode();
   return made;
+}
+
+/** A decoded tile, for a canvas. Its memory is freed by close(). */
+export async function bitmap(path) {
+  return createImageBitmap(await (await request(path, undefined, 60_000)).blob());
 }
 
 /** A browser may forbid storage. The page then still resends, but only while it stays open. */

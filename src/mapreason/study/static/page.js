@@ -4,6 +4,7 @@
 //   hint                                 a sentence on how to answer, shown under the instructions
 //   show(stage, view, images, respond)   draws one item, and returns { onKey(event), reveal(feedback, response) }
 // It calls respond(response, event) when the person answers. reveal marks a practice item and returns a sentence.
+// An element with the attribute data-focus gets the focus as the clock starts.
 
 import { Refusal, call, deliver, deliverUnsent, image, withStorage } from "./api.js";
 import { Clock, painted } from "./clock.js";
@@ -126,6 +127,7 @@ async function ask(turn, images) {
   await painted();
   clock = new Clock();
   stage.inert = false;
+  stage.querySelector("[data-focus]")?.focus({ preventScroll: true });
   onKey = item.onKey;
   deliver(`turns/${turn.turn}/shown`, { showing }).catch(() => {});
 
@@ -169,7 +171,8 @@ async function sit(open) {
       await play(turn, blank);
     }
   }
-  showText("Thank you", paragraph("All your answers are saved. You can close this page."), signature(me, open));
+  const closing = ["All your answers are saved. You can close this page.", me.closing].filter(Boolean);
+  showText("Thank you", ...closing.map((line) => paragraph(line)), signature(me, open));
 }
 
 async function play(turn, blank) {

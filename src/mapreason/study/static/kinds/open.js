@@ -1,0 +1,55 @@
+// Open answers. It is served as kind.js beside page.js, which says what a kind exports.
+
+import { button, element, notice } from "./dom.js";
+import { field, showMaps, viewerHint } from "./viewer.js";
+
+export const hint = `${viewerHint} Type your answer and press Enter. A saved answer cannot be changed.`;
+
+export function show(stage, { question, flags, maps, longest }, images, respond) {
+  const [answer, answerField] = field("input", "Your answer", { maxLength: longest });
+  const [why, whyField] = field("textarea", "What is wrong with it?", { maxLength: longest, rows: 2 });
+  const boxes = flags.map(({ name }) => element("input", { type: "checkbox", value: name }));
+  const flagged = () => boxes.filter((box) => box.checked).map((box) => box.value);
+  const faults = element(
+    "details",
+    { onchange: () => (whyField.hidden = !flagged().length) },
+    element("summary", {}, "This is a bad question"),
+    ...flags.map(({ name, definition }, n) =>
+      element("label", { className: "flag" }, boxes[n], element("span", {}, name, element("small", {}, definition))),
+    ),
+    whyField,
+  );
+  whyField.hidden = true;
+  answer.dataset.focus = "";
+
+  function save(event) {
+    const chosen = flagged();
+    const response = { answer: answer.value.trim(), flags: chosen, why: chosen.length ? why.value.trim() : "" };
+    if (!response.answer) {
+      notice("Please give your best answer, even to a bad question. If there is none, write “None”.");
+      answer.focus();
+    } else if (chosen.length && !response.why) {
+      notice("Please say in a few words what is wrong with the question.");
+      faults.open = true;
+      why.focus();
+    } else {
+      respond(response, event);
+    }
+  }
+
+  const asked = element("p", { className: "question" }, question);
+  showMaps(stage, images, maps, asked, answerField, faults, button("Save", save, { className: "primary" }));
+
+  return {
+    onKey(event) {
+      const onMap = event.target.tagName === "CANVAS" && !event.defaultPrevented;
+      if (event.key === "Enter" && (onMap || [answer, why].includes(event.target))) {
+        event.preventDefault();
+        save(event);
+      } else if (onMap && event.key.length === 1) {
+        answer.focus(); // Typing after a drag goes where it was meant to.
+      }
+    },
+    reveal: () => "Saved.",
+  };
+}
