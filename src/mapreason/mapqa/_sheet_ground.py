@@ -9,14 +9,13 @@ import numpy as np
 import shapely
 
 from ..osm._scene_features import Features, geometries
-from ..osm._scene_land import _sea
 from ..osm._sphere import metres_per_degree, unwrap
 from ..osm._tagged_features import read_tagged_features
 from ._sheet_style import COVERS, MAP_HEIGHT, MAP_WIDTH, ROADS, classify, label_text
 
 # In order of preference: the first suits a city centre, and sparser places need wider sheets.
 WIDTHS_M = (500, 700, 1000, 1400, 2000, 350)
-MIN_STREETS, MIN_SPOTS, MIN_KINDS = 5, 12, 4
+MIN_STREETS, MIN_SPOTS, MIN_KINDS = 3, 12, 4
 NEATLINE = shapely.box(-MAP_WIDTH / 2, -MAP_HEIGHT / 2, MAP_WIDTH / 2, MAP_HEIGHT / 2)
 _DISTRICTS = ("suburb", "quarter", "neighbourhood", "village", "hamlet", "town")
 
@@ -102,6 +101,8 @@ def _things(features: Features) -> list[Thing]:
         if entry := classify(line.tags, "line"):
             things.append(Thing("line", entry, label_text(line.tags) if entry in ROADS else "", line.geometry))
     if coast := [line for line in features.lines if line.tags.get("natural") == "coastline"]:
+        from ..osm._scene_land import _sea
+
         lng, lat = coast[0].geometry.coords[0]
         scale = np.array(metres_per_degree(lat))
         in_metres = shapely.transform(

@@ -18,7 +18,7 @@ COMPASS = ("north", "north-east", "east", "south-east", "south", "south-west", "
 SIDES = {"north": (0, 1), "east": (1, 0), "south": (0, -1), "west": (-1, 0)}
 BEARING_MARGIN = 10  # degrees from the middle of a sector, whose edge is at 22.5
 CLEAR, NEAREST_RATIO, MIN_SPAN = 40, 1.4, 220  # pixels, a ratio of distances, pixels
-MAX_ANCHORS = 30
+MAX_ANCHORS = 40
 
 WORDINGS = {
     "nearest name": (
@@ -48,12 +48,12 @@ WORDINGS = {
     ),
     "distance": (
         "By the scale bar, how many metres is it in a straight line from {a} to {b}?",
-        "What is the straight-line distance, in metres, between {a} and {b}?",
+        "What is the straight-line distance, in metres, from {a} to {b}?",
         "How far is {b} from {a} as the crow flies? Answer in metres.",
     ),
     "nearest symbol": (
-        "According to the legend, what does the {other}point symbol closest to {a} stand for?",
-        "Find the {other}point symbol nearest to {a}. What does the legend call it?",
+        "According to the legend, what does the point symbol closest to {a}{other} stand for?",
+        "Find the point symbol nearest to {a}{other}. What does the legend call it?",
     ),
     "outermost symbol": (
         "According to the legend, what does the {side}ernmost point symbol on the map stand for?",
@@ -71,6 +71,7 @@ class Anchor(NamedTuple):
 
     words: str
     at: shapely.Point
+    hints: bool = False  # whether the words say where on the sheet it is, which would help a blind guess
 
 
 class Question(NamedTuple):
@@ -88,6 +89,9 @@ def _anchors(layout: Layout) -> list[Anchor]:
             found.append(Anchor(f'the symbol labelled "{symbol.name}"', symbol.at))
         elif kinds[symbol.kind] == 1:
             found.append(Anchor(f"the only {symbol.kind} symbol", symbol.at))
+    for kind, symbols in _kinds(layout).items():
+        outermost = {symbol: side for side in SIDES if (symbol := _outermost(side, symbols)) and not symbol.name}
+        found += [Anchor(f"the {side}ernmost {kind} symbol", symbol.at, True) for symbol, side in outermost.items()]
     for (name, street), (other_name, other) in combinations(sorted(layout.streets.items()), 2):
         meeting = street.evident.buffer(3, quad_segs=2) & other.evident.buffer(3, quad_segs=2)
         if meeting and NEATLINE.buffer(-20).contains(at := meeting.centroid):
@@ -141,7 +145,7 @@ def _names(layout: Layout, anchors: list[Anchor]) -> Iterator[Question]:
 
 
 def _directions(layout: Layout, anchors: list[Anchor]) -> Iterator[Question]:
-    for a, b in permutations(anchors, 2):
+    for a, b in permutations([anchor for anchor in anchors if not anchor.hints], 2):
         bearing = math.degrees(math.atan2(b.at.x - a.at.x, b.at.y - a.at.y))  # clockwise from north
         sector = round(bearing / 45)
         if a.at.distance(b.at) > MIN_SPAN and abs(bearing - 45 * sector) < BEARING_MARGIN:
@@ -154,7 +158,7 @@ def _counts(layout: Layout, anchors: list[Anchor]) -> Iterator[Question]:
         for anchor in anchors if len(symbols) > 2 else ():
             for side in SIDES:
                 beyond = np.array([_towards(side, symbol.at) for symbol in symbols]) - _towards(side, anchor.at)
-                if abs(beyond).min() > CLEAR and 0 < (count := (beyond > 0).sum()) < len(symbols):
+                if not anchor.hints and abs(beyond).min() > CLEAR and 0 < (count := (beyond > 0).sum()) < len(symbols):
                     yield Question("count beyond", str(count), {"kind": kind, "side": side, "a": anchor.words})
 
 
@@ -175,7 +179,7 @@ def _symbols(layout: Layout, anchors: list[Anchor]) -> Iterator[Question]:
     for anchor in anchors:
         others = [symbol for symbol in layout.symbols if symbol.at != anchor.at]
         if symbol := _nearest(anchor, others):
-            other = "other " if len(others) < len(layout.symbols) else ""
+            other = " (other than that symbol itself)" if len(others) < len(layout.symbols) else ""
             yield Question("nearest symbol", symbol.kind, {"a": anchor.words, "other": other})
     roads = shapely.buffer(np.concatenate([layout.shapes(entry) for entry in ROADS]), 8, quad_segs=2)
     above = shapely.union_all([*layout.shapes("building"), *roads, *layout.taken])
@@ -218,7 +222,7 @@ def ask_about(layout: Layout, wanted: int, rng: random.Random, used: Counter[str
 
     def staleness(question: Question) -> tuple[int, ...]:
         repeats = sum(mentioned[words] for words in question.words.values())
-        return used[question.spread or question.answer], used[question.form], repeats
+        return used[question.spread or question.answer], mentioned[question.form], used[question.form], repeats
 
     while len(asked) < wanted and any(pools.values()):
         skill = min((skill for skill in pools if pools[skill]), key=lambda skill: (mentioned[skill], used[skill]))
@@ -230,7 +234,7 @@ def ask_about(layout: Layout, wanted: int, rng: random.Random, used: Counter[str
             if other.answer != question.answer and set(other.words.values()) != set(question.words.values())
         ]
         used.update([question.spread or question.answer, question.form, skill])
-        mentioned.update([*question.words.values(), skill])
+        mentioned.update([*question.words.values(), question.form, skill])
         asked.append((skill, rng.choice(WORDINGS[question.form]).format(**question.words), question.answer))
     return asked
 

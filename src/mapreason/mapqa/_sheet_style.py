@@ -12,7 +12,7 @@ from PIL import ImageFont
 
 MAP_WIDTH, MAP_HEIGHT = 1160, 960
 SYMBOL_RADIUS = 12
-MAX_NAME_CHARACTERS = 28
+MAX_NAME_CHARACTERS = 34
 INK, PAPER, LAND, BUILDING = "#1d1d1d", "#ffffff", "#f6f3ec", "#dcd5cb"
 
 URBAN, NATURAL = "Urban", "Natural World"

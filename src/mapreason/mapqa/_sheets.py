@@ -26,7 +26,8 @@ from ._sheet_style import NATURAL, URBAN
 FORMAT_VERSION = 1
 DRAWING_VERSION = 1  # Raise it with any change to what is drawn or asked.
 QUESTIONS, MANIFEST = "questions.jsonl", "sheets.json"
-MIN_GREEN_SHARE = 0.08
+MIN_GREEN_SHARE = 0.15
+MAX_MEGABYTES, MAX_XML_MEGABYTES = 50, 1000
 # Each category's topic, and its words in a title.
 CATEGORIES = {
     "city map": (URBAN, "streets and places"),
@@ -51,7 +52,9 @@ def draw_sheets(
     if not paths:
         raise InputError("extracts: name at least one OpenStreetMap file to draw sheets from")
     for path in paths:
-        file_type(path)
+        limit = MAX_XML_MEGABYTES if file_type(path) == "osm" else MAX_MEGABYTES
+        if path.stat().st_size > limit * 10**6:
+            raise InputError(f"{path}: over {limit:,} MB; cut out one town for sheets, as with `osmium extract`")
     by_digest = {file_digest(path): path for path in paths}
     key = fingerprint(DRAWING_VERSION, list(by_digest), settings.model_dump(), seed)
     manifest = _manifest(folder)
