@@ -24,7 +24,7 @@ from ._sheet_settings import Sheets
 from ._sheet_style import NATURAL, URBAN
 
 FORMAT_VERSION = 1
-DRAWING_VERSION = 1  # Raise it with any change to what is drawn or asked.
+DRAWING_VERSION = 2  # Raise it with any change to what is drawn or asked.
 QUESTIONS, MANIFEST = "questions.jsonl", "sheets.json"
 MIN_GREEN_SHARE = 0.15
 MAX_MEGABYTES, MAX_XML_MEGABYTES = 50, 1000
