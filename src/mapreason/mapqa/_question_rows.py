@@ -11,7 +11,6 @@ from .._files import read_text
 from .._tables import _column_names, read_table
 
 MAX_FILE_BYTES = 200_000_000
-REQUIRED = ("question", "answer", "image")
 # The release's fields, in its order.
 RELEASED = {
     "uid": "id",
@@ -36,6 +35,7 @@ ALIASES = {
     **dict.fromkeys(("urls", "image_url"), "url"),
     **{"question_id": "id", "questions": "question", "answers": "answer", "skill": "skills", "map_type": "topic"},
 }
+del ALIASES["map"]  # It names the image only where no other column does.
 _BETWEEN_OBJECTS = re.compile(r"[\s,\ufeff]*(?:```\w*\s*)*")
 
 
@@ -49,8 +49,14 @@ def read_rows(path: Path) -> list[tuple[int, dict[str, Any]]]:
     text = "" if suffix in (".csv", ".tsv") else read_text(path)
     if suffix in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith(("{", "[")):
         return [(line, _named(given, f"{path}, line {line}")) for line, given in _objects(text, path) if given]
-    table = read_table(path, REQUIRED, ALIASES)
-    return [(line, dict(zip(table, cells, strict=True))) for line, *cells in table.itertuples(name=None)]
+    table = read_table(path, ("question", "answer"), ALIASES)
+    if "image" not in (names := _with_image(list(table))):
+        raise InputError(f"{path}: there is no column 'image', only {', '.join(names)}")
+    return [(line, dict(zip(names, cells, strict=True))) for line, *cells in table.itertuples(name=None)]
+
+
+def _with_image(names: list[str]) -> list[str]:
+    return names if "image" in names else ["image" if name == "map" else name for name in names]
 
 
 class _Pairs(list[tuple[str, Any]]):
@@ -86,7 +92,7 @@ def _skip(text: str, start: int) -> int:
 
 
 def _named(given: _Pairs, where: str) -> dict[str, Any]:
-    names = _column_names([key for key, _ in given], ALIASES)
+    names = _with_image(_column_names([key for key, _ in given], ALIASES))
     if len(set(names)) < len(names):
         raise InputError(f"{where}: more than one key means '{max(names, key=names.count)}'")
     return {name: value for name, (_, value) in zip(names, given, strict=True)}

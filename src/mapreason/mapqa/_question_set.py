@@ -34,8 +34,8 @@ def save_questions(
     (data / FILE_NAME).unlink(missing_ok=True)
     if questions.empty:
         return load_questions(data)
-    rows = records(_in_asking_order(questions, seed))
-    files = {name: _absolute(Path(folder, name)) for row in rows for name in row["images"]}
+    rows = records(in_asking_order(questions, seed))
+    files = {name: absolute(Path(folder, name)) for row in rows for name in row["images"]}
     if absent := {name for name, file in files.items() if not is_file(file)}:
         problems = [
             f"{where(row)}: there is no image {files[name]}"
@@ -72,7 +72,7 @@ def version(data: str | Path) -> str:
     return fingerprint(saved | {"questions": rows}) if rows else ""
 
 
-def _in_asking_order(questions: pd.DataFrame, seed: int) -> pd.DataFrame:
+def in_asking_order(questions: pd.DataFrame, seed: int) -> pd.DataFrame:
     """One question from each map in turn, so that the first few cover many maps. The file's order has no say."""
     keys = questions[["id", "map"]].reset_index(drop=True).map(lambda name: fingerprint(seed, name))
     keys["turn"] = keys.sort_values("id").groupby("map").cumcount()
@@ -95,12 +95,12 @@ def _saved(data: Path) -> dict[str, Any]:
 
 def _files(saved: dict[str, Any], data: Path) -> dict[str, Path]:
     names = dict.fromkeys(name for row in saved["questions"] for name in row["images"])
-    files = {name: _absolute(data / name) for name in names}
+    files = {name: absolute(data / name) for name in names}
     if gone := [str(file) for file in files.values() if not file.is_file()]:
         raise InputError(f"{data / FILE_NAME}: run notebook 20 again, since these maps are gone: {first_few(gone)}")
     return files
 
 
-def _absolute(file: Path) -> Path:
+def absolute(file: Path) -> Path:
     """A link keeps its own name, since its target may have no suffix."""
     return file.parent.resolve() / file.name

@@ -5,6 +5,7 @@ import json
 import os
 import posixpath
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from .._errors import InputError
 from .._files import fingerprint, write_whole
-from ._question_rows import RELEASED, REQUIRED, read_rows
+from ._question_rows import RELEASED, read_rows
 
 TOPICS = ("Aviation", "Natural World", "Urban", "Military")
 COLUMNS: dict[str, Any] = {
@@ -34,7 +35,15 @@ _AFTER_PICTURE = re.compile("(?i)(?:{})(?:, | ?[;|\n])".format("|".join(f"(?<=\\
 
 # An answer of true is text like any other.
 Text = Annotated[str, BeforeValidator(lambda value: json.dumps(value) if isinstance(value, bool) else value)]
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+def _typed_amount(value: Any) -> Any:
+    """12,5 can only be 12.5. 1,250 could be either of two numbers, and is left to be refused."""
+    text = str(value).strip()
+    return None if text.lower() in ("nan", "na", "n/a") else re.sub(r"^(\d+),(\d\d?)$", r"\1.\2", text)
+
+
+Amount = Annotated[Annotated[float, Field(ge=0, allow_inf_nan=False)] | None, BeforeValidator(_typed_amount)]
 
 
 class _Row(BaseModel):
@@ -57,8 +66,8 @@ class _Row(BaseModel):
     failure_modes: str | list[str] = ""
     multi_map: bool | None = None
     multi_part: bool = False
-    complexity: Amount | None = None
-    seconds: Amount | None = None
+    complexity: Amount = None
+    seconds: Amount = None
 
 
 def read_questions(path: str | Path) -> pd.DataFrame:
@@ -138,6 +147,11 @@ def where(row: Mapping[Any, Any]) -> str:
     return f"line {row['line']}" if "line" in row else f"question {row['id']}"
 
 
+def as_read(text: str) -> str:
+    """Text without the differences that a reader cannot see: in spaces, and in how an accent is stored."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 def is_file(path: Path) -> bool:
     with suppress(OSError):  # A name may be too long to ask about.
         return path.is_file()
@@ -152,7 +166,7 @@ def _plain(value: Any, kind: Any) -> Any:
 
 def _question(given: dict[str, Any], folder: Path) -> dict[str, Any]:
     filled = {key: value for key, value in given.items() if value not in (None, []) and str(value).strip()}
-    if blank := [name for name in REQUIRED if name not in filled]:
+    if blank := [name for name in ("question", "answer", "image") if name not in filled]:
         raise ValueError(f"there is no {' and no '.join(blank)}")
     row = _Row.model_validate({"cluster": filled.get("map", "")} | filled)
     further = [str(filled[key]).strip() for key in sorted(filled) if re.fullmatch(r"image_?[2-9]", key)]
@@ -167,7 +181,7 @@ def _question(given: dict[str, Any], folder: Path) -> dict[str, Any]:
     if not urls and any(map(ADDRESS.match, images)):
         urls = [image if ADDRESS.match(image) else "" for image in images]
     return row.model_dump() | {
-        "id": row.id or f"q{fingerprint(row.question, images)[:12]}",
+        "id": row.id or f"q{fingerprint(as_read(row.question), list(map(as_read, images)))[:12]}",
         "images": images,
         "urls": urls,
         "map": row.cluster,

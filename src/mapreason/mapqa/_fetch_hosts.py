@@ -1,0 +1,162 @@
+"""The servers that hold maps, each asked no faster than it allows, even by a run that has just been restarted."""
+
+import json
+import math
+import re
+import time
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from urllib.parse import urljoin, urlsplit
+
+import requests
+from filelock import FileLock
+
+from .._errors import InputError
+from .._files import write_whole
+from .._http import ATTEMPTS, TIMEOUT_S, USER_AGENT, BusyError, MissingError, Reply, Service, UnavailableError
+from ._fetch_addresses import captured_at
+from ._fetch_pictures import check_pdf, is_pdf
+
+# Requests a minute. The Library's limits are 20 pages and 150 files.
+PER_MINUTE = {"library pages": 18, "library files": 120, "other": 60}
+BLOCK_S = 3660
+ARCHIVE_PAUSE_S = 60
+MAX_FILE_BYTES = 500_000_000  # A sectional chart's PDF can be larger than `Service` allows.
+MAX_REDIRECTS = 5
+SILENCES_TO_STOP = 2 * ATTEMPTS
+
+
+class Host(Service):
+    """Any server, a web archive included. Once it has told us to stop, `stopped` says so and it is asked no more."""
+
+    def __init__(self, name: str, cache: Path) -> None:
+        super().__init__(re.sub(r"[^\w -]", "_", name)[:100], cache, per_second=math.inf)
+        self.name, self.stopped, self._silences = name, "", 0
+
+    def budget(self, url: str) -> str:
+        return "other"
+
+    def fetch(self, url: str) -> bytes:
+        if self.stopped or self._silences >= SILENCES_TO_STOP:
+            raise UnavailableError(self.stopped or f"{self.name}: it cannot be reached")
+        try:
+            return super().fetch(url)
+        except InputError as error:
+            self.stopped = str(error)
+            raise UnavailableError(self.stopped) from None
+        except MissingError as error:  # Not remembered: archives lose files and find them again.
+            raise UnavailableError(str(error)) from None
+
+    def accept(self, url: str, reply: Reply) -> bytes:
+        capture = reply.headers.get("Memento-Datetime", "")
+        if reply.status in (401, 403) or (capture and reply.status != 200):
+            raise UnavailableError(f"HTTP {reply.status}{' is what was archived' if capture else ''}")
+        body = super().accept(url, reply)
+        if captured_at(url) and not capture:
+            raise UnavailableError("the reply is not an archived file")
+        if is_pdf(body) or urlsplit(url).path.lower().endswith(".pdf"):
+            check_pdf(body)
+        if captured_at(url):
+            write_whole(self._path(url, "captured"), capture)
+        return body
+
+    def other_capture(self, url: str) -> str:
+        """A warning if the archive answered `url` with a capture of another day than the one that it names."""
+        try:
+            day = parsedate_to_datetime(self._path(url, "captured").read_text(encoding="utf-8"))
+        except (OSError, ValueError):
+            return ""
+        same = f"{day:%Y%m%d}".startswith(captured_at(url)[:8])
+        return "" if same else f"the nearest capture is of {day:%Y-%m-%d}, and may be another edition"
+
+    def _send(self, address: str) -> Reply:
+        """Redirects are followed here, so that each counts against the limit and none leads out of an archive."""
+        url = address
+        for _ in range(MAX_REDIRECTS + 1):
+            self._wait_turn(self.budget(url))
+            reply = self._request(url)
+            if reply.status == 429 and captured_at(address):
+                return reply._replace(headers={"Retry-After": reply.headers.get("Retry-After", str(ARCHIVE_PAUSE_S))})
+            if not (300 <= reply.status < 400 and "Location" in reply.headers):
+                return reply
+            try:
+                url = urljoin(url, reply.headers["Location"])
+            except ValueError:
+                raise UnavailableError("a redirect to an address that cannot be read") from None
+            if captured_at(address) and not captured_at(url):
+                raise UnavailableError("the archive has no copy, and the live file may be another edition")
+        raise UnavailableError("too many redirects")
+
+    def _request(self, url: str) -> Reply:
+        headers, body = {"User-Agent": USER_AGENT}, bytearray()
+        try:
+            with requests.get(url, headers=headers, timeout=TIMEOUT_S, stream=True, allow_redirects=False) as response:
+                self._silences = 0
+                stated = response.headers.get("Content-Length", "")
+                for chunk in response.iter_content(1 << 20):
+                    body += chunk
+                    if max(len(body), int(stated) if stated.isdecimal() else 0) > MAX_FILE_BYTES:
+                        raise UnavailableError(f"over the limit of {MAX_FILE_BYTES / 1e6:g} MB")
+        except ValueError:
+            raise UnavailableError("not an http or https address") from None
+        except requests.RequestException as error:
+            self._silences += 1
+            raise BusyError(type(error).__name__) from None
+        return Reply(response.status_code, response.headers, bytes(body))
+
+    def _wait_turn(self, budget: str) -> None:
+        """The time of the last request is kept in a file, which other processes see too."""
+        last, gap_s = self.folder / f"last {budget}", 60 / PER_MINUTE[budget]
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{last}.lock"):
+            time.sleep(min(gap_s, max(0, _time_in(last) + gap_s - time.time())))
+            write_whole(last, repr(time.time()))
+
+
+class Library(Host):
+    """The Library of Congress. It blocks an address for an hour, and each further request starts the hour again."""
+
+    def __init__(self, cache: Path) -> None:
+        super().__init__("Library of Congress", cache)
+
+    def budget(self, url: str) -> str:
+        return "library files" if re.search(r"\.(jpe?g|jp2|tiff?|gif|png|pdf)$", url) else "library pages"
+
+    def accept(self, url: str, reply: Reply) -> bytes:
+        is_web_page = reply.body[:1024].lstrip().startswith(b"<")
+        is_challenge = is_web_page and re.search(rb"(?i)captcha|just a moment", reply.body)
+        wants_data = "fo=json" in url or self.budget(url) == "library files"
+        if reply.status in (403, 429) or (wants_data and is_web_page and reply.status == 200):
+            raise self._block(f"HTTP {reply.status}")
+        if is_challenge and reply.status >= 500:
+            raise self._block("a CAPTCHA")
+        body = super().accept(url, reply)
+        if "fo=json" in url and not {"page", "resources"} & json_object(body).keys():
+            raise UnavailableError("it lists no files")
+        return body
+
+    def _wait_turn(self, budget: str) -> None:
+        super()._wait_turn(budget)
+        if (left_s := _time_in(self.folder / "blocked") + BLOCK_S - time.time()) > 0:
+            raise InputError(f"it has blocked this address; run again in {math.ceil(left_s / 60)} minutes")
+
+    def _block(self, sign: str) -> InputError:
+        write_whole(self.folder / "blocked", repr(time.time()))
+        return InputError(f"it has blocked this address ({sign}); run again in {BLOCK_S // 60} minutes")
+
+
+def json_object(body: bytes) -> dict:
+    try:
+        given = json.loads(body)
+    except (ValueError, RecursionError):
+        given = None
+    if not isinstance(given, dict):
+        raise UnavailableError("the reply is not whole JSON")
+    return given
+
+
+def _time_in(path: Path) -> float:
+    try:
+        return float(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError):
+        return 0
