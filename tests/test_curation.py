@@ -21,6 +21,7 @@ from curation_support import (
     sit,
     typed,
 )
+from fake_servers import completion, failure, serving
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -165,7 +166,7 @@ def test_only_a_later_model_that_culls_nothing_confirms(data, server, guesses, r
 
 @pytest.mark.parametrize(("hits", "limit", "accepted"), [(3, 0.035, 99), (4, 0.035, 0), (0, 0, 99), (1, 0, 0)])
 def test_the_confirming_model_is_held_to_alpha_and_an_ungraded_question_waits(hits, limit, accepted):
-    table = pd.DataFrame({"state": "untested", "reason": "", "map": range(100)})
+    table = pd.DataFrame({"state": "untested", "reason": "", "answer": "7", "id": range(100), "map": range(100)})
     first, second = (evaluation.OpenAIModel(model=name) for name in "ab")
     verdicts = {"a": pd.Series([False] * 99 + [None], dtype="boolean"), "b": pd.Series(range(99)) < hits}
     table, _ = _curation_states.cull(table, [first, second], lambda model, _: verdicts[model.model], limit)
@@ -226,6 +227,26 @@ def test_a_seat_outlives_a_restart_and_lapses_and_a_late_answer_is_kept_but_not_
         assert Visitor(page.url, "A").answer(held, typed("Late")).json["kept"]
     assert curation.compare().people[1:].map(sorted).tolist() == [["B", "C"]] * 5
     assert typed("Late") in study.read_answers(tmp_path / "annotations.sqlite").response.tolist()
+
+
+def test_a_map_that_fails_is_tried_again_and_holds_up_no_other(tmp_path):
+    save_seeds(tmp_path, ["Urban", "Aviation"])
+    broken = ["Aviation"]
+
+    def reply(request):
+        return failure(400, "Bad image") if any(name in request.prompt for name in broken) else completion(ROAD)
+
+    with serving(reply) as server:
+        proposer = evaluation.OpenAIModel(model="a", base_url=server.url, attempts=1)
+        curation = mapqa.Curation(tmp_path, Curating(proposer=proposer))
+        for _ in range(2):
+            assert [text.split(":")[0] for text in curation.propose()] == ["Aviation.png"]
+        broken.clear()
+        assert curation.propose() == [] and len(server.seen) == 4
+    assert curation.proposals()[["map", "state"]].values.tolist() == [
+        ["Urban.png", "proposed"],
+        ["Aviation.png", "proposed"],
+    ]
 
 
 def sifted(text, status="complete", limit=3):

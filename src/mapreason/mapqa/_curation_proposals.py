@@ -83,8 +83,8 @@ def requests(seeds: pd.DataFrame, settings: Curating, seed: int) -> pd.DataFrame
     for row in maps:
         ours = seeds[seeds["topic"] == row["topic"]]
         # A map's own seeds come last, since they invite copies that would pass for its questions.
-        texts = ours.iloc[(ours["map"] == row["map"]).argsort(kind="stable")]["question"]
-        row["examples"] = list(dict.fromkeys(" ".join(text.split()) for text in texts))[: settings.examples]
+        texts = ours["question"].iloc[(ours["map"] == row["map"]).argsort(kind="stable")]
+        row["examples"] = [" ".join(text.split()) for text in texts.drop_duplicates().head(settings.examples)]
         row["prompt"] = PROMPT.format(examples="\n".join(row["examples"]), count=settings.per_map)
     return pd.DataFrame(maps, columns=[*ABOUT_MAP, "images", "examples", "prompt"])
 
@@ -105,9 +105,10 @@ def propose(model: Model, wanted: pd.DataFrame, seeds: pd.DataFrame, settings: C
     how = [model.identity(), model.tile_size, model.max_images, settings.view]
     wanted = wanted.assign(digests=digests_of(wanted["images"]))
     wanted["batch"] = [fingerprint(how, row.prompt, row.digests) for row in wanted.itertuples()]
-    wanted = wanted[~wanted["batch"].isin({row["batch"] for row in _stored(data)})].drop_duplicates("batch")
-    if wanted.empty:
+    if wanted["batch"].isin({row["batch"] for row in _stored(data)}).all():
         return []
+    # Finished requests go along, at no cost, so that one map that always fails is not taken for a dead server.
+    wanted = wanted.drop_duplicates("batch")
     shown = prepare([(paths, model, settings.view) for paths in wanted["images"]], data)
     asked = wanted[["prompt"]].assign(
         id=wanted["batch"],

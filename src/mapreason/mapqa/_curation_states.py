@@ -12,6 +12,7 @@ from ..evaluation._models import Model
 from ..study._review import ReviewTask
 from ._curation_people import ANSWERERS
 from ._curation_proposals import wording
+from ._scores import guess_rates
 
 DIFFICULTIES = ["Very Easy", "Easy", "Medium", "Hard", "Very Hard"]
 # Each step of the funnel, with the states of the questions that left before it, and of those that wait before it.
@@ -24,7 +25,7 @@ STEPS = {
     "not answerable blind": (("culled",), ("untested",)),
     "confirmed": ((), ("unconfirmed",)),
 }
-ROUNDS = ["model", "n", "accuracy", "low", "high", "limit", "culled", "confirms"]
+ROUNDS = ["model", "n", "accuracy", "low", "high", "chance", "limit", "culled", "confirms"]
 
 
 def with_answers(ledger: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
@@ -58,7 +59,7 @@ def settle(table: pd.DataFrame, agreed: pd.Series, failed: set[tuple[str, str]],
     table = pd.DataFrame(rows, columns=list(types)).astype(types)
     # A revision may turn one question into another. The one that was proposed in those words stays.
     live = table[table["state"] == "untested"].sort_values("reviewed", kind="stable")
-    same = pd.Series([(*row.digests, wording(row.question)) for row in live.itertuples()], index=live.index)  # type: ignore[misc, arg-type]
+    same = pd.Series([(*row.digests, wording(row.question)) for row in live.itertuples()], index=live.index)
     table.loc[same.index[same.duplicated()], ["state", "reason"]] = ["rejected", "revised into another question"]
     return table
 
@@ -72,7 +73,7 @@ def _settled(row: dict[Any, Any], agreed: bool | None, failed: set[tuple[str, st
     # A person's decision stands, whatever a later judge makes of the two answers.
     if review := reviews.get(ReviewTask.key(row["digests"], {"question": row["question"], "answers": answers})):
         if review["decision"] == "reject":
-            return {"state": "rejected", "reason": "by a reviewer", "reviewed": True}
+            return {"state": "rejected", "reason": "rejected in review", "reviewed": True}
         reason = "revised in review" if review["decision"] == "revise" else "accepted in review"
         texts = {"question": review["question"], "answer": review["answer"]}
         return {"state": "untested", "reason": reason, "reviewed": True} | texts
@@ -105,7 +106,8 @@ def cull(
         accuracy = stats.accuracy(hits, left["map"] if clustered else None)
         # A judge that passes no wrong answer has an alpha of 0, which no score is under.
         confirms = place > 0 and (accuracy.value < limit or accuracy.value == 0)
-        rounds.append([name, len(hits), *accuracy, limit, 0 if confirms else int(hits.sum()), confirms])
+        chance = guess_rates(left.assign(skills=[()] * len(left))).mean()
+        rounds.append([name, len(hits), *accuracy, chance, limit, 0 if confirms else int(hits.sum()), confirms])
         if confirms:
             break
         table.loc[hits.index[hits], ["state", "reason"]] = ["culled", f"{name} answered it blind"]

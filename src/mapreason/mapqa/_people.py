@@ -1,6 +1,7 @@
 """MapQA on the study page: people answer its questions, and give their verdicts on models' replies."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -46,9 +47,14 @@ def pyramids(data: Path) -> Pyramids:
 
 def digests_of(images: Iterable[Sequence[Path]]) -> list[list[str]]:
     """The digests of each question's maps. A file is read once, however many questions it has."""
-    images = list(images)
-    known = {path: file_digest(Path(path)) for path in {path for paths in images for path in paths}}
-    return [[known[path] for path in paths] for paths in images]
+    return [
+        [_digest(path, (seen := path.stat()).st_mtime_ns, seen.st_size) for path in map(Path, each)] for each in images
+    ]
+
+
+@cache
+def _digest(path: Path, changed: int, size: int) -> str:
+    return file_digest(path)
 
 
 def question_keys(questions: Iterable[str], digests: Iterable[Sequence[str]]) -> list[str]:
@@ -102,7 +108,7 @@ def _authors(data: Path, answers: pd.DataFrame) -> set[tuple[str, str]]:
 
 def _cases(scores: pd.DataFrame) -> pd.DataFrame:
     """The three texts that are graded of each reply, and their `key`. As for the judge, a cut-off reply is blank."""
-    finals = [final_answer(row.raw) if row.status == "complete" else "" for row in scores.itertuples()]  # type: ignore[arg-type]
+    finals = [final_answer(row.raw) if row.status == "complete" else "" for row in scores.itertuples()]
     keys = map(VerdictTask.key, scores["question"], scores["answer"], finals)
     return scores.assign(reference=scores["answer"], candidate=finals, key=list(keys))
 
@@ -110,9 +116,11 @@ def _cases(scores: pd.DataFrame) -> pd.DataFrame:
 def rating_task(scores: pd.DataFrame, limit: int, seed: int = 0) -> VerdictTask:
     """The study in which people grade up to `limit` judged replies, taken from each map type and run in turn.
 
-    The judge's verdict has no say in which are taken. Serve it from `ratings.sqlite` in the run's folder.
+    Replies with no final answer are left out, and the judge's verdict has no say. Serve it from `ratings.sqlite` in the
+    run's folder.
     """
     cases = _cases(scores[scores["correct"].notna()])
+    cases = cases[cases["candidate"] != ""]
     if cases.empty:
         raise InputError("there are no judged replies to rate yet; run notebooks 20 to 22 of this profile first")
     cases = cases.assign(draw=[fingerprint(seed, key) for key in cases["key"]]).sort_values(["draw", "run"])

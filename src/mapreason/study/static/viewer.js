@@ -36,7 +36,7 @@ class Viewer {
       element("button", { type: "button", tabIndex: -1, ariaLabel, onclick, onmousedown: () => false }, text);
     const tools = [tool("+", "Zoom in", () => this.zoom(STEP)), tool("−", "Zoom out", () => this.zoom(1 / STEP))];
     tools.push(tool("Fit", "Fit", () => this.zoom(0)), this.#percent);
-    this.figure = element("figure", {}, this.canvas, element("div", { className: "tools" }, ...tools));
+    this.figure = element("figure", {}, element("div", { className: "tools" }, ...tools), this.canvas);
     this.#listen();
     new ResizeObserver((_, observer) => {
       if (this.canvas.isConnected) return this.#draw();
@@ -112,7 +112,8 @@ class Viewer {
   #draw() {
     const { canvas, map } = this;
     if (!canvas.clientWidth || !canvas.clientHeight) return;
-    const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((side) => Math.round(side * devicePixelRatio));
+    const width = Math.round(canvas.clientWidth * devicePixelRatio);
+    const height = Math.round(canvas.clientHeight * devicePixelRatio);
     if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
     const scale = Math.max(this.#scale, this.#fit) * devicePixelRatio;
     const within = (centre, seen, side) => (seen >= side ? side / 2 : clamp(centre, seen / 2, side - seen / 2));

@@ -7,7 +7,7 @@ export const hint = "Click Right or Wrong, or press R or W. A verdict cannot be 
 export function show(stage, { question, reference, candidate }, images, respond) {
   const part = (title, text) =>
     element("section", {}, element("h2", {}, title), element("p", { tabIndex: 0 }, text));
-  const verdicts = [button("Right", (event) => respond("right", event)), button("Wrong", (event) => respond("wrong", event))];
+  const verdicts = ["Right", "Wrong"].map((label) => button(label, (event) => respond(label.toLowerCase(), event)));
   stage.classList.add("grading");
   stage.append(
     part("Question", question),
