@@ -133,8 +133,8 @@ def _look_locally(maps: list[_Map], path: Path, folder: Path, store: MapCache, r
         files = [path.parent / each.name, path.parent / named] if allowed else []
         files += sorted(by_hand[_stem(each.save_as)], key=lambda file: file.name != each.save_as)
         try:
-            if file := next(filter(is_file, files), None):
-                each.picture = store.local(absolute(file), each.source.page if each.source else 0)
+            if found := next(filter(is_file, files), None):
+                each.picture = store.local(absolute(found), each.source.page if each.source else 0)
             elif not (each.urls or released):
                 raise InputError(f"there is no image {path.parent / named}")
         except InputError as error:

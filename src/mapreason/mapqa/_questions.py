@@ -84,7 +84,7 @@ def read_questions(path: str | Path) -> pd.DataFrame:
         except ValueError as error:
             problems.append(f"line {line}: {_explain(error)}")
             continue
-        if (first := rows.setdefault(row["id"], row)) is not row:
+        if (first := rows.setdefault(str(row["id"]), row)) is not row:
             same = "question about the same image" if first["question"] == row["question"] else f"id, '{row['id']}',"
             problems.append(f"line {line}: the same {same} as on line {first['line']}")
     if problems:
