@@ -14,8 +14,9 @@ models:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     # Small images and few of them, so that two cores can do it. A larger model wants tiles of 1,000 pixels or more.
     image_size: 256
-    max_images: 4
-    max_tokens: 24
+    max_images: 5
+    max_tokens: 20
+    prompt: params/short_answer.txt
     limit: 24
 views: [tiles, downscaled, overview, blind]
 

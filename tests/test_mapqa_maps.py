@@ -145,7 +145,7 @@ def test_a_model_gets_the_tiles_in_order_and_is_told_how_they_lie(tmp_path, serv
         "Images 1 to 4 are tiles of sheet 1, 2 across and 2 down. Image 5 shows the whole of sheet 2."
         in told["content"]
     )
-    assert (sent_images(blind), blind.prompt) == ([], "What is at q0?")
+    assert (sent_images(blind), blind.prompt) == ([], sighted.prompt) and blind.prompt.startswith("What is at q0?\n")
     assert replies[["run", "n_images"]].to_numpy().tolist() == [["m, tiles", 5], ["m, blind", 0]]
 
 

@@ -12,7 +12,7 @@ from mapreason import m2sv, params, runner
 
 ROOT = Path(__file__).resolve().parent.parent
 # Every other notebook has most to show in quickstart.
-SHOWN_IN_RELEASED = {"03", "09"}
+SHOWN_IN = {"03": "released", "09": "released"} | dict.fromkeys(["20", "21", "22", "23", "24"], "mapqa-quickstart")
 MAX_BYTES = 1_500_000
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
@@ -35,7 +35,7 @@ def for_readers(notebook, profile):
                 output.execution_count = number
     for cell in notebook.cells:
         cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
-    how = "" if profile == "quickstart" else f" To work on them, run `make PROFILE={profile}` and set `profile` below."
+    how = " To work on them, run `make PROFILE=released` and set `profile` below." if profile == "released" else ""
     banner = nbformat.v4.new_markdown_cell(f"*The outputs stored here are from the `{profile}` profile.*{how}")
     banner.id, banner.metadata = "provenance", {"tags": ["provenance"]}
     notebook.cells.insert(1, banner)
@@ -60,6 +60,7 @@ def main():
     parser.add_argument("--release", help="a folder or address of the authors' files, in place of the profile's")
     options = parser.parse_args()
     runner.run("quickstart")
+    runner.run("mapqa-quickstart")
     runner.run("released", changes=[f"release={json.dumps(options.release)}"] if options.release else [])
 
     traces = m2sv.read_scores(params.load("released").data).raw
@@ -67,7 +68,7 @@ def main():
     private = {str(ROOT), f"{Path.home()}/", sys.prefix, *passages}
     ready = {}
     for source in sorted(ROOT.glob("notebooks/*.ipynb")):
-        profile = "released" if source.name[:2] in SHOWN_IN_RELEASED else "quickstart"
+        profile = SHOWN_IN.get(source.name[:2], "quickstart")
         executed = nbformat.read(params.load(profile).data / "notebooks" / source.name, 4)
         # The runner's copy ends where the notebook stopped, and a stored notebook must be whole.
         if executed.metadata.mapreason.ending:

@@ -29,9 +29,9 @@ def ask(
 ) -> pd.DataFrame:
     """Ask each model its first `limit` questions in each view: "tiles", "downscaled", "overview" or "blind".
 
-    Returns a row for each run and question, with the question's columns, the reply, the `system` prompt, the images
-    that were `sent`, and their `scale`, where 1 is the map's own resolution. The text of the model's own prompt file,
-    or else of `prompt`, replaces our instruction on how to answer. No reply is asked for twice.
+    Returns a row for each run and question, with the question's columns, the reply, the `system` prompt and `message`,
+    the images that were `sent`, and their `scale`, where 1 is the map's own resolution. The text of the model's own
+    prompt file, or else of `prompt`, replaces our instruction after the question. No reply is asked for twice.
     """
     runs = list(product(map(writes, listed(models)), dict.fromkeys(listed(views))))
     instructions = [instruction(model.prompt or prompt) for model, _ in runs]
@@ -40,17 +40,17 @@ def ask(
     for (model, view), (wording, text) in zip(runs, instructions, strict=True):
         asked = questions.iloc[: model.limit].reset_index(drop=True)
         shown = pd.DataFrame(islice(prepared, len(asked)), columns=Shown._fields)
-        system = [f"{OPENING} {each} {text}" for each in shown["system"]]
-        requests = asked[["id"]].assign(prompt=asked["question"], images=shown["images"], system=system)
+        system, message = [f"{OPENING} {each}" for each in shown["system"]], asked["question"] + f"\n{text}"
+        requests = asked[["id"]].assign(prompt=message, images=shown["images"], system=system)
         name = model.describe()["run"]
         about = {"run": f"{name}, {view}", "model": name, "view": view, "prompt": wording}
         replies = evaluation.evaluate(model, requests, Path(folder) / "predictions", about | {"prompt_text": text})
         # A local model shrinks each image once more if its `image_size` is less than a tile.
         scale = shown["scale"] * min(1, (getattr(model, "image_size", None) or float("inf")) / tile_side(model))
-        how = {"system": system, "sent": shown["images"], "n_images": shown["images"].map(len), "scale": scale}
+        how = {"system": system, "message": message, "sent": shown["images"], "scale": scale}
         # `seconds` stays the time that people need for the question.
         reply = replies.drop(columns=["id", "option_probabilities"]).rename(columns={"seconds": "reply_seconds"})
-        tables.append(asked.assign(**about, **how).join(reply))
+        tables.append(asked.assign(**about, **how, n_images=shown["images"].map(len)).join(reply))
     return (
         pd.concat(tables, ignore_index=True)
         if tables
