@@ -22,3 +22,22 @@ views: [tiles, downscaled, overview, blind]
 
 analysis:
   parameters_b: {SmolVLM-256M: 0.256}
+
+# docs/curation.md explains these keys. The paper gives 50 examples, and a model that has room for all 30 questions.
+curation:
+  proposer:
+    name: SmolVLM-256M
+    backend: transformers
+    model: HuggingFaceTB/SmolVLM-256M-Instruct
+    image_size: 256
+    max_tokens: 96
+    repetition_penalty: 1.1
+  view: downscaled
+  maps: 4
+  examples: 10
+  # Asked only once people have settled a question. To confirm its culling, add a second, different model.
+  blind:
+    - name: SmolVLM-256M
+      backend: transformers
+      model: HuggingFaceTB/SmolVLM-256M-Instruct
+      max_tokens: 24

@@ -41,3 +41,18 @@ judge:
 calibration:
   # Set this to use the paper's coefficients in place of your own people's verdicts.
   published: false
+
+# docs/curation.md explains these keys.
+curation:
+  proposer:
+    backend: openai
+    model: o4-mini
+    detail: high
+    input_price: 1.1
+    output_price: 4.4
+    max_dollars: 5
+  # 20 maps give up to 600 questions, and each takes two people's time.
+  maps: 20
+  blind:
+    - {backend: openai, model: gpt-4o, temperature: 0, input_price: 2.5, output_price: 10, max_dollars: 5}
+    - {backend: openai, model: gpt-5-mini, input_price: 0.25, output_price: 2, max_dollars: 5}

@@ -130,7 +130,7 @@ def test_every_table_and_figure_of_the_paper_is_made(figures, profile):
         path.stem for path in figures.glob("*.png")
     }
     assert pd.read_csv(figures / "23_figure7_tokens.csv").tokens.tolist() == [1009, 2009, 3009, 4009]
-    levels = pd.read_csv(figures / "23_figure8_difficulty.csv").query("run == 'two, tiles'")
+    levels = pd.read_csv(figures / "23_figure8_difficulty.csv").query("run == 'two, tiles' and n == 12")
     assert dict(zip(levels.bin, levels.accuracy, strict=True)) == {
         "Very Easy": 1,
         "Easy": 1,

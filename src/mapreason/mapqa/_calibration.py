@@ -75,7 +75,7 @@ def calibrate(
     """
     from statsmodels.regression.linear_model import OLS
 
-    pairs = pd.DataFrame({"judge": pd.array(judged, "boolean"), "human": pd.array(human, "boolean")})  # type: ignore[arg-type]
+    pairs = pd.DataFrame({"judge": pd.array(judged, "boolean"), "human": pd.array(human, "boolean")})
     pairs["cluster"] = pairs.index if clusters is None else np.asarray(clusters)
     pairs = pairs.dropna().astype({"judge": float, "human": float})
     wrong, right = (pairs[pairs["human"] == verdict] for verdict in (0, 1))

@@ -12,9 +12,10 @@ import pandas as pd
 
 from .. import evaluation
 from .._errors import InputError
-from .._files import file_digest, fingerprint, read_text, write_whole
+from .._files import fingerprint, read_text, write_whole
 from ..evaluation._models import Model
 from ._curation_settings import Curating
+from ._maps import map_digest
 from ._people import digests_of, question_keys
 from ._questions import PICTURE_SUFFIXES
 from ._rules import normalised
@@ -175,6 +176,6 @@ def _fault(line: str) -> str:
 
 def _keep(path: Path, data: Path) -> str:
     """Copy a map beside the ledger, so that its questions outlive a redrawn sheet or another set of seeds."""
-    name = f"maps/{file_digest(path)}/{path.name}"
+    name = f"maps/{map_digest(path)}/{path.name}"
     write_whole((data / LEDGER).parent / name, path.read_bytes())
     return name

@@ -68,6 +68,7 @@ def judge(replies: pd.DataFrame, model: Model | None, folder: Path | str) -> pd.
     descriptions = replies.get("description", [""] * len(replies))
     cases = list(zip(replies["question"], replies["answer"], finals, descriptions, strict=True))
     distinct = [case for case in dict.fromkeys(cases) if case[2]]
+    found: dict[tuple, tuple[bool | None, str]]
     if model is None:
         found = {case: (rule_verdict(*case[:3]), "") for case in distinct}
     else:

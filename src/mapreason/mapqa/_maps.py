@@ -3,16 +3,29 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from PIL import ExifTags, Image, ImageOps
 
 from .._errors import InputError
+from .._files import file_digest
 
 MAX_PIXELS = 250_000_000
 _SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
 
 _lifting_limit = threading.RLock()
+
+
+def map_digest(path: Path) -> str:
+    """A digest of a map's bytes. A process reads each version of a file once, since a set's maps run to gigabytes."""
+    seen = path.stat()
+    return _digest(path, seen.st_ino, seen.st_ctime_ns, seen.st_mtime_ns, seen.st_size)
+
+
+@cache
+def _digest(path: Path, *version: int) -> str:
+    return file_digest(path)
 
 
 def map_size(path: Path) -> tuple[int, int]:

@@ -1,18 +1,17 @@
 """MapQA on the study page: people answer its questions, and give their verdicts on models' replies."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
 from pathlib import Path
 
 import pandas as pd
 
 from .._errors import InputError
-from .._files import file_digest, fingerprint
+from .._files import fingerprint
 from ..study._answers import read_answers, read_items
 from ..study._open import OpenTask
 from ..study._pyramids import Pyramids
 from ..study._verdict import VerdictTask
-from ._maps import map_size, open_map
+from ._maps import map_digest, map_size, open_map
 from ._rules import final_answer
 
 ANSWERS, RATINGS, REVIEWS = "annotations.sqlite", "ratings.sqlite", "reviews.sqlite"
@@ -46,15 +45,8 @@ def pyramids(data: Path) -> Pyramids:
 
 
 def digests_of(images: Iterable[Sequence[Path]]) -> list[list[str]]:
-    """The digests of each question's maps. A file is read once, however many questions it has."""
-    return [
-        [_digest(path, (seen := path.stat()).st_mtime_ns, seen.st_size) for path in map(Path, each)] for each in images
-    ]
-
-
-@cache
-def _digest(path: Path, changed: int, size: int) -> str:
-    return file_digest(path)
+    """The digests of each question's maps."""
+    return [[map_digest(Path(path)) for path in each] for each in images]
 
 
 def question_keys(questions: Iterable[str], digests: Iterable[Sequence[str]]) -> list[str]:

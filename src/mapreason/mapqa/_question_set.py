@@ -8,7 +8,8 @@ from typing import Any, Literal
 import pandas as pd
 
 from .._errors import InputError
-from .._files import file_digest, fingerprint, read_text, write_whole
+from .._files import fingerprint, read_text, write_whole
+from ._maps import map_digest
 from ._questions import as_table, first_few, is_file, records, where
 
 FORMAT_VERSION = 1
@@ -22,7 +23,7 @@ def save_questions(
     folder: str | Path = ".",
     *,
     dataset: str = "own",
-    source: Literal["rendered", "photographs"] = "photographs",
+    source: Literal["rendered", "scans"] = "scans",
     credit: str = "",
     seed: int = 0,
 ) -> pd.DataFrame:
@@ -67,7 +68,7 @@ def load_questions(data: str | Path) -> pd.DataFrame:
 def version(data: str | Path) -> str:
     """A fingerprint of the saved set and of its images' bytes, wherever they lie. It is "" if there is no set."""
     saved = _saved(Path(data))
-    digests = {name: file_digest(file) for name, file in _files(saved, Path(data)).items()}
+    digests = {name: map_digest(file) for name, file in _files(saved, Path(data)).items()}
     rows = [row | {"images": [digests[name] for name in row["images"]]} for row in saved["questions"]]
     return fingerprint(saved | {"questions": rows}) if rows else ""
 

@@ -90,7 +90,9 @@ def read_calibrations(folder: Path | str, judge: str | None = None) -> dict[str,
 
 def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
     """`evaluation.leaderboard` of the judge's raw verdicts. Ungraded replies are not in `n`, and count as `errors`."""
-    return evaluation.leaderboard(scores.assign(status=scores["status"].mask(scores["ungraded"], "error")))
+    status = scores["status"].mask(scores["ungraded"], "error")
+    # The leaderboard's format has one name for all real images.
+    return evaluation.leaderboard(scores.assign(status=status, source=scores["source"].replace("scans", "photographs")))
 
 
 def _replies_version(folder: Path) -> str:

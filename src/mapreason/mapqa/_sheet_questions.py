@@ -90,7 +90,7 @@ def _anchors(layout: Layout) -> list[Anchor]:
         elif kinds[symbol.kind] == 1:
             found.append(Anchor(f"the only {symbol.kind} symbol", symbol.at))
     for kind, symbols in _kinds(layout).items():
-        outermost = {symbol: side for side in SIDES if (symbol := _outermost(side, symbols)) and not symbol.name}
+        outermost = {last: side for side in SIDES if (last := _outermost(side, symbols)) and not last.name}
         found += [Anchor(f"the {side}ernmost {kind} symbol", symbol.at, True) for symbol, side in outermost.items()]
     for (name, street), (other_name, other) in combinations(sorted(layout.streets.items()), 2):
         meeting = street.evident.buffer(3, quad_segs=2) & other.evident.buffer(3, quad_segs=2)

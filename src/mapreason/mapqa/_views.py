@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from PIL import Image, ImageOps
 
-from .._files import file_digest, fingerprint, write_whole
+from .._files import fingerprint, write_whole
 from .._progress import progress
 from ..evaluation._models import Model
 from ._layout import Cut, explain, lay_out
-from ._maps import map_size, open_map
+from ._maps import map_digest, map_size, open_map
 
 DEFAULT_TILE = 2000
 NO_MAP = "The map is not available, so give your best guess."
@@ -41,7 +41,7 @@ def prepare(wanted: Iterable[tuple[Sequence[Path], Model, str]], folder: Path) -
     wanted = [(() if view == "blind" else tuple(map(Path, paths)), model, view) for paths, model, view in wanted]
     # Every header is read first, so that a map past the limit is refused before any is decoded.
     sizes = {path: map_size(path) for path in dict.fromkeys(path for paths, _, _ in wanted for path in paths)}
-    homes = {path: Path(folder) / "tiles" / file_digest(path) for path in sizes}
+    homes = {path: Path(folder) / "tiles" / map_digest(path) for path in sizes}
     keys = [(paths, tile_side(model), model.max_images, view) for paths, model, view in wanted]
     layouts = {key: lay_out([sizes[path] for path in key[0]], *key[1:]) for key in dict.fromkeys(keys)}
 
