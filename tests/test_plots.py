@@ -1,3 +1,5 @@
+import os
+
 import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
@@ -48,3 +50,26 @@ def test_a_model_keeps_its_colour_across_its_runs_and_when_others_are_added():
     assert colours["a"] == colours["a, letters"]
     assert len({colours["a"], colours["b"], colours["Random"]}) == 3
     assert plots.colours(scores[:3]).items() <= colours.items()
+
+
+def test_an_unchanged_leaderboard_is_still_marked_as_saved(tmp_path):
+    figures = plots.Figures(tmp_path, "04")
+    figures.leaderboard(TABLE)
+    os.utime(tmp_path / "leaderboard.csv", (0, 0))
+    figures.leaderboard(TABLE)
+    assert (tmp_path / "leaderboard.csv").stat().st_mtime > 0
+
+
+def test_standing_names_each_data_set_that_has_one():
+    scores = pd.DataFrame(
+        {"dataset": ["a", "a", "built", "b"], "provenance": ["Their own", "Their own", "", "A substitute"]}
+    )
+    assert plots.standing(scores) == "a. Their own. b. A substitute."
+    assert plots.standing(scores[2:3]) == plots.standing(scores[:0]) == ""
+
+
+@pytest.mark.parametrize(("ranked", "upwards"), [(True, list(TABLE.run)), (False, list(TABLE.run[::-1]))])
+def test_accuracies_are_ranked_or_in_the_table_s_order(ranked, upwards):
+    figure = plots.accuracies(TABLE.assign(panel="", chance=0.3), "run", dict.fromkeys(TABLE.run, "black"), ranked)
+    assert [label.get_text() for label in figure.axes[0].get_yticklabels()] == upwards
+    plt.close(figure)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,9 +10,14 @@ import time
 
 import filelock
 import nbformat
+import pandas as pd
+import psutil
 import pytest
 
+from mapreason import _kernels
 from mapreason.cli import main
+
+ON_LINUX = pytest.mark.skipif(not _kernels.FORKS, reason="kernels are forked only on Linux")
 
 
 @pytest.fixture(autouse=True)
@@ -20,6 +26,7 @@ def project(tmp_path, monkeypatch):
     (folder / "notebooks").mkdir(parents=True)
     (folder / "mine.yml").write_text("limit: 5\n")
     monkeypatch.chdir(folder)
+    monkeypatch.setattr(_kernels, "COMMON_MODULES", ())  # These notebooks need none.
     return folder
 
 
@@ -48,7 +55,11 @@ def test_a_misspelt_parameter_is_refused(project, capsys):
     assert "did you mean 'limit'" in capsys.readouterr().err
 
 
-def test_parameters_arrive_in_our_own_interpreter_whatever_kernel_is_named(project, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("forks", sorted({False, _kernels.FORKS}))
+def test_parameters_arrive_in_our_own_interpreter_whatever_kernel_is_named(
+    project, tmp_path, monkeypatch, capsys, forks
+):
+    monkeypatch.setattr(_kernels, "FORKS", forks)
     impostor = tmp_path / "jupyter/kernels/python3/kernel.json"
     impostor.parent.mkdir(parents=True)
     impostor.write_text(json.dumps({"argv": ["false"], "display_name": "another", "language": "python"}))
@@ -78,21 +89,79 @@ def test_a_stop_is_no_failure_and_a_failure_names_notebook_cell_and_cause(projec
     assert not [path for path in folder.glob("*.html") if "<b>No input" in path.read_text()]
 
 
+@ON_LINUX
+def test_libraries_imported_ahead_leave_each_notebook_a_new_kernel(project, monkeypatch):
+    monkeypatch.setattr(_kernels, "COMMON_MODULES", ("pandas", "matplotlib.pyplot", "no_such_module"))
+    look = """
+import json, sys
+ahead, names = "pandas" in sys.modules, [name for name in dir() if not name.startswith("_")]
+import matplotlib.pyplot as plt, numpy as np, pandas as pd
+print(json.dumps([ahead, names, pd.options.display.max_columns, np.random.rand()]))
+pd.options.display.max_columns = 3
+plt.plot([1, 2]);"""
+    for name in ("01_first", "02_second"):
+        write_notebook(name, look, "limit")
+    assert main(["run", "mine.yml"]) == 0
+    draws = set()
+    for name in ("01_first", "02_second"):
+        said, figure, last = outputs(project, name)
+        ahead, names, max_columns, draw = json.loads(said.text)
+        assert (ahead, max_columns, last.execution_count) == (True, 20, 4) and "image/png" in figure.data
+        assert set(names) - {"In", "Out", "exit", "get_ipython", "open", "quit"} == {"json", "limit", "sys"}
+        draws.add(draw)
+    assert len(draws) == 2
+
+
+def test_the_leaderboard_is_printed_after_the_first_notebook_that_saves_it(project, monkeypatch, capsys):
+    monkeypatch.setattr("mapreason._report.as_text", lambda board: "Leaderboard")
+    monkeypatch.setattr("mapreason._report.leaderboard", lambda run: pd.DataFrame({"run": ["a"]}))
+    (saved := project / "figures/mine/leaderboard.csv").parent.mkdir(parents=True)
+    saved.write_text("from an earlier run")
+    os.utime(saved, (0, 0))
+    write_notebook("01_asks")
+    write_notebook("02_judges", "import pathlib; pathlib.Path('figures/mine/leaderboard.csv').touch()")
+    write_notebook("03_analyses")
+    assert main(["run", "mine.yml"]) == 0
+    order = re.findall(r"^\[\d|^Leaderboard", capsys.readouterr().out, re.MULTILINE)
+    assert order == ["[1", "[2", "Leaderboard", "[3", "Leaderboard"]
+
+
 def test_a_dead_kernel_is_reported(capsys):
     write_notebook("01_dies", "import os; os._exit(9)")
     assert main(["run", "mine.yml"]) == 1
     assert "01_dies.ipynb: the kernel died" in capsys.readouterr().err
 
 
+def running_until(sign):
+    start = "import sys, mapreason._kernels as k, mapreason.cli as c; k.COMMON_MODULES = (); sys.exit(c.main())"
+    # A shell's background job ignores Ctrl-C, and would hand that on.
+    apart = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    command = [sys.executable, "-c", start, "run", "mine.yml"]
+    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **apart)
+    while not sign.exists() and process.poll() is None:
+        time.sleep(0.05)
+    return process
+
+
+@ON_LINUX
+def test_nothing_outlives_a_killed_runner(project):
+    helper = "import pathlib, subprocess; helper = subprocess.Popen(['sleep', '100']); pathlib.Path('started').touch()"
+    write_notebook("01_slow", helper + "; 9 ** 9 ** 10")  # No other thread of the kernel runs during this.
+    with running_until(project / "started") as process:
+        started = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+        process.communicate(timeout=30)  # All of them hold its stderr open.
+    assert len(started) == 3
+    _, left = psutil.wait_procs(started, timeout=0.5)
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in left)
+    with filelock.FileLock(project / "data/mine/.lock", blocking=False):
+        pass
+
+
 def test_ctrl_c_ends_the_whole_run(project):
     write_notebook("01_slow", "import pathlib, time; pathlib.Path('started').touch(); time.sleep(100)")
     write_notebook("02_later", "print('never')")
-    command = [sys.executable, "-m", "mapreason", "run", "mine.yml"]
-    # A shell's background job ignores Ctrl-C, and would hand that on.
-    apart = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **apart) as process:
-        while not (project / "started").exists() and process.poll() is None:
-            time.sleep(0.05)
+    with running_until(project / "started") as process:
         os.killpg(process.pid, signal.SIGINT)
         _, said = process.communicate(timeout=60)
     assert (process.returncode, "Traceback" in said) == (130, False)

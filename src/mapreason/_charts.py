@@ -39,13 +39,17 @@ def in_order(table: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values("panel", key=lambda names: names.map(list(like["panel"]).index), kind="stable")
 
 
-def accuracies(table: pd.DataFrame, label: str, colours: dict[str, str]) -> Figure:
-    """Each `panel` of an accuracy table as a ranked list, with a row for each `label` and a dashed line at chance."""
+def accuracies(table: pd.DataFrame, label: str, colours: dict[str, str], ranked: bool = True) -> Figure:
+    """Each `panel` of an accuracy table as a list, with a row for each `label` and a dashed line at chance.
+
+    The best is at the top or, if not `ranked`, the table's first. A legend names the runs where the labels do not.
+    """
     figure, stacked = rows(table, "panel")
     for axes, part in stacked:
-        ranked = part.iloc[part.groupby(label)["accuracy"].transform("mean").argsort(kind="stable")]
-        bars(axes, ranked, label, "accuracy", colours, legend=not all(map(str.startswith, part[label], part["run"])))
-        chance = ranked.groupby(label, sort=False)["chance"].mean()
+        means = part.groupby(label)["accuracy"].transform("mean")
+        upwards = part.iloc[means.argsort(kind="stable")] if ranked else part[::-1]
+        bars(axes, upwards, label, "accuracy", colours, legend=not all(map(str.startswith, part[label], part["run"])))
+        chance = upwards.groupby(label, sort=False)["chance"].mean()
         axes.stairs(chance, np.arange(len(chance) + 1) - 0.5, orientation="horizontal", **_CHANCE)
     axes.set(xlim=(0, 1), xlabel="Accuracy")
     axes.xaxis.set_major_formatter(PercentFormatter(1))

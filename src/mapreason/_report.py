@@ -1,6 +1,9 @@
 """What a run leaves for its reader: tidy notebooks, their HTML copies, an index and the leaderboard."""
 
 import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -44,11 +47,29 @@ CAVEAT = "Rows with different n were scored on different items; the notebooks co
 def _exporter() -> Any:
     from nbconvert import HTMLExporter
 
+    # It warns of outputs that it cannot show. `catch_warnings` is not safe beside another thread.
+    warnings.filterwarnings("ignore", module="nbconvert|jinja2|.*\\.j2")
     return HTMLExporter(exclude_anchor_links=True)
 
 
+def _write_html(path: Path) -> None:
+    page, _ = _exporter().from_notebook_node(nbformat.read(path, as_version=4), {"metadata": {"name": path.stem}})
+    write_whole(path.with_suffix(".html"), page)
+
+
+@contextmanager
+def html_copies() -> Iterator[Callable[[Path], None]]:
+    """A function that writes a notebook's HTML copy while the next one runs. All are written when the block ends."""
+    _exporter()  # Here, since two threads that import at once can meet a half-made module.
+    jobs: list[Future[None]] = []
+    with ThreadPoolExecutor(1) as thread:
+        yield lambda path: jobs.append(thread.submit(_write_html, path))
+    for job in jobs:
+        job.result()
+
+
 def finish_notebook(path: Path) -> str | None:
-    """Clear an executed notebook of progress bars and write its HTML copy.
+    """Clear an executed notebook of progress bars.
 
     Returns the notebook's reason if it ended early by choice, "" if it ran through, and None if it was cut short.
     """
@@ -70,9 +91,6 @@ def finish_notebook(path: Path) -> str | None:
             break
     notebook.metadata.mapreason = {"ending": ending}
     write_whole(path, nbformat.writes(notebook) + "\n")
-    with warnings.catch_warnings(action="ignore"):
-        page, _ = _exporter().from_notebook_node(notebook, {"metadata": {"name": path.stem}})
-    write_whole(path.with_suffix(".html"), page)
     return ending
 
 
@@ -83,12 +101,17 @@ def leaderboard(run: params.Run) -> pd.DataFrame:
     else:
         board = evaluation.leaderboard(m2sv.read_scores(run.data))
     shown = board[["dataset", "source", "run", "prompt", "scoring", "n"]].assign(
-        accuracy=[f"{row.accuracy:.1%}" for row in board.itertuples()],
-        interval=[f"{row.low:.1%} to {row.high:.1%}" for row in board.itertuples()],
-        chance=[f"{row.chance:.1%}" for row in board.itertuples()],
+        accuracy=[_percent(row.accuracy) for row in board.itertuples()],
+        interval=[_percent(row.low, row.high) for row in board.itertuples()],
+        chance=[_percent(row.chance) for row in board.itertuples()],
         notes=[_notes(row) for row in board.itertuples()],
     )
     return shown.rename(columns={"interval": "95% interval"})
+
+
+def _percent(*ends: float) -> str:
+    """A run with no graded answer has no accuracy, and an open question no chance level."""
+    return "-" if pd.isna(ends[0]) else " to ".join(f"{end:.1%}" for end in ends)
 
 
 def _notes(row: Any) -> str:

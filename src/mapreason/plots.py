@@ -1,6 +1,7 @@
 """One figure style, and saving each figure with its numbers beside it."""
 
 import io
+import math
 import textwrap
 from collections.abc import Iterable
 from pathlib import Path
@@ -32,6 +33,7 @@ __all__ = [
     "plain_log_ticks",
     "rows",
     "side_by_side",
+    "standing",
 ]
 
 _SOURCE_CAPTIONS = {
@@ -73,7 +75,7 @@ class Figures:
         `source` is "rendered", "photographs" or "published", or several of these.
         """
         sources = [source] if isinstance(source, str) else dict.fromkeys(source)
-        caption = " ".join([*(_SOURCE_CAPTIONS[each] for each in sources), note])
+        caption = " ".join([*(_SOURCE_CAPTIONS[each] for each in sources), note.strip()])
         wrapped = textwrap.fill(caption, int(figure.get_figwidth() * 16.5))
         figure.set_figheight(figure.get_figheight() + 0.14 * (wrapped.count("\n") + 1))
         figure.supxlabel(wrapped, x=0.01, ha="left", fontsize=7.5, color="0.3")
@@ -81,7 +83,9 @@ class Figures:
             plain_log_ticks(axes)
         pdf, png = io.BytesIO(), io.BytesIO()
         figure.savefig(png, format="png", dpi=150, metadata={"Software": None})
-        figure.set_layout_engine("none")  # Laying it out again is half the cost of a save.
+        # Laying it out again is half the cost of a save, and even the engine "none" costs a trial drawing.
+        with plt.rc_context({"figure.constrained_layout.use": False, "figure.autolayout": False}):
+            figure.set_layout_engine(None)
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         plt.close(figure)
         write_whole(self._path(name, "pdf"), pdf.getvalue())
@@ -96,7 +100,8 @@ class Figures:
 
     def leaderboard(self, board: pd.DataFrame) -> pd.DataFrame:
         """Save the profile's one leaderboard, which belongs to no single notebook, and return it."""
-        write_csv(board, self._folder / "leaderboard.csv")
+        write_csv(board, path := self._folder / "leaderboard.csv")
+        path.touch()  # The runner prints it once it has been saved, changed or not.
         return board
 
     def picture(self, image: Image.Image, name: str, table: pd.DataFrame) -> None:
@@ -117,10 +122,17 @@ def plain_log_ticks(axes: Axes) -> None:
     for axis in (axes.xaxis, axes.yaxis):
         if isinstance(axis.get_major_formatter(), LogFormatter):
             low, high = sorted(axis.get_view_interval())
-            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 2000 else (1,)))
+            roomy = high / low < 2000 and 3 * math.log10(high / low) <= max(axis.get_tick_space(), 6)
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if roomy else (1,)))
             axis.set_major_formatter("{x:,g}")
         if isinstance(axis.get_minor_formatter(), LogFormatter):
             axis.set_minor_formatter(NullFormatter())
+
+
+def standing(scores: pd.DataFrame) -> str:
+    """For a caption: whether each data set in `scores` is a paper's own or a substitute. Empty for one built here."""
+    told = scores[["dataset", "provenance"]].dropna().drop_duplicates().query("provenance != ''")
+    return " ".join(f"{row.dataset}. {row.provenance}." for row in told.itertuples())
 
 
 def side_by_side(paths: Iterable[Path], height: int) -> Image.Image:

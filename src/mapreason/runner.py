@@ -3,21 +3,21 @@
 import logging
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
 import pandas as pd
 import papermill
-from jupyter_client.kernelspec import NATIVE_KERNEL_NAME, KernelSpecManager
-from jupyter_client.manager import AsyncKernelManager
+from jupyter_client.kernelspec import NATIVE_KERNEL_NAME
 from nbclient.exceptions import DeadKernelError
 
 from . import _report
 from ._errors import InputError
+from ._kernels import kernels
 from ._paths import root
-from ._plan import check_inputs, make_plan
+from ._plan import Plan, check_inputs, make_plan
 from .params import Run
 
 __all__ = ["NotebookError", "run"]
@@ -30,13 +30,6 @@ SHARD_START_WAIT_S = 10
 
 class NotebookError(RuntimeError):
     """A notebook failed. The message names it, the cell and the cause."""
-
-
-class _OwnKernel(AsyncKernelManager):
-    """Starts this very interpreter, whatever kernels the user has registered."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options, kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
 
 
 class _Relay:
@@ -64,27 +57,38 @@ def run(profile: str, only: str | None = None, changes: Sequence[str] = (), out:
     The arguments are those of `mapreason run`; `changes` are its --set values.
     """
     plan = make_plan(profile, only, changes, out)
-    check_inputs(plan)
     folder = plan.run._records / "notebooks"
-    folder.mkdir(parents=True, exist_ok=True)
-    announced = False
-    with _locked(plan.run):
-        try:
-            for number, (notebook, parameters) in enumerate(plan.steps.items(), start=1):
-                print(f"[{number}/{len(plan.steps)}] {notebook.stem}", flush=True)
-                started = time.monotonic()
-                ending = _execute(notebook, folder / notebook.name, parameters)
-                print(f"      {time.monotonic() - started:.0f} s. {ending}".rstrip(), flush=True)
-                # A first result should not wait for the slow notebooks that may follow.
-                if "models" in parameters and not announced and number < len(plan.steps) - 1:
-                    announced = _print_leaderboard(_report.leaderboard(plan.run))
-        finally:
-            leaderboard = _report.leaderboard(plan.run)
-            index = _report.write_index(plan.run, folder, leaderboard)
+    with kernels(root(), import_ahead=len(plan.steps) > 1) as manager:
+        check_inputs(plan)
+        folder.mkdir(parents=True, exist_ok=True)
+        with _locked(plan.run):
+            try:
+                with _report.html_copies() as write_html:
+                    _execute_all(plan, folder, manager, write_html)
+            finally:
+                leaderboard = _report.leaderboard(plan.run)
+                index = _report.write_index(plan.run, folder, leaderboard)
     if not plan.run.shard:  # A shard scores nothing, so these would be an earlier run's.
         _print_leaderboard(leaderboard)
     print(f"Figures:   {plan.run.figures}\nNotebooks: {index}")
     return index
+
+
+def _execute_all(plan: Plan, folder: Path, manager: type, write_html: Callable[[Path], None]) -> None:
+    earlier, announced = _leaderboard_saved_at(plan.run), False
+    for number, (notebook, parameters) in enumerate(plan.steps.items(), start=1):
+        print(f"[{number}/{len(plan.steps)}] {notebook.stem}", flush=True)
+        started = time.monotonic()
+        ending = _execute(notebook, folder / notebook.name, parameters, manager, write_html)
+        print(f"      {time.monotonic() - started:.0f} s. {ending}".rstrip(), flush=True)
+        # A first result should not wait for the slow notebooks that may follow.
+        if not announced and number < len(plan.steps) and _leaderboard_saved_at(plan.run) != earlier:
+            announced = _print_leaderboard(_report.leaderboard(plan.run))
+
+
+def _leaderboard_saved_at(run: Run) -> int | None:
+    saved = run.figures / "leaderboard.csv"
+    return saved.stat().st_mtime_ns if saved.exists() else None
 
 
 def _locked(run: Run) -> filelock.AcquireReturnProxy:
@@ -108,7 +112,9 @@ def _print_leaderboard(board: pd.DataFrame) -> bool:
     return bool(len(board))
 
 
-def _execute(notebook: Path, executed: Path, parameters: dict[str, Any]) -> str:
+def _execute(
+    notebook: Path, executed: Path, parameters: dict[str, Any], manager: type, write_html: Callable[[Path], None]
+) -> str:
     """Run one notebook and write its HTML copy. Returns what it said if it ended early."""
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     page = executed.with_suffix(".html")
@@ -120,7 +126,7 @@ def _execute(notebook: Path, executed: Path, parameters: dict[str, Any]) -> str:
             parameters,
             kernel_name=NATIVE_KERNEL_NAME,
             language="python",
-            kernel_manager_class=_OwnKernel,
+            kernel_manager_class=manager,
             extra_arguments=["--log-level=CRITICAL"],
             cwd=root(),
             progress_bar=False,
@@ -135,12 +141,14 @@ def _execute(notebook: Path, executed: Path, parameters: dict[str, Any]) -> str:
             *cause.splitlines()[:MAX_CAUSE_LINES],
         ]
         _report.finish_notebook(executed)
+        write_html(executed)
         raise NotebookError("\n  ".join([*lines, f"Finished work is kept. The whole traceback: {page}"])) from None
     except DeadKernelError:
         raise NotebookError(
             f"{notebook.name}: the kernel died, perhaps out of memory. Finished work is kept."
         ) from None
     ending = _report.finish_notebook(executed)
+    write_html(executed)
     # Papermill answers Ctrl-C by returning as if all were well.
     if ending is None:
         raise KeyboardInterrupt
