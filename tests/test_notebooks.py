@@ -1,16 +1,19 @@
 """The notebooks end to end, on a small benchmark built from a shipped extract."""
 
+import json
 import subprocess
 import sys
 
 import nbformat
 import pandas as pd
+import papermill
 import pytest
 import yaml
 from fake_servers import completion, serving
 from study_support import Visitor
 
-from mapreason import InputError, m2sv, params, runner, study
+from mapreason import InputError, evaluation, m2sv, params, runner, study
+from mapreason._kernels import kernels
 from mapreason.m2sv._items import _in_asking_order
 
 LEADERBOARD = "dataset source run model prompt scoring n clusters accuracy low high chance unparsed truncated errors"
@@ -62,15 +65,42 @@ def test_a_run_leaves_a_leaderboard_figures_and_clean_notebooks(profile):
 def test_bare_papermill_from_notebooks_repeats_no_work_and_writes_the_same_bytes(profile, server, repository, tmp_path):
     folder, asked = profile.parent, len(server.seen)
     images, figures = files(folder, "data/small/dataset/*/*.jpg"), files(folder, "figures/small/*")
-    for number in ("01", "02", "03", "04", "09"):
-        (notebook,) = repository.glob(f"notebooks/{number}_*.ipynb")
-        command = [sys.executable, "-m", "papermill", notebook.name, tmp_path / notebook.name, "-f", profile]
-        subprocess.run(command, cwd=notebook.parent, check=True, capture_output=True)
+    here, settings = repository / "notebooks", yaml.safe_load(profile.read_text())
+    # One goes through papermill's own command and kernel. The others are spared the wait for imports.
+    with kernels(here, import_ahead=True) as manager:
+        for number in ("01", "02", "03", "04", "09"):
+            (notebook,) = here.glob(f"{number}_*.ipynb")
+            if number == "04":
+                command = [sys.executable, "-m", "papermill", notebook.name, tmp_path / notebook.name, "-f", profile]
+                subprocess.run(command, cwd=here, check=True, capture_output=True)
+            else:
+                papermill.execute_notebook(notebook, None, settings, cwd=here, kernel_manager_class=manager)
     assert len(server.seen) == asked
     assert images and files(folder, "data/small/dataset/*/*.jpg") == images
     again = files(folder, "figures/small/*")
     assert again.keys() == figures.keys()
     assert [path.name for path in figures if again[path][1] != figures[path][1]] == []
+
+
+def test_lmms_eval_results_are_tabulated_as_changes_from_the_base_model(tmp_path, repository):
+    stored = json.loads((repository / "tests/lmms_eval_results.json").read_text())
+    for name, score in {"Base": 0.25, "SFT": 0.625}.items():
+        stored["results"]["colours"]["exact_match,none"] = score
+        (weights := tmp_path / name).mkdir()
+        (weights / "scores.json").write_text(json.dumps(stored))
+        m2sv.set_variant(tmp_path / "data/quickstart", name, evaluation.TransformersModel(model=str(weights)))
+    (python := tmp_path / "python").write_text(f"""#!{sys.executable}
+import shutil, sys
+given = dict(zip(sys.argv[1::2], sys.argv[2::2]))
+weights = given["--model_args"].removeprefix("pretrained=")
+shutil.copy(weights + "/scores.json", given["--output_path"] + "/1_results.json")
+""")
+    python.chmod(0o755)
+    lmms_eval = {"python": str(python), "tasks": ["colours", "a group that has colours"], "model_args": {}}
+    runner.run("quickstart", "12", [f"transfer={json.dumps({'lmms_eval': lmms_eval})}"], str(tmp_path))
+    assert pd.read_csv(tmp_path / "figures/quickstart/12_lmms_eval.csv").to_dict("records") == [
+        {"task": "colours", "metric": "exact_match", "n": 8, "Base": 0.25, "SFT": 0.625, "SFT − Base": 0.375}
+    ]
 
 
 def test_items_visit_every_junction_before_any_twice(profile):

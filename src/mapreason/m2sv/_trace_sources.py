@@ -1,6 +1,9 @@
 """Reasoning traces for training items: from the drawn scene, a teacher model, a file, or the authors."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import cache, partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import pandas as pd
@@ -26,9 +29,13 @@ def scene_trace(item: Item, imagery: RenderedImagery, brief: bool = False) -> st
     `item` is a row of a blueprint. Where two arrows fit alike, the trace says so and gives no answer. A `brief`
     trace leaves out the arrows' lines.
     """
-    seen = imagery.landmarks(item, item["answer_heading"])
+    return _trace(item, partial(imagery.landmarks, item), brief)
+
+
+def _trace(item: Item, landmarks: Callable[[float], tuple[str, str]], brief: bool) -> str:
+    seen = landmarks(item["answer_heading"])
     arrows = sorted(zip(item["labels"], item["azimuths"], strict=True))
-    along = {letter: imagery.landmarks(item, azimuth) for letter, azimuth in arrows}
+    along = {letter: landmarks(azimuth) for letter, azimuth in arrows}
     told = {"View": seen} | ({} if brief else along)
     lines = [f"{name}: {left} left, {right} right." for name, (left, right) in told.items()]
     fitting = [letter for letter, sides in along.items() if sides == seen]
@@ -96,7 +103,12 @@ def _from_scenes(folder: Path, pool: pd.DataFrame, imagery: RenderedImagery | No
     blueprint = read_blueprint(folder / "blueprint.jsonl")
     # One scene is held at a time.
     items = blueprint[blueprint["id"].isin(pool["id"])].sort_values("place", kind="stable")
-    traces = [scene_trace(item, imagery, brief) for item in progress(items.to_dict("records"), description="Traces")]
+    traces = []
+    # The items of a junction share a camera, which need look along each arm only once.
+    records = progress(items.to_dict("records"), description="Traces")
+    for _, (first, *others) in groupby(records, itemgetter("place", "sv_lat", "sv_lng")):
+        landmarks = cache(partial(imagery.landmarks, first))
+        traces += [_trace(item, landmarks, brief) for item in (first, *others)]
     return pd.DataFrame({"id": list(items["id"]), "raw": traces, "status": "complete"})
 
 
