@@ -1,35 +1,41 @@
 PROFILE ?= quickstart
 PYTHON ?= python3
-# Passed on to `mapreason run`, as in: make PROFILE=released ARGS="--set release=../m2sv"
+# Passed on to `mapreason run`, pytest or JupyterLab, as in: make PROFILE=released ARGS="--set release=../m2sv"
 ARGS ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# Not the scripts in .venv/bin: they hold the folder's path, which may have spaces in it.
+RUN := $(BIN)/python -m
+TEST_WORKERS ?= 2
 
 .PHONY: run install test lab bench publish
 
 run: $(INSTALLED)
-	$(BIN)/mapreason run "$(PROFILE)" $(ARGS)
+	$(RUN) mapreason run "$(PROFILE)" $(ARGS)
 
 install: $(INSTALLED)
 
 test: $(INSTALLED)
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/pytest
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+	$(RUN) pytest --numprocesses $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lab: $(INSTALLED)
-	$(BIN)/jupyter lab $(ARGS)
+	$(RUN) jupyterlab $(ARGS)
 
 bench: $(INSTALLED)
-	for script in benchmarks/[a-z]*.py; do echo "$$script"; $(BIN)/python "$$script" || exit 1; done
+	@failed=; for script in benchmarks/[a-z]*.py; do \
+	  echo "$$script"; $(BIN)/python "$$script" || failed="$$failed $$script"; \
+	done; test -z "$$failed" || { echo "Failed:$$failed" >&2; exit 1; }
 
 # Runs the keyless profiles, and stores their outputs in notebooks/ and figures/.
 publish: $(INSTALLED)
 	$(BIN)/python tools/publish.py $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mapreason needs Python 3.11 or newer; name one, as in: make PYTHON=python3.12")'
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
-	touch $@
+	@sh tools/make-venv.sh "$(PYTHON)"
+	$(RUN) pip install --constraint constraints.txt --editable ".[dev]" || \
+	  { echo "The install did not finish. Run make again to go on; if it fails alike, remove .venv first." >&2; exit 1; }
+	@$(RUN) compileall -q src
+	@touch $@

@@ -7,6 +7,21 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+# Workers share the cores, and so do the kernels and trainers that they start.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    for library in ("OMP", "OPENBLAS", "MKL"):
+        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+
+# These start first, so that no worker is left to finish one alone.
+SLOW_FILES = ("training", "real_model", "notebooks", "release", "failure_modes", "photo_runs", "browser", "runner")
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        return next((at for at, name in enumerate(SLOW_FILES) if name in item.path.stem), len(SLOW_FILES))
+
+    items.sort(key=place)
+
 
 @pytest.fixture(scope="session")
 def outside_data():
