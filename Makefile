@@ -4,25 +4,23 @@ PYTHON ?= python3
 ARGS ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-# Not the scripts in .venv/bin: they hold the folder's path, which may have spaces in it.
-RUN := $(BIN)/python -m
 TEST_WORKERS ?= 2
 
 .PHONY: run install test lab bench publish
 
 run: $(INSTALLED)
-	$(RUN) mapreason run "$(PROFILE)" $(ARGS)
+	$(BIN)/mapreason run "$(PROFILE)" $(ARGS)
 
 install: $(INSTALLED)
 
 test: $(INSTALLED)
-	$(RUN) ruff check .
-	$(RUN) ruff format --check .
-	$(RUN) mypy
-	$(RUN) pytest --numprocesses $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lab: $(INSTALLED)
-	$(RUN) jupyterlab $(ARGS)
+	$(BIN)/jupyter lab $(ARGS)
 
 bench: $(INSTALLED)
 	@failed=; for script in benchmarks/[a-z]*.py; do \
@@ -35,7 +33,8 @@ publish: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@sh tools/make-venv.sh "$(PYTHON)"
-	$(RUN) pip install --constraint constraints.txt --editable ".[dev]" || \
+	@$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]" || \
 	  { echo "The install did not finish. Run make again to go on; if it fails alike, remove .venv first." >&2; exit 1; }
-	@$(RUN) compileall -q src
+	@# Where Python may not write bytecode, every start would compile the package again.
+	@$(BIN)/python -m compileall -q src
 	@touch $@

@@ -20,7 +20,7 @@ FORKS = sys.platform == "linux"
 COMMON_MODULES = (
     *("mapreason.params", "mapreason.plots", "matplotlib.backends.backend_agg", "matplotlib.backends.backend_pdf"),
     *("fontTools.subset", "pyarrow.dataset", "pyarrow.parquet", "scipy.ndimage", "statsmodels.api", "geopandas"),
-    *("osmium", "filelock", "httpx2", "requests", "tenacity", "IPython.core.completerlib"),
+    *("osmium", "filelock", "httpx2", "requests", "tenacity", "ipykernel.debugger"),
 )
 
 
