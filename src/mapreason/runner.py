@@ -11,7 +11,7 @@ import filelock
 import pandas as pd
 import papermill
 from jupyter_client.kernelspec import NATIVE_KERNEL_NAME
-from nbclient.exceptions import DeadKernelError
+from nbclient.exceptions import CellExecutionError, DeadKernelError
 
 from . import _report
 from ._errors import InputError
@@ -112,11 +112,17 @@ def _print_leaderboard(board: pd.DataFrame) -> bool:
     return bool(len(board))
 
 
+def _is_no_interrupted_cell(record: logging.LogRecord) -> bool:
+    """After Ctrl-C nothing awaits the running cell, and asyncio would print its traceback on exit."""
+    return not (record.exc_info and isinstance(record.exc_info[1], (CellExecutionError, DeadKernelError)))
+
+
 def _execute(
     notebook: Path, executed: Path, parameters: dict[str, Any], manager: type, write_html: Callable[[Path], None]
 ) -> str:
     """Run one notebook and write its HTML copy. Returns what it said if it ended early."""
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    logging.getLogger("asyncio").addFilter(_is_no_interrupted_cell)
     page = executed.with_suffix(".html")
     page.unlink(missing_ok=True)  # If this run dies, the index must not offer the last one's page as its result.
     try:
