@@ -52,6 +52,8 @@ def _serve(descriptor: int) -> list[str] | None:
 
 
 def main() -> None:
+    if not sys.flags.safe_path:
+        del sys.path[0]  # This script's folder, whose modules would pass for top-level ones.
     descriptor, *modules = sys.argv[1:]
     _prepare(modules)
     if (arguments := _serve(int(descriptor))) is None:

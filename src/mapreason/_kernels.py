@@ -57,7 +57,7 @@ def kernels(folder: Path, import_ahead: bool) -> Iterator[type[AsyncKernelManage
     script = Path(__file__).with_name("_kernel_parent.py")
     with theirs:
         parent = subprocess.Popen(
-            [sys.executable, "-P", script, str(theirs.fileno()), *COMMON_MODULES * import_ahead],
+            [sys.executable, script, str(theirs.fileno()), *COMMON_MODULES * import_ahead],
             cwd=folder,
             stdin=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
@@ -68,8 +68,8 @@ def kernels(folder: Path, import_ahead: bool) -> Iterator[type[AsyncKernelManage
     class Provisioner(LocalProvisioner):
         async def launch_kernel(self, cmd: list[str], **options: Any) -> Any:
             ours.sendall(json.dumps(cmd[cmd.index("-f") :]).encode() + b"\n")
-            self.pid = self.pgid = int(answers.readline())  # type: ignore[assignment]
-            self.process = _Forked(self.pid)  # type: ignore[assignment]
+            self.pid = self.pgid = int(answers.readline())
+            self.process = _Forked(self.pid)
             return self.connection_info
 
     class Manager(_OwnKernel):
