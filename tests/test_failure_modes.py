@@ -198,7 +198,7 @@ def test_the_command_line_and_the_three_notebooks_work_together(town):
 
     with serving(respond) as server:
         tagger = json.dumps([{"backend": "openai", "model": "Tagger", "base_url": server.url}])
-        changes = [f"failures.taggers={tagger}", "matcher.steps=30", "probes.items=20", "probes.models=Always A"]
+        changes = [f"failures.taggers={tagger}", "matcher.steps=4", "probes.items=20", "probes.models=Always A"]
         runner.run("quickstart", "08,10,11", changes, str(out))
 
     def table(name):

@@ -91,8 +91,8 @@ def test_a_stop_is_no_failure_and_a_failure_names_notebook_cell_and_cause(projec
 
 
 @ON_LINUX
-def test_libraries_imported_ahead_leave_each_notebook_a_new_kernel(project, monkeypatch):
-    monkeypatch.setattr(_kernels, "COMMON_MODULES", ("pandas", "matplotlib.pyplot", "no_such_module"))
+def test_libraries_imported_ahead_leave_each_notebook_a_new_kernel(project, monkeypatch, capfd):
+    monkeypatch.setattr(_kernels, "COMMON_MODULES", ("pandas", "matplotlib.pyplot", "ipykernel.debugger", "missing"))
     look = """
 import json, sys
 ahead, names = "pandas" in sys.modules, [name for name in dir() if not name.startswith("_")]
@@ -110,7 +110,7 @@ plt.plot([1, 2]);"""
         assert (ahead, max_columns, last.execution_count) == (True, 20, 4) and "image/png" in figure.data
         assert set(names) - {"In", "Out", "exit", "get_ipython", "open", "quit"} == {"json", "limit", "sys"}
         draws.add(draw)
-    assert len(draws) == 2
+    assert len(draws) == 2 and capfd.readouterr().err == ""
 
 
 def test_the_leaderboard_is_printed_after_the_first_notebook_that_saves_it(project, monkeypatch, capsys):

@@ -22,6 +22,7 @@ def _prepare(modules: list[str]) -> None:
     # A kernel sets the first before matplotlib reads it, and ends when the second does.
     os.environ["MPLBACKEND"] = os.environ.get("MPLBACKEND") or "module://matplotlib_inline.backend_inline"
     os.environ["JPY_PARENT_PID"] = str(os.getpid())
+    os.environ.setdefault("PYDEVD_DISABLE_FILE_VALIDATION", "1")  # Or the debugger, which no run uses, gives advice.
     for name in ["ipykernel.kernelapp", *modules]:
         with suppress(Exception):  # The notebook that needs it will fail with the cause.
             importlib.import_module(name)
