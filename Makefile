@@ -1,9 +1,10 @@
 PROFILE ?= quickstart
 PYTHON ?= python3
-# Passed on to `mapreason run`, as in: make PROFILE=released ARGS="--set release=../m2sv"
+# Passed on to `mapreason run`, pytest or JupyterLab, as in: make PROFILE=released ARGS="--set release=../m2sv"
 ARGS ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+TEST_WORKERS ?= 2
 
 .PHONY: run install test lab bench publish
 
@@ -16,20 +17,24 @@ test: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab $(ARGS)
 
 bench: $(INSTALLED)
-	for script in benchmarks/[a-z]*.py; do echo "$$script"; $(BIN)/python "$$script" || exit 1; done
+	@failed=; for script in benchmarks/[a-z]*.py; do \
+	  echo "$$script"; $(BIN)/python "$$script" || failed="$$failed $$script"; \
+	done; test -z "$$failed" || { echo "Failed:$$failed" >&2; exit 1; }
 
 # Runs the keyless profiles, and stores their outputs in notebooks/ and figures/.
 publish: $(INSTALLED)
 	$(BIN)/python tools/publish.py $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mapreason needs Python 3.11 or newer; name one, as in: make PYTHON=python3.12")'
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
-	touch $@
+	@sh tools/make-venv.sh "$(PYTHON)"
+	@$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]" || \
+	  { echo "The install did not finish. Run make again to go on; if it fails alike, remove .venv first." >&2; exit 1; }
+	@# Where Python may not write bytecode, every start would compile the package again.
+	@$(BIN)/python -m compileall -q src
+	@touch $@
