@@ -104,19 +104,20 @@ def leaderboard(run: params.Run) -> pd.DataFrame:
         accuracy=[_percent(row.accuracy) for row in board.itertuples()],
         interval=[_percent(row.low, row.high) for row in board.itertuples()],
         chance=[_percent(row.chance) for row in board.itertuples()],
-        notes=[_notes(row) for row in board.itertuples()],
+        notes=[_notes(row, run.benchmark) for row in board.itertuples()],
     )
     return shown.rename(columns={"interval": "95% interval"})
 
 
 def _percent(*ends: float) -> str:
-    """A run with no graded answer has no accuracy, and an open question no chance level."""
+    """A run with no graded answer has neither accuracy nor chance."""
     return "-" if pd.isna(ends[0]) else " to ".join(f"{end:.1%}" for end in ends)
 
 
-def _notes(row: Any) -> str:
+def _notes(row: Any, benchmark: str) -> str:
+    missing = "failed, not sent or ungraded" if benchmark == "mapqa" else "failed or not sent"
     notes = {
-        f"INCOMPLETE: {row.errors} failed or not sent": row.errors,
+        f"INCOMPLETE: {row.errors} {missing}": row.errors,
         "at chance": row.low <= row.chance <= row.high,
         "below chance": row.high < row.chance,
         f"{row.unparsed} unparsed": row.unparsed,

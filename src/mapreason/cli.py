@@ -83,7 +83,7 @@ def _annotate(options: argparse.Namespace) -> int:
 
 
 def _init(options: argparse.Namespace) -> int:
-    for source in sorted([*shipped().glob("notebooks/*.ipynb"), *shipped().glob("params/*.yml")]):
+    for source in sorted([*shipped().glob("notebooks/*.ipynb"), *shipped().glob("params/*.*")]):
         target = options.folder / source.relative_to(shipped())
         if target.exists():
             print(f"kept your {target}")

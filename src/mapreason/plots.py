@@ -39,6 +39,7 @@ __all__ = [
 _SOURCE_CAPTIONS = {
     "rendered": "Measured on views rendered from OpenStreetMap data, © OpenStreetMap contributors.",
     "photographs": "Measured on photographs.",
+    "scans": "Measured on scanned or supplied maps.",
     "published": "As published; not measured here.",
 }
 _STYLE = {
@@ -72,7 +73,7 @@ class Figures:
     def save(self, figure: Figure, name: str, table: pd.DataFrame, source: str | Iterable[str], note: str = "") -> None:
         """Caption `figure` with where its numbers come from, save it with `table`, and show it.
 
-        `source` is "rendered", "photographs" or "published", or several of these.
+        `source` is "rendered", "photographs", "scans" or "published", or several of these.
         """
         sources = [source] if isinstance(source, str) else dict.fromkeys(source)
         caption = " ".join([*(_SOURCE_CAPTIONS[each] for each in sources), note.strip()])
