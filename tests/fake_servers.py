@@ -2,7 +2,7 @@
 
 import json
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
@@ -26,10 +26,17 @@ def serving(respond):
             for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **headers}.items():
                 self.send_header(name, str(value))
             self.end_headers()
-            self.wfile.write(data)
+            self.wfile.write(b"" if self.command == "HEAD" else data)
 
         def do_POST(self):
             self.do_GET()
+
+        def do_HEAD(self):
+            self.do_GET()
+
+        def handle(self):
+            with suppress(ConnectionError):  # The client has been killed, or has given up.
+                super().handle()
 
         def log_message(self, *_):
             pass

@@ -170,6 +170,7 @@ def test_the_request_holds_the_stored_bytes_in_order_and_no_unset_keys(tmp_path,
         ask(server, items, max_tokens=50, extra_body={"top_k": 5})
     body = server.seen[0].body
     assert server.seen[0].headers["Content-Type"] == "application/json"
+    assert "Transfer-Encoding" not in server.seen[0].headers
     assert set(body) == {"model", "messages", "max_completion_tokens", "top_k"}
     urls = [part["image_url"]["url"] for part in body["messages"][0]["content"][:2]]
     paths = [items.image_map[0], items.image_sv[0]]

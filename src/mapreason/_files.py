@@ -1,9 +1,12 @@
-"""Writing files whole, and fingerprinting what shaped them."""
+"""Writing files whole, reading them back, locking their folders, and fingerprinting what shaped them."""
 
 import hashlib
 import json
 import uuid
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 from ._errors import InputError
 
@@ -11,13 +14,16 @@ from ._errors import InputError
 def write_whole(path: Path, content: bytes | str) -> None:
     """Replace `path` in one step, so that no reader or crash sees half of it. An unchanged file is left alone."""
     data = content.encode() if isinstance(content, str) else content
-    if path.is_file() and path.read_bytes() == data:
+    if path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         partial.write_bytes(data)
         partial.replace(path)
+    except OSError as error:
+        error.filename = str(path)  # A full disk names no file, and other faults name the partial one.
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -30,6 +36,45 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text; save it again as UTF-8") from None
+
+
+def refuse_larger(path: Path, megabytes: int, kind: str) -> None:
+    """Refuse, unread, a file of over `megabytes`. `kind` says what it is, as in "a blueprint"."""
+    if path.is_file() and (size := path.stat().st_size) > megabytes * 1_000_000:
+        raise InputError(f"{path}: {kind} may be {megabytes:,} MB at most, and this is {size / 1e6:,.0f} MB")
+
+
+def refuse_newer(path: Path, found: object, known: int) -> None:
+    """Refuse the stored `path` if the format version `found` in it is past the last one `known`."""
+    if not isinstance(found, int) or found > known:
+        raise InputError(f"{path} was written by a newer mapreason; upgrade to read it")
+
+
+def read_stored(path: Path, version: int, keys: Iterable[str], remedy: str) -> dict[str, Any]:
+    """A JSON object of ours with its `keys`, in a format up to `version`. If it is damaged, the error says `remedy`."""
+    try:
+        stored = json.loads(path.read_bytes())
+    except ValueError:
+        stored = None
+    if isinstance(stored, dict) and "format_version" in stored:
+        refuse_newer(path, stored["format_version"], version)
+        if stored.keys() >= set(keys):
+            return stored
+    raise InputError(f"{path} is damaged; {remedy}")
+
+
+def lock_folder(folder: Path, on_locked: Callable[[int], None] | None = None) -> AbstractContextManager[Any]:
+    """Make `folder`, and keep it to this process until the `with` block ends or the process does. Refused if taken.
+
+    `on_locked` is given the lock's descriptor. A child that inherits it keeps the folder if this process is killed.
+    """
+    import filelock
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        return filelock.FileLock(folder / ".lock", blocking=False, on_acquired=on_locked).acquire()
+    except filelock.Timeout:
+        raise InputError(f"{folder} is being written by another process; wait for it to end") from None
 
 
 def fingerprint(*parts: object) -> str:

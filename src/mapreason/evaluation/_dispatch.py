@@ -1,15 +1,15 @@
 """Keeping a back end busy, and knowing when to stop sending."""
 
+import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import asdict
 from queue import SimpleQueue
 
 from .._progress import progress
-from ._exchange import Request
+from ._exchange import Backend, Request
 from ._log import LogWriter, Row
 from ._models import Model
 
@@ -54,30 +54,31 @@ def dispatch(model: Model, pending: Mapping[str, Request], rows: dict[str, Row],
     for row in rows.values():
         if row["status"] != "error":
             account.add(row)
-    backend = model.open()
+    backend, stopped = model.open(), threading.Event()
     keys = list(pending)
     batches = deque(keys[start : start + backend.batch_size] for start in range(0, len(keys), backend.batch_size))
 
     def ask(batch: list[str]) -> list[Row]:
-        started = time.perf_counter()
-        replies = backend.answer([pending[key] for key in batch])
-        seconds = round((time.perf_counter() - started) / len(batch), 3)
-        answered = [
-            {"id": pending[key].id, "key": key, "options": pending[key].options, **asdict(reply), "seconds": seconds}
-            for key, reply in zip(batch, replies, strict=True)
-        ]
-        # Logged by the worker, so that a paid reply survives whatever has stopped the main thread.
-        log.append(answered)
+        if stopped.is_set():
+            return []
+        try:
+            answered = _answer(backend, {key: pending[key] for key in batch})
+            # Logged by the worker, so that a paid reply survives whatever has stopped the main thread.
+            log.append(answered)
+        except BaseException:
+            stopped.set()  # Or this worker would send the next request before the main thread had heard.
+            raise
         return answered
 
     finished: SimpleQueue = SimpleQueue()
     # The first request goes alone: a bad key then costs one request, and the cap learns what a reply costs.
     in_flight, width = 0, 1
-    bar = progress(description=model.describe()["run"], total=len(keys))
-    with closing(backend), bar, ThreadPoolExecutor(backend.concurrency) as pool:
-        try:
+    pool = ThreadPoolExecutor(backend.concurrency)
+    try:
+        log.reserve(min(backend.concurrency, len(batches)))
+        with progress(description=model.describe()["run"], total=len(keys)) as bar:
             while True:
-                while batches and in_flight < width and not account.objection(in_flight):
+                while batches and in_flight < width and not stopped.is_set() and not account.objection(in_flight):
                     pool.submit(ask, batches.popleft()).add_done_callback(finished.put)
                     in_flight += 1
                 if not in_flight:
@@ -89,6 +90,21 @@ def dispatch(model: Model, pending: Mapping[str, Request], rows: dict[str, Row],
                 bar.update(len(arrived))
                 # A few wait their turn in the pool, so that a free worker need not wait for this thread.
                 in_flight, width = in_flight - 1, backend.concurrency + backend.concurrency // 8
-        finally:
-            backend.interrupt()
-            pool.shutdown(cancel_futures=True)
+    except KeyboardInterrupt:
+        print("Nothing more is sent. Waiting for the replies in flight, to keep them.", file=sys.stderr, flush=True)
+        raise
+    finally:
+        stopped.set()
+        backend.interrupt()
+        pool.shutdown(cancel_futures=True)
+        backend.close()  # Not reached after a second Ctrl-C, so the workers can finish on their own.
+
+
+def _answer(backend: Backend, batch: Mapping[str, Request]) -> list[Row]:
+    started = time.perf_counter()
+    replies = backend.answer(list(batch.values()))
+    seconds = round((time.perf_counter() - started) / len(batch), 3)
+    return [
+        {"id": request.id, "key": key, "options": request.options, **vars(reply), "seconds": seconds}
+        for (key, request), reply in zip(batch.items(), replies, strict=True)
+    ]

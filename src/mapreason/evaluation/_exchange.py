@@ -48,7 +48,7 @@ class Backend:
         raise NotImplementedError
 
     def interrupt(self) -> None:
-        """Give up on any retries that are waiting."""
+        """Give up on whatever is not paid for: retries that are waiting, or a reply being written on this machine."""
 
     def close(self) -> None:
         """Release connections and memory."""

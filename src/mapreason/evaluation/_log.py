@@ -2,40 +2,63 @@
 
 import json
 import os
+import tempfile
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, get_args
 
-from .._errors import InputError
-from .._files import read_text, write_whole
+from .._files import refuse_newer, write_whole
+from ._exchange import Reply, Status
 
 FORMAT_VERSION = 1
 LOG, MANIFEST = "predictions.jsonl", "manifest.json"
 LIBRARIES = ("mapreason", "openai", "torch", "transformers", "peft", "bitsandbytes", "pillow")
+RESERVED_BYTES_PER_REPLY = 1 << 16
+_STATUSES, _BLANK = get_args(Status), asdict(Reply())
 
 Row = dict[str, Any]
 
 
 def write_manifest(folder: Path, about: dict[str, Any]) -> None:
     """Describe the run in `folder`. The first description stays, since it goes with the first replies."""
-    if not (folder / MANIFEST).exists():
+    if not _read_manifest(folder):
         manifest = {"format_version": FORMAT_VERSION, **about, "libraries": {name: version(name) for name in LIBRARIES}}
         write_whole(folder / MANIFEST, json.dumps(manifest, indent=1) + "\n")
 
 
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    """Empty if it is lost or damaged, which costs no reply: each is known by its own `key`."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    return manifest if isinstance(manifest, dict) and "format_version" in manifest else {}
+
+
 def read_log(path: Path) -> Iterator[Row]:
-    """The rows of a log, oldest first. A line torn by a crash is passed over, so its item is asked again."""
-    manifest = path.with_name(MANIFEST)
-    if manifest.exists() and json.loads(read_text(manifest)).get("format_version", 0) > FORMAT_VERSION:
-        raise InputError(f"{path} was written by a newer mapreason; upgrade to read it")
+    """The rows of a log, oldest first. A line that is torn or is no row is passed over, so its item is asked again."""
+    refuse_newer(path, _read_manifest(path.parent).get("format_version", 0), FORMAT_VERSION)
     with path.open("rb") as lines:
         for line in lines:
             try:
-                yield json.loads(line)
-            except ValueError:
+                row = json.loads(line)
+            except (ValueError, RecursionError):
                 continue
+            if _is_row(row):
+                # The columns keep their order, and all rows share one copy of each name.
+                yield {"id": "", "key": "", "options": (), **_BLANK, "seconds": None} | row
+
+
+def _is_row(value: object) -> bool:
+    return (
+        isinstance(value, dict)
+        and value.get("status") in _STATUSES
+        and all(isinstance(value.get(name), str) for name in ("id", "key", "raw"))
+    )
 
 
 def settle(rows: Iterable[Row], by: str) -> dict[str, Row]:
@@ -48,22 +71,62 @@ def settle(rows: Iterable[Row], by: str) -> dict[str, Row]:
 
 
 class LogWriter:
-    """Appends rows from any thread. A row is with the operating system before `append` returns."""
+    """Appends rows from any thread. A row is with the operating system before `append` returns.
+
+    If the disk fills, `append` raises, and the reserve is given up so that the replies in flight still fit.
+    What does not fit even then is tried again with each later row, and on closing.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._file = path.open("a+b")
-        self._lock = threading.Lock()
-        if self._file.tell():
-            self._file.seek(-1, os.SEEK_END)
-            if self._file.read(1) != b"\n":
-                self._file.write(b"\n")
+        self._path, self._lock = path, threading.Lock()
+        self._reserve: IO[bytes] | None = None
+        with path.open("a+b") as file:
+            file.seek(max(0, file.tell() - 1))
+            self._unwritten = bytearray(b"" if file.read(1) in (b"", b"\n") else b"\n")
+
+    def reserve(self, replies: int) -> None:
+        """Set room aside for this many, in a file with no name, which even a killed run does not leave behind."""
+        try:
+            self._reserve = tempfile.TemporaryFile(dir=self._path.parent)  # noqa: SIM115
+            self._reserve.write(os.urandom(replies * RESERVED_BYTES_PER_REPLY))  # Some disks give zeros no room.
+            self._reserve.flush()
+        except OSError as error:
+            raise self._failure(error) from None
 
     def append(self, rows: Iterable[Row]) -> None:
         lines = "".join(json.dumps(row) + "\n" for row in rows).encode()
         with self._lock:
-            self._file.write(lines)
-            self._file.flush()
+            self._unwritten += lines
+            try:
+                self._write()
+            except OSError as error:
+                self._release()
+                with suppress(OSError):
+                    self._write()
+                raise self._failure(error) from None
 
     def close(self) -> None:
-        os.fsync(self._file.fileno())
-        self._file.close()
+        with self._lock:
+            self._release()
+            try:
+                self._write(sync=True)
+            except OSError as error:
+                raise self._failure(error, lost=self._unwritten.count(b"}\n")) from None
+
+    def _write(self, sync: bool = False) -> None:
+        # Opened each time, so that a reply which outlives an interrupted call is still kept.
+        with self._path.open("ab", buffering=0) as file:
+            while self._unwritten:
+                del self._unwritten[: file.write(self._unwritten)]
+            if sync:
+                os.fsync(file.fileno())
+
+    def _release(self) -> None:
+        if self._reserve:
+            with suppress(OSError):
+                self._reserve.close()
+
+    def _failure(self, error: OSError, lost: int = 0) -> OSError:
+        kept = f"All but the last {lost:,} of its replies are" if lost else "Its replies so far are"
+        advice = f"The run has stopped. {kept} kept: make room and run again"
+        return OSError(error.errno, f"{error.strerror}. {advice}", str(self._path))

@@ -2,6 +2,7 @@
 
 import base64
 import threading
+import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,7 @@ class OpenAIBackend(Backend):
             reraise=True,
         )
         try:
-            return retrying(self._send, pydantic_core.to_json(self._body(request)))
+            return retrying(self._send, self._encoded(request))
         except _FailedError as error:
             return Reply(status="error", error=str(error))
 
@@ -82,10 +83,16 @@ class OpenAIBackend(Backend):
         if self._interrupted.wait(seconds):
             raise _FailedError("the run stopped while this request waited to be sent again", transient=False)
 
-    def _body(self, request: Request) -> dict[str, Any]:
+    def _encoded(self, request: Request) -> list[bytes]:
+        """The body in pieces, an image in each. Joined, twenty large tiles would be copied over and over."""
+        mark = uuid.uuid4().hex
+        *before_images, rest = pydantic_core.to_json(self._body(request, mark)).split(mark.encode())
+        return [*map(_with_data_url, before_images, request.images), rest]
+
+    def _body(self, request: Request, image_url: str) -> dict[str, Any]:
         settings = self._settings
         detail = {"detail": settings.detail} if settings.detail else {}
-        images = [{"type": "image_url", "image_url": {"url": _data_url(path), **detail}} for path in request.images]
+        images = [{"type": "image_url", "image_url": {"url": image_url, **detail}} for _ in request.images]
         system = [{"role": "system", "content": request.system}] if request.system else []
         optional = {
             "max_completion_tokens": settings.max_tokens,
@@ -100,10 +107,11 @@ class OpenAIBackend(Backend):
             **settings.extra_body,
         }
 
-    def _send(self, body: bytes) -> Reply:
+    def _send(self, body: list[bytes]) -> Reply:
+        length: openai.RequestOptions = {"headers": {"Content-Length": str(sum(map(len, body)))}}
         try:
             # The typed chat.completions.create copies and encodes the images slowly, and checks nothing in the reply.
-            answer = self._client.post("/chat/completions", content=body, cast_to=object)
+            answer = self._client.post("/chat/completions", content=body, cast_to=object, options=length)
         except openai.APIStatusError as error:
             return self._failure(error.status_code, error.body, error.response.headers)
         except (openai.APIConnectionError, ValueError) as error:
@@ -141,7 +149,7 @@ class OpenAIBackend(Backend):
     def _safe(self, said: object) -> str:
         """A server's words, short and without the key, which some servers quote back."""
         text = str(said).replace(self._key, "[key]") if self._key else str(said)
-        return " ".join(text.split())[:MAX_ERROR_CHARACTERS]
+        return _text(" ".join(text.split())[:MAX_ERROR_CHARACTERS])
 
 
 def _wait(attempt: tenacity.RetryCallState) -> float:
@@ -149,10 +157,10 @@ def _wait(attempt: tenacity.RetryCallState) -> float:
     return min(MAX_WAIT_S, tenacity.wait_exponential_jitter(max=60)(attempt) if asked is None else asked)
 
 
-def _data_url(path: Path) -> str:
+def _with_data_url(before: bytes, path: Path) -> bytes:
     # The stored bytes go out as they are: encoding them again would cost more than all the rest of a request.
     data = path.read_bytes()
-    return f"data:{media_type(data)};base64,{base64.b64encode(data).decode()}"
+    return b"".join([before, f"data:{media_type(data)};base64,".encode(), base64.b64encode(data)])
 
 
 def _read_completion(answer: Any) -> Reply:
@@ -160,10 +168,12 @@ def _read_completion(answer: Any) -> Reply:
     message = choice["message"]
     if choice.get("finish_reason") == "error" or choice.get("error"):
         raise _FailedError("the provider failed part of the way through the reply", transient=True)
-    input_tokens, output_tokens = usage.get("prompt_tokens"), usage.get("completion_tokens")
-    if input_tokens is not None and usage.get("total_tokens"):
+    input_tokens, output_tokens, total = (
+        _count(usage.get(f"{kind}_tokens")) for kind in ("prompt", "completion", "total")
+    )
+    if input_tokens is not None and total:
         # Hidden reasoning is billed as output, but some servers count it only in the total.
-        output_tokens = max(output_tokens or 0, usage["total_tokens"] - input_tokens)
+        output_tokens = max(output_tokens or 0, total - input_tokens)
     return Reply(
         _text(message.get("content") or message.get("refusal")),
         status="refused" if message.get("refusal") else FINISHES.get(choice.get("finish_reason"), "complete"),
@@ -171,6 +181,14 @@ def _read_completion(answer: Any) -> Reply:
         input_tokens=input_tokens,
         output_tokens=output_tokens,
     )
+
+
+def _count(given: Any) -> int | None:
+    """Anything but a count would be logged with a paid reply, and then fail each attempt to price it."""
+    try:
+        return int(given)
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 def _text(content: Any) -> str:

@@ -1,12 +1,15 @@
 """Models run on this machine through transformers."""
 
 import gc
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 import transformers
 from PIL import Image
+from safetensors import SafetensorError
 
 from .._errors import InputError
 from .._files import fingerprint
@@ -15,9 +18,22 @@ from ._models import TransformersModel
 from ._weights import weights_folder
 
 
+@contextmanager
+def _loading(name: object) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"{name} cannot be loaded; are all its files there, and whole? {cause}") from error
+
+
 def load_processor(settings: TransformersModel) -> Any:
     """The model's processor, set to pad on the left and to keep each image whole at the chosen size."""
-    processor = transformers.AutoProcessor.from_pretrained(weights_folder(settings.model, settings.revision))
+    folder = weights_folder(settings.model, settings.revision)
+    with _loading(folder):
+        processor = transformers.AutoProcessor.from_pretrained(folder)
+    if not hasattr(processor, "image_processor"):
+        raise InputError(f"{settings.model} is not a model that takes both images and text")
     processor.tokenizer.padding_side = "left"
     images = processor.image_processor
     if hasattr(images, "do_image_splitting"):
@@ -45,16 +61,20 @@ def load_network(settings: TransformersModel) -> Any:
             bnb_4bit_use_double_quant=True,
             bnb_4bit_compute_dtype=getattr(torch, "bfloat16" if dtype == "auto" else dtype),
         )
-    network = transformers.AutoModelForImageTextToText.from_pretrained(
-        weights_folder(settings.model, settings.revision),
-        dtype=dtype,
-        device_map="cpu" if on_cpu else settings.device,
-        quantization_config=quantisation,
-    )
+    folder = weights_folder(settings.model, settings.revision)
+    with _loading(folder):
+        network = transformers.AutoModelForImageTextToText.from_pretrained(
+            folder, dtype=dtype, device_map="cpu" if on_cpu else settings.device, quantization_config=quantisation
+        )
     if settings.adapter:
         from peft import PeftModel
 
-        network = PeftModel.from_pretrained(network, str(settings.adapter))
+        # peft would take a folder that lacks these for a name on the hub.
+        for needed in ("adapter_config.json", "adapter_model.*"):
+            if not any(settings.adapter.glob(needed)):
+                raise InputError(f"{settings.adapter} is no adapter: it has no {needed}")
+        with _loading(settings.adapter):
+            network = PeftModel.from_pretrained(network, str(settings.adapter))
     return network.eval()
 
 
@@ -84,7 +104,7 @@ class TransformersBackend(Backend):
     def __init__(self, settings: TransformersModel) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        self._settings = settings
+        self._settings, self._interrupted = settings, threading.Event()
         self._processor = load_processor(settings)
         self._network = load_network(settings)
         # Samples drawn in a batch would depend on the batch, and so on where a run was resumed.
@@ -93,6 +113,15 @@ class TransformersBackend(Backend):
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
         with torch.inference_mode():
             return self._score_letters(requests) if self._settings.scoring == "letters" else self._generate(requests)
+
+    def interrupt(self) -> None:
+        self._interrupted.set()
+
+    def _unless_interrupted(self, tokens: Any, *_: Any, **__: Any) -> Any:
+        """A stopping rule that stops no reply, but drops the batch, which on a CPU might take minutes more."""
+        if self._interrupted.is_set():
+            raise InterruptedError
+        return torch.zeros(len(tokens), dtype=torch.bool, device=tokens.device)
 
     def close(self) -> None:
         del self._network
@@ -157,6 +186,7 @@ class TransformersBackend(Backend):
             repetition_penalty=settings.repetition_penalty,
             eos_token_id=sorted(ends),
             pad_token_id=tokenizer.pad_token_id,
+            stopping_criteria=[self._unless_interrupted],
         )[:, inputs["input_ids"].shape[1] :]
         replies = []
         for tokens, mask in zip(written.tolist(), inputs["attention_mask"], strict=True):

@@ -26,8 +26,11 @@ def merge(model: TransformersModel, folder: Path | str) -> Path:
         if not merged.exists():
             partial = merged.with_name(f".{merged.name}.partial")
             shutil.rmtree(partial, ignore_errors=True)
-            _write_merged(model.model_copy(update={"load_in_4bit": False}), partial)
-            partial.rename(merged)
+            try:
+                _write_merged(model.model_copy(update={"load_in_4bit": False}), partial)
+                partial.rename(merged)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)  # Gigabytes, perhaps on a disk that they have filled.
     return merged
 
 

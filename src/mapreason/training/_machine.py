@@ -12,7 +12,7 @@ import psutil
 from .._errors import InputError
 from .._paths import find
 from ..evaluation._models import TransformersModel
-from ..evaluation._weights import MODEL_FILES, weights_folder
+from ..evaluation._weights import cached_folder, weights_folder
 from ._settings import Sft, Stage
 
 GIB = 2**30
@@ -92,15 +92,8 @@ def local_weights(model: TransformersModel) -> Path | None:
     """The model's folder, if its weights are on this machine already."""
     if find(model.model).is_dir():
         return find(model.model)
-    from huggingface_hub import snapshot_download
-
-    try:
-        folder = snapshot_download(
-            model.model, revision=model.revision, allow_patterns=MODEL_FILES, local_files_only=True
-        )
-    except (OSError, ValueError):
-        return None
-    return Path(folder) if any(Path(folder).glob("*.safetensors")) else None
+    folder = cached_folder(model.model, model.revision)
+    return folder if folder and any(folder.glob("*.safetensors")) else None
 
 
 def _parameters(model: TransformersModel) -> int:

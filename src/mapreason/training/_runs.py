@@ -3,23 +3,21 @@
 import inspect
 import json
 import shutil
-from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import filelock
 import pandas as pd
 
 from .._errors import InputError
-from .._files import fingerprint, write_whole
-from ..evaluation._images import image_digest
+from .._files import fingerprint, lock_folder, write_whole
+from ..evaluation._images import image_digests, refuse_damaged
 from ..evaluation._models import TransformersModel
 from ._job import FORMAT_VERSION, MANIFEST, RESULT, Job, Reward, Row, checkpoint, saved_steps
 from ._launch import launch
 from ._machine import local_weights, needs
 from ._settings import Rl, Sft, Stage
-from ._trained import Trained, read_trained
+from ._trained import LOST_RESULT, Trained, read_trained
 
 REQUEST_COLUMNS = ["id", "prompt", "images"]
 LIBRARIES = ("mapreason", "torch", "transformers", "trl", "peft", "bitsandbytes")
@@ -99,12 +97,10 @@ def _train(
 
     needed = needs(start, settings)
     needed.check()
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / ".lock", blocking=False).acquire()
-    except filelock.Timeout:
-        raise InputError(f"{folder} is being trained by another process; wait for it to end") from None
-    with lock:
+    refuse_damaged(path for row in (*train, *validation) for path in row["images"])
+    with lock_folder(folder):
+        if (folder / RESULT).exists():  # Another process has finished it since we looked.
+            return read_trained(folder, start, reused=True)
         manifest = {"format_version": FORMAT_VERSION, **identity, "settings": settings.model_dump(mode="json")}
         manifest["libraries"] = {name: version(name) for name in LIBRARIES}
         write_whole(folder / MANIFEST, json.dumps(manifest, indent=1) + "\n")
@@ -119,8 +115,8 @@ def _train(
 
 
 def _examples_digest(rows: list[Row]) -> str:
-    digest = cache(image_digest)
-    return fingerprint([{**row, "images": [digest(Path(path)) for path in row["images"]]} for row in rows])
+    digests = image_digests(path for row in rows for path in row["images"])
+    return fingerprint([{**row, "images": [digests[path] for path in row["images"]]} for row in rows])
 
 
 def _source(reward: Reward) -> list[Any]:
@@ -135,12 +131,17 @@ def _source(reward: Reward) -> list[Any]:
 def _resume_step(folder: Path) -> int:
     """The last checkpoint to go on from, or 0. Any after it were cut short, or lack the result that goes with them."""
     for step in reversed(saved_steps(folder)):
+        saved = checkpoint(folder, step)
         try:
             # The trainer writes this file last.
-            state = json.loads((checkpoint(folder, step) / "trainer_state.json").read_bytes())
-            if not state["stateful_callbacks"]["TrainerControl"]["args"]["should_training_stop"]:
-                return step
-        except (OSError, ValueError):
-            pass
-        shutil.rmtree(checkpoint(folder, step))
+            state = json.loads((saved / "trainer_state.json").read_bytes())
+            is_last = state["stateful_callbacks"]["TrainerControl"]["args"]["should_training_stop"]
+        except (OSError, ValueError, LookupError, TypeError):
+            shutil.rmtree(saved)
+            continue
+        if not (saved / "optimizer.pt").exists():
+            raise InputError(f"{folder} was finished, but its {RESULT} is gone; {LOST_RESULT}")
+        if not is_last:
+            return step
+        shutil.rmtree(saved)
     return 0

@@ -1,15 +1,17 @@
 """A finished training run, read from its folder."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from .._errors import InputError
-from .._files import read_text
+from .._files import read_stored
 from ..evaluation._models import TransformersModel
 from ._job import FORMAT_VERSION, RESULT, checkpoint
+
+LOST_RESULT = "put a copy back, or move the folder away to train again. Its checkpoints can still be used as they are"
+_FACTS = ("steps", "planned_steps", "trainable_parameters", "checksums", "seconds", "resumed_from")
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,7 @@ class Trained:
 
 
 def read_trained(folder: Path, start: TransformersModel, reused: bool) -> Trained:
-    result = json.loads(read_text(folder / RESULT))
-    if result["format_version"] > FORMAT_VERSION:
-        raise InputError(f"{folder} was written by a newer mapreason; upgrade to read it")
+    result = read_stored(folder / RESULT, FORMAT_VERSION, ["checkpoints", "history", *_FACTS], LOST_RESULT)
     checkpoints = {}
     for step in result["checkpoints"]:
         path = checkpoint(folder, step)
@@ -54,5 +54,4 @@ def read_trained(folder: Path, start: TransformersModel, reused: bool) -> Traine
     if not checkpoints:
         raise InputError(f"{folder}: its checkpoints are gone; put them back, or remove the folder to train again")
     history = pd.DataFrame(result["history"]).groupby("step", as_index=False).first()
-    facts = ("steps", "planned_steps", "trainable_parameters", "checksums", "seconds", "resumed_from")
-    return Trained(folder, checkpoints, history, **{name: result[name] for name in facts}, reused=reused)
+    return Trained(folder, checkpoints, history, **{name: result[name] for name in _FACTS}, reused=reused)
