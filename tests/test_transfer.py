@@ -2,9 +2,12 @@
 
 import io
 import json
+import multiprocessing
 import sys
+import time
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from fake_servers import completion, serving
 from PIL import Image
@@ -142,3 +145,52 @@ def test_a_spreadsheet_and_a_hub_folder_give_the_same_questions(questions, tmp_p
     assert len(from_hub) == 4 and from_hub.images[0] == [png.getvalue()] * 2
     with pytest.raises(InputError, match="set `split` to one of"):
         read(tmp_path / "hub", images="views")
+
+
+def test_data_sets_open_from_awkward_paths_and_damaged_or_empty_ones_are_named(tmp_path):
+    import datasets
+
+    folder = tmp_path / "Études [1] *"
+    (folder / "hub/data").mkdir(parents=True)
+    rows = pd.DataFrame({"image": [None], "question": "Q", "answer": "yes"})
+    datasets.Dataset.from_pandas(rows).save_to_disk(tmp_path / "saved")
+    (tmp_path / "saved").rename(folder / "saved")
+
+    def read(name):
+        return transfer.read_questions(transfer.QuestionSet(name="Set", path=str(folder / name)), tmp_path)
+
+    for content in (rows[:0].to_parquet(), rows.to_parquet()[:-9], b""):
+        (folder / "set.parquet").write_bytes(content)
+        with pytest.raises(InputError, match=r"^Set: .*set\.parquet"):
+            read("set.parquet")
+    rows.to_parquet(folder / "set.parquet")
+    assert list(read("saved").answer) == list(read("set.parquet").answer) == ["yes"]
+    rows.to_parquet(folder / "hub/data/test-00000-of-00001.parquet")
+    with pytest.raises(InputError, match="a folder whose path holds"):
+        read("hub")
+
+
+def test_lmms_eval_that_outlives_its_caller_is_not_started_twice_and_its_result_counts(tmp_path):
+    python, started, go_on = tmp_path / "python", tmp_path / "started", tmp_path / "go-on"
+    python.write_text(f"""#!/bin/sh
+echo >> '{started}'
+until [ -e '{go_on}' ]; do sleep 0.02; done
+cp '{REAL_RESULTS}' '{tmp_path}'/lmms-eval-*/ && cd '{tmp_path}'/lmms-eval-* && touch z_torn_results.json done
+""")
+    python.chmod(0o755)
+    arguments = (tmp_path, transfer.LmmsEval(python=str(python), tasks=["colours"]), tmp_path)
+    caller = multiprocessing.get_context("fork").Process(target=transfer.run_lmms_eval, args=arguments)
+    caller.start()
+    try:
+        while caller.is_alive() and not started.exists():
+            time.sleep(0.02)
+        caller.kill()
+        while caller.is_alive():
+            time.sleep(0.02)
+        with pytest.raises(InputError, match="another process"):
+            transfer.run_lmms_eval(*arguments)
+    finally:
+        go_on.touch()
+    while not any(tmp_path.glob("*/done")):
+        time.sleep(0.02)
+    assert len(transfer.run_lmms_eval(*arguments)) == 1 and started.read_text() == "\n"

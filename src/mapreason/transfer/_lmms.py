@@ -3,12 +3,13 @@
 import json
 import os
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 
 from .._errors import InputError
-from .._files import file_digest, fingerprint, read_text, write_whole
+from .._files import file_digest, fingerprint, lock_folder, read_text, write_whole
 from .._progress import progress
 from ..evaluation._weights import weights_version
 from ._settings import LmmsEval
@@ -31,7 +32,7 @@ def run_lmms_eval(weights: Path, settings: LmmsEval, folder: Path | str) -> pd.D
     tables = []
     for task in progress(settings.tasks, description="lmms-eval", unit="task"):
         output = Path(folder).absolute() / f"lmms-eval-{fingerprint(identity, task)[:12]}"
-        if not (output / RESULTS).exists():
+        if not _has_result(output):
             _run(_command(weights, settings, task, output), task, output)
         tables.append(read_lmms_results(output / RESULTS))
     return pd.concat(tables, ignore_index=True)
@@ -48,19 +49,28 @@ def _command(weights: Path, settings: LmmsEval, task: str, output: Path) -> list
 
 
 def _run(command: list[str], task: str, output: Path) -> None:
-    output.mkdir(parents=True, exist_ok=True)
     # Our own packages must not hide those of its environment, nor a notebook's plotting back end upset it.
     environment = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "MPLBACKEND")}
-    earlier = set(output.rglob("*_results.json"))
-    with (output / LOG).open("wb") as log:
-        subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=subprocess.STDOUT)
+    held: list[int] = []
+    with lock_folder(output, held.append), (output / LOG).open("wb") as log:
+        # It outlives a killed kernel, and then holds the lock itself, so that no second copy starts beside it.
+        inherited = held if os.name == "posix" else []
+        subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, pass_fds=inherited)
     # It ends with status 0 even when it has failed, so only a result file tells of success.
-    if not (written := set(output.rglob("*_results.json")) - earlier):
+    if not _has_result(output):
         lines = (output / LOG).read_text(encoding="utf-8", errors="replace").strip().splitlines() or ["no output"]
         cause = next((line for line in reversed(lines) if "Error: " in line), lines[-1])
         raise RuntimeError(f"lmms-eval gave no result for {task}: {cause}\nThe whole log: {output / LOG}")
-    read_lmms_results(max(written))
-    write_whole(output / RESULTS, max(written).read_bytes())
+
+
+def _has_result(output: Path) -> bool:
+    """Whether a whole result is there, under our name for it. One that came after we were killed counts too."""
+    for path in [output / RESULTS, *sorted(output.rglob("*_results.json"), reverse=True)]:
+        with suppress(InputError):
+            read_lmms_results(path)
+            write_whole(output / RESULTS, path.read_bytes())
+            return True
+    return False
 
 
 def read_lmms_results(path: Path | str) -> pd.DataFrame:

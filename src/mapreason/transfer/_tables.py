@@ -1,5 +1,6 @@
 """The rows of an image-question data set, wherever it is stored, and its images as files."""
 
+import glob
 import hashlib
 import io
 import json
@@ -46,13 +47,17 @@ def _dataset(settings: QuestionSet, path: Path) -> Any:
     datasets.disable_progress_bars()
     try:
         if path.suffix.lower() == ".parquet":
-            opened = datasets.Dataset.from_parquet(str(path))
+            opened = datasets.Dataset.from_parquet(glob.escape(str(path)))
         elif (path / "dataset_dict.json").exists() or (path / "state.json").exists():
             opened = datasets.load_from_disk(path)
         else:
             opened = datasets.load_dataset(str(path) if path.is_dir() else settings.path, settings.subset)
-    except (OSError, ValueError) as error:
-        raise InputError(f"{settings.name}: '{settings.path}' could not be opened: {error}") from None
+    except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
+        unreadable = isinstance(error, datasets.exceptions.DatasetGenerationError)
+        cause = f"a file of it is damaged or has no rows ({error.__cause__})" if unreadable else str(error)
+        if path.is_dir() and glob.escape(str(path.resolve())) != str(path.resolve()):
+            cause = "`datasets` cannot read a folder whose path holds *, ? or [; move it, or name one Parquet file"
+        raise InputError(f"{settings.name}: '{settings.path}' could not be opened: {cause}") from None
     if isinstance(opened, dict):
         if settings.split not in opened and (settings.split or len(opened) > 1):
             raise InputError(f"{settings.name}: set `split` to one of {', '.join(opened)}")
