@@ -132,3 +132,11 @@ def test_text_that_a_spreadsheet_would_run_is_written_as_text(tmp_path):
         "-1.5,-1",
         "plain,-1",
     ]
+
+
+def test_json_lines_name_their_faulty_line_and_half_a_character_is_no_fault(read):
+    for line in ("42", '{"id": 12, "ra', "[" * 5000):
+        with pytest.raises(InputError, match=r"mine\.jsonl, line 3: not a whole JSON object"):
+            read(f'{{"id": 11, "pred": "A"}}\n\n{line}\n', name="mine.jsonl")
+    row = json.dumps({"id": 11, "raw": "\ud83d \\boxed{B}"})
+    assert letters(read(row, name="mine.jsonl")) == letters(read(f"[{row}]", name="mine.json")) == {"11": "B"}

@@ -7,7 +7,9 @@ from typing import Any
 import yaml
 
 from ._errors import InputError
-from ._files import read_text
+from ._files import read_text, refuse_larger
+
+MAX_MEGABYTES = 1
 
 
 class _Loader(yaml.SafeLoader):
@@ -29,12 +31,13 @@ def _parse(text: str, origin: str) -> Any:
         # PyYAML's own message quotes the line, which might hold a secret.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{origin}{line}: not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, ValueError):
+    except (yaml.YAMLError, ValueError, RecursionError):
         raise InputError(f"{origin}: not valid YAML text") from None
 
 
 def read_profile(path: Path) -> dict[str, Any]:
     """The keys of a profile file, unchecked."""
+    refuse_larger(path, MAX_MEGABYTES, "a profile")
     values = _parse(read_text(path), str(path))
     if not isinstance(values, dict):
         raise InputError(f"{path}: a profile is a set of `key: value` lines")

@@ -1,4 +1,4 @@
-"""CSV files, as people save them and as spreadsheets open them."""
+"""Tables in files: CSV as people save it and as spreadsheets open it, and Parquet for our own."""
 
 import csv
 import io
@@ -10,12 +10,12 @@ from pathlib import Path
 import pandas as pd
 
 from ._errors import InputError
-from ._files import read_text, write_whole
+from ._files import read_text, refuse_newer, write_whole
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 20
 MAX_CELL_CHARACTERS = 10_000_000
-FORMULA_START = re.compile(r"[=@\t\r]|[+-](?![\d.]*$)")
+FORMULA_START = re.compile(r"\s*[=@]|[\t\r\n]|[+-](?![\d.]*$)")
 
 csv.field_size_limit(MAX_CELL_CHARACTERS)
 
@@ -27,10 +27,10 @@ def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] |
     `aliases` maps other names for a column to ours. Empty rows, repeats of the header and a Markdown fence are
     passed over.
     """
-    lines = io.StringIO(read_text(path)).readlines()
+    lines = [f"{line}\n" for line in read_text(path).split("\n")]
     start, separator, header = _find_header(path, lines, required, aliases or {})
     reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True, strict=True)
-    rows, line = {}, start + 2
+    rows, line, longest_header = {}, start + 2, 2 * len(lines[start]) + 200
     try:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
@@ -39,7 +39,9 @@ def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] |
                     f"{path}, line {line}: {len(cells)} cells under {len(header)} columns; "
                     f"put quotes around text that holds {separator!r}"
                 )
-            if "".join(cells) not in ("", "```") and _column_names(cells, aliases or {}) != header:
+            text = "".join(cells)
+            is_header = len(text) < longest_header and _column_names(cells, aliases or {}) == header
+            if text not in ("", "```") and not is_header:
                 rows[line] = (cells + [""] * len(header))[: len(header)]
             line = start + 2 + reader.line_num
     except csv.Error as error:
@@ -58,7 +60,8 @@ def _find_header(
 ) -> tuple[int, str, list[str]]:
     for number, line in enumerate(islice(lines, MAX_TITLE_LINES)):
         for separator in SEPARATORS:
-            header = _column_names(next(csv.reader([line], delimiter=separator, skipinitialspace=True)), aliases)
+            cells = next(csv.reader([line[:MAX_CELL_CHARACTERS]], delimiter=separator, skipinitialspace=True))
+            header = _column_names(cells, aliases)
             if set(required) <= set(header):
                 if repeated := sorted({name for name in header if name and header.count(name) > 1}):
                     raise InputError(f"{path}, line {number + 1}: more than one column means '{repeated[0]}'")
@@ -73,5 +76,28 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     write_whole(path, inert.to_csv(index=False, float_format="%.10g", lineterminator="\n"))
 
 
+def write_parquet(table: pd.DataFrame, path: Path, version: int, **about: str) -> None:
+    """Write `table` whole, without its index. `read_parquet` gives `about` back in `attrs`."""
+    stored, encoded = table.reset_index(drop=True), io.BytesIO()
+    stored.attrs = {"format_version": version, **about}
+    stored.to_parquet(encoded, write_page_checksum=True)
+    write_whole(path, encoded.getvalue())
+
+
+def read_parquet(path: Path, version: int, remedy: str) -> pd.DataFrame:
+    """A table of ours, in a format up to `version`. If it is damaged, the error says `remedy`."""
+    with path.open("rb") as file:
+        try:
+            table = pd.read_parquet(file, page_checksum_verification=True)
+        except (OSError, ValueError, KeyError):
+            raise InputError(f"{path} is damaged; {remedy}") from None
+    refuse_newer(path, table.attrs.get("format_version", 0), version)
+    return table
+
+
 def _inert(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and FORMULA_START.match(value) else value
+    if not isinstance(value, str):
+        return value
+    # The csv module puts no quotes round a lone carriage return, so what follows it would start a row of its own.
+    text = re.sub("\r(?!\n)", "\n", value)
+    return f"'{text}" if FORMULA_START.match(text) else text

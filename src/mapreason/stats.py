@@ -93,13 +93,17 @@ def paired_test(first: ArrayLike, second: ArrayLike, clusters: ArrayLike | None 
         raise ValueError(f"a paired test needs the same items in both runs, not {len(ours)} and {len(theirs)}")
     leads = np.bincount(_cluster_codes(clusters, len(ours)), ours - theirs).astype(int)
     # The distribution of the summed size of those leads that fall to one run.
-    chances = np.ones(1)
+    chances, least = np.ones(1), 0
     for size, count in zip(*np.unique(np.abs(leads[leads != 0]), return_counts=True), strict=True):
         step = np.zeros(size * count + 1)
         step[::size] = binom.pmf(np.arange(count + 1), count, 0.5)
-        chances = np.convolve(chances, step)
+        # Nearly all of a large run's chances round to 0. Convolving those too would take the square of its size.
+        least += int(np.flatnonzero(step)[0])
+        chances = np.convolve(chances, np.trim_zeros(step))
+        least += int(np.flatnonzero(chances)[0])
+        chances = np.trim_zeros(chances)
     smaller = min(leads[leads > 0].sum(), -leads[leads < 0].sum())
-    p = min(1.0, 2 * float(chances[: smaller + 1].sum()))
+    p = min(1.0, 2 * float(chances[: max(0, smaller + 1 - least)].sum()))
     return PairedTest(int((ours > theirs).sum()), int((ours < theirs).sum()), p)
 
 

@@ -1,7 +1,8 @@
 """Reading the chosen letter out of a reply."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from string import ascii_uppercase
 
 _BOX = re.compile(r"(?:\\|\x08|\b)b?oxed\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}")
@@ -40,22 +41,30 @@ def parse_answer(reply: str | None, n_options: int) -> str | None:
     if "<think>" in text:
         return None
     # A letter alone on the last line has the last word.
-    lines = [line for raw in text.splitlines() if (line := _MARKUP.sub("", raw).strip())]
-    given = [*_boxes(text), *_statements(text)]
-    letter = _last_line(lines) or (max(given, key=lambda each: each[0])[1] if given else _first_line(lines))
+    letter = _last_line(list(islice(_plain(reversed(text.splitlines())), 2)))
+    if not letter:
+        # Searching is most of the cost of scoring, and what comes before the last box cannot decide.
+        boxes = list(_boxes(text))
+        given = [*boxes, *_statements(text, boxes[-1][0] - _STATEMENT_CHARACTERS if boxes else 0)]
+        letter = max(given, key=lambda each: each[0])[1] if given else _first_line(list(_plain(text.splitlines())))
     return letter if letter and letter in ascii_uppercase[:n_options] else None
 
 
+def _plain(lines: Iterable[str]) -> Iterator[str]:
+    return (line for raw in lines if (line := _MARKUP.sub("", raw).strip()))
+
+
 def _boxes(text: str) -> Iterator[tuple[int, str | None]]:
-    for box in _BOX.finditer(text):
+    first = text.find("oxed")
+    for box in _BOX.finditer(text, first - 2) if first >= 0 else ():
         content = _MARKUP.sub("", box[1]).strip()
         # Models often repeat the prompt's own \boxed{X}.
         if content.upper() not in _PLACEHOLDERS:
             yield box.end(), _leading_letter(content)
 
 
-def _statements(text: str) -> Iterator[tuple[int, str | None]]:
-    for statement in _STATEMENT.finditer(text):
+def _statements(text: str, start: int) -> Iterator[tuple[int, str | None]]:
+    for statement in _STATEMENT.finditer(text, start):
         if _SUPPOSITION.search(text[max(0, statement.start() - _STATEMENT_CHARACTERS) : statement.start()]):
             continue
         rest = _MARKUP.sub("", text[statement.end() : statement.end() + _STATEMENT_CHARACTERS])
@@ -77,10 +86,10 @@ def _is_word(found: re.Match[str]) -> bool:
     return letter in "aAiI" and not bracketed and bool(_WORD_FOLLOWS.match(rest)) and not _ALTERNATIVE.match(rest)
 
 
-def _last_line(lines: list[str]) -> str | None:
-    found = _BARE_LINE.fullmatch(lines[-1]) if lines else None
+def _last_line(last_first: list[str]) -> str | None:
+    found = _BARE_LINE.fullmatch(last_first[0]) if last_first else None
     # Two such lines together are a list of the options.
-    listed = len(lines) > 1 and _BARE_LINE.fullmatch(lines[-2])
+    listed = len(last_first) > 1 and _BARE_LINE.fullmatch(last_first[1])
     return found[1].upper() if found and not listed else None
 
 

@@ -10,6 +10,7 @@ from ._geometry import angle_between, gaps
 SAME_DEG = 1e-6
 # A heading saved with fewer digits than its azimuth is still the same heading.
 HEADING_TOLERANCE_DEG = 0.5
+_USED = ("id", "intersection_id", "split", "lat", "lng", "azimuths", "labels", "answer", "answer_heading")
 
 
 def audit(blueprint: pd.DataFrame, min_angle_deg: float = 15) -> pd.DataFrame:
@@ -22,7 +23,7 @@ def audit(blueprint: pd.DataFrame, min_angle_deg: float = 15) -> pd.DataFrame:
     ids, views = set(), set()
     split_of: dict[str, Any] = {}
     junction_at: dict[tuple[float, float], str] = {}
-    for row in blueprint.to_dict("records"):
+    for row in blueprint.filter(_USED).to_dict("records"):
         junction = str(row["intersection_id"])
         found = list(_geometry_problems(row, min_angle_deg))
         item, view = row.get("id", junction), (junction, round(row["answer_heading"]) % 360)

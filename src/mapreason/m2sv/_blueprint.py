@@ -1,5 +1,6 @@
 """Blueprints: JSON Lines that say what each item shows, without its images. The authors' files load as ours do."""
 
+import io
 import json
 import re
 import string
@@ -10,9 +11,11 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
 
 from .._errors import InputError
-from .._files import read_text, write_whole
+from .._files import read_text, refuse_larger, write_whole
 
 FORMAT_VERSION = 1
+MAX_ROWS, MAX_MEGABYTES = 1_000_000, 1000
+_ROWS_AT_ONCE = 10_000
 COLUMNS = [
     *("id", "uid", "intersection_id", "cluster", "split", "place", "lat", "lng"),
     *("azimuths", "labels", "answer", "answer_heading", "sv_pano_id", "sv_lat", "sv_lng", "sv_distance_m", "params"),
@@ -85,9 +88,11 @@ def read_blueprint(path: str | Path) -> pd.DataFrame:
     path = Path(path)
     named = {SPLIT_WORDS[word] for word in re.findall("[a-z]+", path.stem.lower()) if word in SPLIT_WORDS}
     split = named.pop() if len(named) == 1 else "test"
-    rows = []
+    refuse_larger(path, MAX_MEGABYTES, "a blueprint")
     # Not splitlines, which also breaks at characters that a place name may hold.
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
+    lines, rows = read_text(path).split("\n"), []
+    _refuse_too_many(path, sum(bool(line.strip()) for line in lines))
+    for number, line in enumerate(lines, start=1):
         if line.strip():
             try:
                 rows.append(_completed(_parse(line), split))
@@ -95,17 +100,25 @@ def read_blueprint(path: str | Path) -> pd.DataFrame:
                 raise InputError(f"{path}, line {number}: {_explain(error)}") from None
     if not rows:
         raise InputError(f"{path}: the blueprint has no rows")
+    del lines
     return pd.DataFrame(rows).astype({"sv_distance_m": float})
 
 
 def write_blueprint(blueprint: pd.DataFrame, path: str | Path) -> None:
     """Save a blueprint whole. The same table always gives the same bytes."""
-    rows = blueprint.astype(object).where(blueprint.notna(), None).to_dict("records")
-    lines = (
-        json.dumps(row | {"format_version": FORMAT_VERSION}, allow_nan=False, default=lambda array: array.tolist())
-        for row in rows
-    )
-    write_whole(Path(path), "".join(f"{line}\n" for line in lines))
+    _refuse_too_many(Path(path), len(blueprint))
+    encode = json.JSONEncoder(allow_nan=False, default=lambda array: array.tolist()).encode
+    content = io.BytesIO()
+    for start in range(0, len(blueprint), _ROWS_AT_ONCE):
+        part = blueprint.iloc[start : start + _ROWS_AT_ONCE]
+        for row in part.astype(object).where(part.notna(), None).to_dict("records"):
+            content.write(f"{encode(row | {'format_version': FORMAT_VERSION})}\n".encode())
+    write_whole(Path(path), content.getvalue())
+
+
+def _refuse_too_many(path: Path, rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"{path}: a blueprint may have {MAX_ROWS:,} rows at most, and this has {rows:,}")
 
 
 def _parse(line: str) -> _Row:

@@ -2,19 +2,22 @@
 
 import json
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from string import ascii_uppercase
+from typing import Any
 
 import pandas as pd
 
 from .._errors import InputError
-from .._files import read_text
+from .._files import read_text, refuse_larger
 from .._tables import read_table
-from ..evaluation._log import LOG, read_log, settle
+from ..evaluation._log import LOG, MANIFEST, Row, read_log, settle
 from ._answers import parse_answer
 from ._blueprint import read_blueprint
 
 MAX_OPTIONS = 7
+MAX_MEGABYTES = 2000
 ALIASES = {
     **dict.fromkeys(("intersection_id", "item", "item_id", "question_id", "pid"), "id"),
     **dict.fromkeys(
@@ -52,8 +55,11 @@ def read_replies(path: Path) -> pd.DataFrame:
     path = path / LOG if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"there is no file {path}")
-    reader = {".json": _read_results, ".jsonl": _read_lines}.get(path.suffix.lower(), _read_csv)
-    table = reader(path)
+    if path.name == LOG and path.with_name(MANIFEST).exists():
+        table = _settled(read_log(path))  # Of any size, since its replies may have been paid for.
+    else:
+        refuse_larger(path, MAX_MEGABYTES, "a file of predictions")
+        table = {".json": _read_results, ".jsonl": _read_lines}.get(path.suffix.lower(), _read_csv)(path)
     if table.empty:
         raise InputError(f"{path}: there are no predictions in it")
     if "id" not in table or not {"raw", "pred"} & set(table):
@@ -73,9 +79,11 @@ def read_replies(path: Path) -> pd.DataFrame:
 
 def _read_results(path: Path) -> pd.DataFrame:
     try:
-        stored = json.loads(read_text(path))
+        stored = json.loads(read_text(path), object_hook=_whole_characters)
         table = pd.DataFrame.from_records(stored["results"] if isinstance(stored, dict) else stored)
-    except (json.JSONDecodeError, KeyError, TypeError) as error:
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path}: not a JSON result file with a list of `results` ({error})") from None
     table.index += 1
     table.attrs["chance"] = stored.get("random_baseline") if isinstance(stored, dict) else None
@@ -83,14 +91,34 @@ def _read_results(path: Path) -> pd.DataFrame:
 
 
 def _read_lines(path: Path) -> pd.DataFrame:
-    rows = list(read_log(path))
-    if not all(isinstance(row, dict) for row in rows):
-        raise InputError(f"{path}: each line must be one JSON object")
-    if all({"id", "key", "status"} <= row.keys() for row in rows):
-        rows = list(settle(rows, by="id").values())
-    elif len(rows) < sum(bool(line.strip()) for line in read_text(path).split("\n")):
-        raise InputError(f"{path}: some lines are not whole JSON objects")
+    rows, faulty = {}, []
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        try:
+            row = json.loads(line, object_hook=_whole_characters)
+        except (ValueError, RecursionError):
+            row = None
+        if isinstance(row, dict):
+            rows[number] = row
+        elif line.strip():
+            faulty.append(number)
+    # One of our logs, copied from its folder.
+    if rows and all({"id", "key", "status"} <= row.keys() for row in rows.values()):
+        return _settled(rows.values())
+    if faulty:
+        raise InputError(f"{path}, line {faulty[0]}: not a whole JSON object, as each line must be")
+    return pd.DataFrame(list(rows.values()), index=list(rows))
+
+
+def _settled(log: Iterable[Row]) -> pd.DataFrame:
+    rows = list(settle(log, by="id").values())
     return pd.DataFrame(rows, index=range(1, len(rows) + 1))
+
+
+def _whole_characters(row: dict[str, Any]) -> dict[str, Any]:
+    """A reply cut inside an emoji ends in half a character, which no table can store."""
+    return {
+        key: value.encode(errors="replace").decode() if isinstance(value, str) else value for key, value in row.items()
+    }
 
 
 def _read_csv(path: Path) -> pd.DataFrame:

@@ -1,14 +1,14 @@
 """Per-item scores: making them from replies, and handing them from one notebook to the next."""
 
-import io
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import pandas as pd
 
 from .._errors import InputError
-from .._files import file_digest, fingerprint, write_whole
+from .._files import file_digest, fingerprint
 from .._shard import in_shard
+from .._tables import read_parquet, write_parquet
 from ..evaluation import _loop, _models
 from ._predictions import graded, on_known_items, read_replies
 from ._prompt import Prompt
@@ -103,11 +103,7 @@ def score_file(file: PredictionsFile, items: pd.DataFrame) -> tuple[pd.DataFrame
 
 def save_scores(scores: pd.DataFrame, folder: Path, stage: str) -> None:
     """Keep one notebook's scores in the run's `folder`, in place of those that it saved before."""
-    table = scores.reset_index(drop=True)
-    table.attrs = {"format_version": FORMAT_VERSION, "benchmark": _benchmark_version(folder)}
-    encoded = io.BytesIO()
-    table.to_parquet(encoded)
-    write_whole(folder / "scores" / f"{stage}.parquet", encoded.getvalue())
+    write_parquet(scores, folder / "scores" / f"{stage}.parquet", FORMAT_VERSION, benchmark=_benchmark_version(folder))
 
 
 def read_scores(folder: Path | str, stages: Collection[str] | None = None) -> pd.DataFrame:
@@ -119,9 +115,7 @@ def read_scores(folder: Path | str, stages: Collection[str] | None = None) -> pd
     for path in sorted(Path(folder).glob("scores/*.parquet"), key=lambda path: (path.stem != FIRST_STAGE, path.stem)):
         if stages is not None and path.stem not in stages:
             continue
-        stage = pd.read_parquet(path)
-        if stage.attrs.get("format_version", 0) > FORMAT_VERSION:
-            raise InputError(f"{path} was written by a newer mapreason; upgrade to read it")
+        stage = read_parquet(path, FORMAT_VERSION, "delete it and run the profile again, which asks nothing twice")
         if stage.attrs.get("benchmark") == current:
             found.append(stage)
     return combine(found)

@@ -1,6 +1,5 @@
 """Which items and traces a model may learn from, and handing them from notebook 05 to the training notebooks."""
 
-import io
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from .._errors import InputError
-from .._files import fingerprint, write_whole
+from .._files import fingerprint
 from .._paths import find
+from .._tables import read_parquet, write_parquet
 from ._answers import parse_answer
 from ._blueprint import read_blueprint
 from ._hub import hub_items
@@ -76,14 +76,11 @@ def save_traces(chosen: pd.DataFrame | None, folder: Path) -> None:
     if chosen is None:
         (folder / TRACES).unlink(missing_ok=True)
         return
-    usable = chosen[chosen["fate"] != LEAK].reset_index(drop=True)
+    usable = chosen[chosen["fate"] != LEAK]
     table = usable[[*ITEM_COLUMNS, "split"]].assign(
         completion=usable["raw"].str.strip().where(usable["fate"] == "kept")
     )
-    table.attrs = {"format_version": FORMAT_VERSION, "benchmark": _benchmark_version(folder)}
-    encoded = io.BytesIO()
-    table.to_parquet(encoded)
-    write_whole(folder / TRACES, encoded.getvalue())
+    write_parquet(table, folder / TRACES, FORMAT_VERSION, benchmark=_benchmark_version(folder))
 
 
 def training_items(folder: Path, seed: int, hub: Hub | None = None) -> tuple[pd.DataFrame, list[str]]:
@@ -94,9 +91,7 @@ def training_items(folder: Path, seed: int, hub: Hub | None = None) -> tuple[pd.
     """
     if not (folder / TRACES).exists():
         return pd.DataFrame(), []
-    saved = pd.read_parquet(folder / TRACES)
-    if saved.attrs.get("format_version", 0) > FORMAT_VERSION:
-        raise InputError(f"{folder / TRACES} was written by a newer mapreason; upgrade to read it")
+    saved = read_parquet(folder / TRACES, FORMAT_VERSION, "run notebook 05 again, which asks nothing twice")
     if saved.empty or saved.attrs.get("benchmark") != _benchmark_version(folder):
         return pd.DataFrame(), []
     if hub:

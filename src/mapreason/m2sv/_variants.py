@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from .._errors import InputError
-from .._files import read_text, write_whole
+from .._files import read_stored, write_whole
 from ..evaluation._models import TransformersModel
 from ._scores import _benchmark_version, combine, evaluate, save_scores
 
@@ -15,6 +15,8 @@ FORMAT_VERSION = 1
 VARIANTS = ("Base", "SFT", "SFT+RL")
 FILE, STAGE = "variants.json", "adapted"
 _WEIGHTS = ("model", "revision", "adapter")
+# Of no use to m2sv, and unknown to the first readers of this format.
+_TILING = {"tile_size", "max_images"}
 _IN_RUN = "run:"
 
 
@@ -24,7 +26,7 @@ def set_variant(folder: Path, name: str, model: TransformersModel | None) -> Non
     If its weights change, the variants that were made from it are forgotten, with their scores. No weights are removed.
     """
     stored = _stored(folder)
-    entry = model and model.model_dump(mode="json", include=None if name == "Base" else set(_WEIGHTS))
+    entry = model and model.model_dump(mode="json", include=None if name == "Base" else set(_WEIGHTS), exclude=_TILING)
     if entry:  # Relative, so that a run can be moved to another machine.
         entry |= {key: _relative(entry[key], folder) for key in ("model", "adapter")}
     if any((entry or {}).get(key) != stored.get(name, {}).get(key) for key in _WEIGHTS):
@@ -68,9 +70,8 @@ def score_variants(folder: Path, items: pd.DataFrame) -> pd.DataFrame:
 def _stored(folder: Path) -> dict[str, dict[str, Any]]:
     if not (folder / FILE).exists():
         return {}
-    content = json.loads(read_text(folder / FILE))
-    if content["format_version"] > FORMAT_VERSION:
-        raise InputError(f"{folder / FILE} was written by a newer mapreason; upgrade to read it")
+    remedy = "delete it and run notebooks 06 and 07 again, which find the trained weights"
+    content = read_stored(folder / FILE, FORMAT_VERSION, ["benchmark", "variants"], remedy)
     # What was trained for an earlier benchmark may have seen this one's test items.
     return content["variants"] if content["benchmark"] == _benchmark_version(folder) else {}
 
