@@ -81,11 +81,11 @@ def _keyed(requests: pd.DataFrame) -> dict[str, Request]:
     for row in requests.filter([field.name for field in fields(Request)]).to_dict("records"):
         names = [os.fspath(path) for path in row.pop("images")]
         # Joining tables leaves a gap where only some had an optional column.
-        optional = {name: value for name, value in row.items() if not (is_scalar(value) and pd.isna(value))}
-        if not isinstance(optional.get("prompt"), str):
+        stated = {name: value for name, value in row.items() if not (is_scalar(value) and pd.isna(value))}
+        if not isinstance(stated.get("prompt"), str):
             raise InputError(f"request {row['id']} has no prompt")
-        plain = {"id": str(row["id"]), "images": [files[name] for name in names]}
-        each = Request(**optional | plain | {"options": list(optional.get("options", ()))})
+        stated |= {"id": str(row["id"]), "options": list(stated.get("options", ()))}
+        each = Request(**stated, images=[files[name] for name in names])
         seen = [each.id, each.prompt, [digests[name] for name in names], each.options, each.answer_prefix]
         # What a request lacks is left out, so that logs from before that field existed still match.
         keyed[fingerprint(*seen, *(extra for extra in (each.given, each.system) if extra))] = each
