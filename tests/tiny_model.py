@@ -13,7 +13,7 @@ VISION_TOKENS = {
 }
 
 
-def build_tiny_qwen(folder):
+def build_tiny_qwen(folder, width=64, layers=2):
     import tokenizers
     import torch
     import transformers
@@ -36,11 +36,11 @@ def build_tiny_qwen(folder):
         tokenizer=tokenizer,
         chat_template=(files("trl") / "chat_templates" / "qwen3_vl.jinja").read_text(),
     )
-    text = {"vocab_size": len(tokenizer), "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
-    text |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 32}
+    text = {"vocab_size": len(tokenizer), "hidden_size": width, "intermediate_size": 2 * width}
+    text |= {"num_hidden_layers": layers, "num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 32}
     text["rope_parameters"] = {"rope_type": "default", "rope_theta": 10_000, "mrope_section": [6, 5, 5]}
-    vision = {"depth": 2, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 64}
-    vision |= {"deepstack_visual_indexes": [0], "num_position_embeddings": 16}
+    vision = {"depth": layers, "hidden_size": width // 2, "intermediate_size": width, "num_heads": 2}
+    vision |= {"out_hidden_size": width, "deepstack_visual_indexes": [0], "num_position_embeddings": 16}
     ids = {name: tokenizer.convert_tokens_to_ids(token) for name, token in VISION_TOKENS.items()}
     torch.manual_seed(0)
     config = transformers.Qwen3VLConfig(text_config=text, vision_config=vision, **ids)

@@ -1,0 +1,62 @@
+# Builds a benchmark from two small real extracts and evaluates a small real model, on a CPU and with no key.
+# docs/profiles.md explains every key.
+profile: quickstart
+seed: 0
+
+extracts:
+  - data/Helsinki.osm.pbf
+  - data/test.osm.pbf
+
+models:
+  - backend: random
+  - backend: constant
+    letter: A
+  - name: SmolVLM-256M letters
+    backend: transformers
+    model: HuggingFaceTB/SmolVLM-256M-Instruct
+    scoring: letters
+    image_size: 256
+    limit: 24
+  - name: SmolVLM-256M reasoning
+    backend: transformers
+    model: HuggingFaceTB/SmolVLM-256M-Instruct
+    scoring: generate
+    image_size: 256
+    repetition_penalty: 1.1
+    max_tokens: 224
+    limit: 4
+
+probes:
+  items: 100
+  # The matcher is always probed. To add a language model, name its run here, as in ["SmolVLM-256M letters"].
+  models: []
+
+# A few steps of each stage, with small images and few words. docs/training.md explains these keys.
+traces:
+  brief: true
+student:
+  name: SmolVLM-256M
+  model: HuggingFaceTB/SmolVLM-256M-Instruct
+  prompt: params/short_prompt.txt
+  image_size: 128
+  max_tokens: 32
+  batch_size: 20
+  limit: 20
+sft:
+  learning_rate: 0.002
+  max_steps: 12
+  batch_size: 1
+  check_every: 6
+  validation_limit: 2
+rl:
+  learning_rate: 0.0001
+  warmup: 0
+  # The paper's cooler sampling makes this student say one letter throughout, which leaves nothing to learn from.
+  temperature: 1
+  top_p: 1
+  max_steps: 2
+  check_every: 1
+  max_tokens: 32
+  validation_limit: 2
+transfer:
+  arrow_counts: 6
