@@ -16,6 +16,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 from fake_servers import completion, failure, serving
+from full_disk import files_limited_to
 from m2sv_items import make_items
 from PIL import Image
 
@@ -39,17 +40,6 @@ def ask(server, requests, folder, **settings):
 def server():
     with serving(lambda request: completion("A")) as server:
         yield server
-
-
-@contextmanager
-def files_limited_to(size):
-    resource = pytest.importorskip("resource")
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def test_a_disk_that_fills_stops_the_paying_and_the_replies_in_flight_are_kept(server, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import ast
 import json
 from pathlib import Path
 
+import networkx
 import pytest
 from public_surface import surface
 
@@ -11,7 +12,7 @@ import mapreason
 
 SOURCE = Path(mapreason.__file__).parent
 RELEASES = sorted(Path(__file__).parent.glob("stored/surface-*.json"))
-FRONT_DOOR = {"__init__", "__main__", "cli", "runner", "params", "_plan", "_report", "_annotate"}
+FRONT_DOOR = {"__init__", "__main__", "cli", "runner", "params"}
 BENCHMARKS = {"m2sv", "mapqa"}
 TORCH = {"torch", "torchvision", "transformers", "peft", "trl", "bitsandbytes", "accelerate"}
 RUN_A_MODEL = {"evaluation._transformers", "m2sv._matcher_network", "training._examples", "training._trainers"}
@@ -74,9 +75,12 @@ def imports():
 def test_imports_point_from_the_front_door_to_a_benchmark_to_the_shared_packages():
     edges = {(module.split(".")[0], name.split(".")[1]) for module, name, _ in imports() if name.startswith(".")}
     assert {("params", "m2sv"), ("params", "mapqa"), ("m2sv", "evaluation"), ("mapqa", "evaluation")} <= edges
-    # `from .. import InputError` reaches through the front door too.
-    shared = {path.stem for path in SOURCE.iterdir()} - FRONT_DOOR - BENCHMARKS
-    assert {(user, used) for user, used in edges if user not in FRONT_DOOR and used not in {user, *shared}} == set()
+    parts = {path.stem for path in SOURCE.iterdir()}
+    # A name that is no module, as in `from .. import InputError`, comes through the front door.
+    graph = networkx.DiGraph((user, used if used in parts else "__init__") for user, used in edges)
+    # A private module belongs to whichever part uses it, however indirectly.
+    for part in {name for name in graph if not name.startswith("_")} - FRONT_DOOR:
+        assert networkx.descendants(graph, part) & (FRONT_DOOR | BENCHMARKS) == set(), part
 
 
 def test_torch_is_imported_only_where_a_model_runs():

@@ -1,10 +1,13 @@
 """Refusing a machine or a batch before any weights are fetched, and the paper's profile."""
 
 import os
+import signal
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from safetensors.numpy import save_file
 
@@ -72,6 +75,35 @@ def test_training_refuses_before_it_downloads(machine, tmp_path):
     rows = pd.DataFrame({"id": ["1"], "prompt": "?", "images": [[]], "completion": "A"})
     with pytest.raises(InputError, match=r"8\.0 billion parameters in 1 process needs at least 29\.8 GiB of main"):
         training.sft(LARGE, rows, rows.iloc[:0], training.Sft(), tmp_path)
+
+
+@pytest.fixture
+def launch(tmp_path, monkeypatch):
+    """Launches a shell script in place of the trainer."""
+
+    def launch(script):
+        monkeypatch.setattr(_launch, "_command", lambda job: ["sh", "-c", script])
+        _launch.launch(SimpleNamespace(folder=tmp_path, on_gpu=False, reward=None))
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore Ctrl-C.
+    yield launch
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_ends_the_trainer_too(launch, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        launch(f"echo $$; until [ -s '{tmp_path}/train.log' ]; do sleep 0.02; done; kill -INT $PPID; exec sleep 99")
+    with suppress(psutil.NoSuchProcess):
+        psutil.Process(int((tmp_path / "train.log").read_text())).wait(20)
+    assert [path.name for path in tmp_path.iterdir()] == ["train.log"]
+
+
+def test_a_trainer_that_dies_gives_the_likeliest_cause(launch, monkeypatch):
+    with pytest.raises(RuntimeError, match="status -9, perhaps out of memory"):
+        launch("kill -9 $$")
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=0))
+    with pytest.raises(RuntimeError, match=r"the disk is full.*unexpected pos\nRun again"):
+        launch("echo 'RuntimeError: unexpected pos'")
 
 
 def test_batches_that_do_not_divide_are_refused():

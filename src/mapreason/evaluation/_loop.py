@@ -86,7 +86,7 @@ def _keyed(requests: pd.DataFrame) -> dict[str, Request]:
             raise InputError(f"request {row['id']} has no prompt")
         stated |= {"id": str(row["id"]), "options": list(stated.get("options", ()))}
         each = Request(**stated, images=[files[name] for name in names])
-        seen = [each.id, each.prompt, [digests[name] for name in names], each.options, each.answer_prefix]
+        seen = [each.id, each.prompt, [digests[name] for name in names], each.options, row.get("answer_prefix", "")]
         # What a request lacks is left out, so that logs from before that field existed still match.
         keyed[fingerprint(*seen, *(extra for extra in (each.given, each.system) if extra))] = each
     return keyed

@@ -4,6 +4,7 @@ Even one gets a process of its own. The same code then runs at every scale, and 
 """
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from ._job import JOB, LOG, REFUSAL, RESULT, STEP_MARK, Job
 from ._machine import visible_gpus
 
 RENDEZVOUS_PORT = "29400"
+FULL_BELOW_BYTES = 10_000_000
 
 
 def launch(job: Job) -> None:
@@ -32,6 +34,8 @@ def launch(job: Job) -> None:
     if (job.folder / REFUSAL).exists():
         raise InputError((job.folder / REFUSAL).read_text(encoding="utf-8"))
     if not (job.folder / RESULT).exists():
+        if shutil.disk_usage(job.folder).free < FULL_BELOW_BYTES:  # torch speaks only of an "unexpected pos".
+            cause = f"the disk is full, so make room. {cause}"
         raise RuntimeError(f"training stopped: {cause}\nRun again to resume. The whole log: {job.folder / LOG}")
 
 
