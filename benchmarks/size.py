@@ -180,7 +180,7 @@ def apart(function, *arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shares", type=float, nargs="+", default=[0.25, 1], help="of the full sizes")
+    parser.add_argument("--shares", type=float, nargs="+", default=[0.1, 1], help="of the full sizes")
     options = parser.parse_args()
     matplotlib.use("Agg")
     for name in ("scipy.stats", "statsmodels.api", "mapreason.params", "mapreason.notebook"):

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -140,3 +141,8 @@ def test_json_lines_name_their_faulty_line_and_half_a_character_is_no_fault(read
             read(f'{{"id": 11, "pred": "A"}}\n\n{line}\n', name="mine.jsonl")
     row = json.dumps({"id": 11, "raw": "\ud83d \\boxed{B}"})
     assert letters(read(row, name="mine.jsonl")) == letters(read(f"[{row}]", name="mine.json")) == {"11": "B"}
+
+
+@given(st.text() | st.text("a_1 .é\n"))
+def test_a_traces_length_is_its_words_and_marks(text):
+    assert m2sv.trace_length(text) == len(re.findall(r"\w+|[^\w\s]", text))

@@ -101,3 +101,13 @@ def test_bins_keep_ties_together_in_order_and_are_not_too_small(values, count, m
 def test_untied_values_give_equal_bins_and_rounding_error_makes_no_cut():
     assert list(stats.quantile_bins(range(100), 5).value_counts()) == [20] * 5
     assert list(stats.quantile_bins([2.0, 2.0 + 1e-14, 2.0, 2.0 + 1e-14], 2)) == [1] * 4
+
+
+def test_a_paired_test_stays_exact_where_most_chances_round_to_zero():
+    from scipy.stats import binomtest
+
+    first = [True] * 2100 + [False] * 1900
+    second = [not each for each in first]
+    expected = pytest.approx(binomtest(1900, 4000).pvalue)
+    assert stats.paired_test(first, second).p == expected
+    assert stats.paired_test(first * 3, second * 3, [*range(4000)] * 3).p == expected

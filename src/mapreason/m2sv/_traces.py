@@ -1,10 +1,20 @@
 """Measuring a model's written reasoning."""
 
-import re
 
-_PIECE = re.compile(r"\w+|[^\w\s]")
+class _Kinds(dict[int, str]):
+    """For `str.translate`: "w" for a character of a word, a space for any blank, and "." for a mark."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        self[code] = "w" if character.isalnum() or character == "_" else " " if character.isspace() else "."
+        return self[code]
+
+
+_KINDS = _Kinds()
 
 
 def trace_length(text: str) -> int:
     """The authors' stand-in for a token count, the same for every model: words plus punctuation marks."""
-    return len(_PIECE.findall(text))
+    # Several times faster than finding each with a pattern, which was most of the time of notebook 09.
+    kinds = f" {text.translate(_KINDS)}"
+    return kinds.count(".") + kinds.count(" w") + kinds.count(".w")
