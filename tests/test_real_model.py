@@ -4,19 +4,40 @@ import socket
 import subprocess
 import sys
 import time
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 from PIL import Image, ImageDraw
 
 from mapreason import InputError, evaluation
+from mapreason.evaluation._weights import weights_folder
 
 pytestmark = pytest.mark.model
 
 
 def smol(**settings):
     return evaluation.TransformersModel(**{"image_size": 128, **settings})
+
+
+@pytest.fixture(scope="module", autouse=True)
+def loaded_once():
+    """Loading is most of what these tests cost, so the back end keeps what it has loaded without an adapter."""
+    from mapreason.evaluation import _transformers
+
+    load, prepare = cache(_transformers.load_network), cache(_transformers.load_processor)
+
+    def network(model):
+        return load.__wrapped__(model) if model.adapter else load(smol(load_in_4bit=model.load_in_4bit))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_transformers, "load_network", network)
+        patch.setattr(_transformers, "load_processor", lambda model: prepare(smol(image_size=model.image_size)))
+        # With torch loaded, each full collection takes about a second.
+        patch.setattr(_transformers, "gc", SimpleNamespace(collect=lambda: None))
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +101,7 @@ def test_an_adapter_changes_the_scores_and_new_weights_are_new_work(choices, tmp
         replies = evaluation.evaluate(smol(scoring="letters", adapter=tmp_path / "adapter"), choices[:1], tmp_path)
         assert not replies.reused[0]
         seen += chance_of_red(replies)
+    adapted.unload()
     assert len(set(seen)) == 3
 
 
@@ -97,11 +119,12 @@ def test_an_image_size_that_the_model_cannot_take_is_refused(colours, tmp_path):
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
-    from mapreason.evaluation._transformers import load_network, load_processor
+    from mapreason.evaluation._transformers import load_processor
 
     folder = tmp_path_factory.mktemp("served")
     load_processor(smol()).save_pretrained(folder)
-    load_network(smol()).save_pretrained(folder)
+    for name in ("config.json", "generation_config.json", "model.safetensors"):
+        (folder / name).symlink_to(weights_folder(smol().model) / name)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [
@@ -115,12 +138,12 @@ def served(tmp_path_factory):
     ]
     with subprocess.Popen([*command, "--device", "cpu", "--dtype", "float32"]) as server:
         try:
-            for _ in range(600):
+            for _ in range(3000):
                 assert server.poll() is None, "transformers serve ended"
                 with socket.socket() as probe:
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
-                time.sleep(0.5)
+                time.sleep(0.1)
             yield {"model": str(folder), "base_url": f"http://127.0.0.1:{port}/v1", "concurrency": 1, "temperature": 0}
         finally:
             server.kill()

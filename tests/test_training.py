@@ -1,5 +1,6 @@
 """SFT and GRPO, run for real on a tiny Qwen3-VL with two images in every request."""
 
+import gc
 import json
 import shutil
 import socket
@@ -11,11 +12,14 @@ import dill
 import pandas as pd
 import psutil
 import pytest
+import stored_run
+from full_disk import files_limited_to
 from PIL import Image
 from tiny_model import build_tiny_qwen, colour_task, exact
 
-from mapreason import InputError, evaluation, training
-from mapreason.training import _job, _runs, _worker
+from mapreason import InputError, evaluation, m2sv, training
+from mapreason._files import lock_folder
+from mapreason.training import _job, _launch, _runs, _worker
 
 pytestmark = pytest.mark.model
 
@@ -27,9 +31,26 @@ def changed(settings, **changes):
     return type(settings)(**settings.model_dump() | changes)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def without_overheads():
+    """For so small a model, a second thread and collecting the libraries' million objects cost more than the sums."""
+    import torch
+
+    import mapreason.training._trainers  # noqa: F401
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    gc.freeze()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+    gc.unfreeze()
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("training")
+    return tmp_path_factory.mktemp("training") / "Études [1] *"
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +71,8 @@ def here(home):
 
     def call(method, *arguments, folder=home / "runs"):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(_runs, "launch", _worker.work)
+            patch.setattr(_launch, "_follow", lambda job: _worker.main(job.folder))
+            patch.setattr(_worker, "_end_with_the_parent", lambda: None)
             patch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
             return method(*arguments, folder)
 
@@ -158,14 +180,14 @@ def test_a_reply_that_is_cut_off_earns_nothing(here, guesser, task):
     assert rewards[0] < 0.1 and rewards[1] > 0.8
 
 
-def test_an_example_too_long_is_refused_by_name_before_any_weights_load(base, task, tmp_path):
+def test_an_example_too_long_is_refused_by_name_before_any_weights_load(here, base, task, tmp_path):
     Image.new("RGB", (512, 512)).save(tmp_path / "large.png")  # 256 tokens
     large = task["train"].iloc[:1].assign(id="the-large-one", images=[[tmp_path / "large.png"] * 2])
     hollow = shutil.copytree(base.model, tmp_path / "hollow")
     (hollow / "config.json").write_text(json.dumps({"model_type": "qwen3_vl", "text_config": {"hidden_size": 0}}))
     start, rows = base.model_copy(update={"model": str(hollow)}), pd.concat([task["train"], large])
     with pytest.raises(InputError, match=r"example the-large-one needs 54\d tokens.* max_length is 300; 1 in all"):
-        training.sft(start, rows, rows.iloc[:0], changed(SFT, max_length=300), tmp_path)
+        here(training.sft, start, rows, rows.iloc[:0], changed(SFT, max_length=300))
 
 
 def test_unfit_examples_and_settings_are_refused(here, base, task):
@@ -233,6 +255,55 @@ def test_only_what_shapes_the_weights_starts_a_new_run(here, base, task, tmp_pat
     assert (first.checkpoints[1].adapter / "adapter_model.safetensors").exists()
 
 
+def test_a_run_that_is_taken_is_refused_and_one_finished_meanwhile_is_reused(here, base, task, taught, monkeypatch):
+    arguments, result = (training.sft, base, task["train"], task["validation"], SFT), taught.folder / _job.RESULT
+    aside = result.rename(result.with_name("aside"))
+    with lock_folder(taught.folder), pytest.raises(InputError, match="another process"):
+        here(*arguments)
+    monkeypatch.setattr(_runs, "lock_folder", lambda folder: aside.rename(result) and lock_folder(folder))
+    assert here(*arguments).reused
+
+
+def test_damaged_images_weights_and_adapters_are_refused_by_name(here, base, task, taught, accuracy, tmp_path):
+    rows = colour_task(tmp_path, [0])
+    rows.images[1][1].write_bytes(rows.images[1][1].read_bytes()[:-30])
+    with pytest.raises(InputError, match=r"B-0\.png: not a readable image"):
+        here(training.sft, base, rows, rows.iloc[:0], SFT)
+    for key, whole in {"model": base.model, "adapter": taught.checkpoints[24].adapter}.items():
+        (cut,) = shutil.copytree(whole, tmp_path / f"cut-{key}").glob("*.safetensors")
+        cut.write_bytes(cut.read_bytes()[:-100])
+        with pytest.raises(InputError, match=f"cut-{key} cannot be loaded"):
+            accuracy(changed(base, **{key: str(cut.parent)}))
+    with pytest.raises(InputError, match="is no adapter"):
+        accuracy(changed(base, adapter=tmp_path))
+
+
+def test_a_checkpoint_that_did_not_fit_on_the_disk_is_made_again(here, base, task, tmp_path):
+    arguments = (training.sft, base, task["train"], task["train"].iloc[:0], changed(SFT, max_steps=2, check_every=1))
+    # The adapter fits, and the optimiser's state, which is twice its size, does not.
+    with files_limited_to(200_000), pytest.raises(RuntimeError, match="inline_container"):
+        here(*arguments, folder=tmp_path)
+    assert any(tmp_path.glob("*/checkpoint-1/optimizer.pt"))
+    resumed = here(*arguments, folder=tmp_path)
+    assert (resumed.resumed_from, resumed.steps) == (0, 2)
+
+
+def test_an_interrupted_model_drops_its_batch_at_once(base, task):
+    from mapreason.evaluation._transformers import TransformersBackend
+
+    backend = TransformersBackend(base)
+    backend.interrupt()
+    with pytest.raises(InterruptedError):
+        backend.answer([_job.request(task["test"].iloc[0])])
+
+
+def test_the_first_releases_adapter_and_matcher_still_load_and_answer(repository, tmp_path):
+    run = stored_run.unpack(repository / "tests/stored/run-1", tmp_path / "run-1")
+    for model in (m2sv.read_variants(run)["SFT+RL"], m2sv.Matcher.latest(run)):
+        stored, again = (m2sv.evaluate(model, stored_run.items(run), folder) for folder in (run, tmp_path))
+        assert stored.reused.all() and not again.reused.any() and list(again.raw) == list(stored.raw)
+
+
 def in_another_python(path, *arguments):
     """The command that makes one call of `training.sft`, and then prints whether it was reused and torch imported."""
     path.write_bytes(dill.dumps(arguments))
@@ -295,7 +366,6 @@ def test_grpo_on_two_nodes_ends_with_equal_weights(guesser, task, tmp_path, monk
         monkeypatch.setenv("MASTER_PORT", str(free.getsockname()[1]))
     monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
     monkeypatch.setenv("PET_LOCAL_ADDR", "127.0.0.1")
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     twice = ["sh", "-c", 'exec 3<&0; "$@" <&3 & "$@"; wait', "srun"]
     settings = changed(RL, nodes=2, launcher=twice, batch_size=4, generations=4, generation_batch_size=16)
     settings = changed(settings, accumulation=4, max_steps=2, warmup=0)
