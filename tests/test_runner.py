@@ -13,6 +13,7 @@ import nbformat
 import pandas as pd
 import psutil
 import pytest
+from fake_servers import completion, serving
 
 from mapreason import _kernels
 from mapreason.cli import main
@@ -167,6 +168,30 @@ def test_ctrl_c_ends_the_whole_run(project):
         _, said = process.communicate(timeout=60)
     assert (process.returncode, "Traceback" in said) == (130, False)
     assert not (project / "data/mine/notebooks/02_later.ipynb").exists()
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+def test_ctrl_c_waits_for_a_slow_paid_reply_unless_pressed_again(project, presses):
+    def slowly(request):
+        (project / "started").touch()
+        time.sleep(6 if presses == 1 else 40)
+        return completion("paid for")
+
+    with serving(slowly) as server:
+        write_notebook(
+            "01_asking",
+            "import pandas; from mapreason.evaluation import OpenAIModel, evaluate\n"
+            "requests = pandas.DataFrame({'id': ['a', 'b'], 'prompt': 'Well?', 'images': [[], []]})\n"
+            f"evaluate(OpenAIModel(model='slow', base_url='{server.url}'), requests, 'logs')",
+        )
+        with running_until(project / "started") as process:
+            for _ in range(presses):
+                os.killpg(process.pid, signal.SIGINT)
+                time.sleep(1)
+            _, said = process.communicate(timeout=30)
+    (log,) = project.glob("logs/*/predictions.jsonl")
+    assert (process.returncode, "Traceback" in said, len(server.seen)) == (130, False, 1)
+    assert ("paid for" in log.read_text()) == (presses == 1)
 
 
 def test_a_second_run_of_a_profile_is_refused_while_the_first_lasts(project, capsys):

@@ -16,6 +16,8 @@ from jupyter_client.provisioning import LocalProvisioner
 
 # Windows cannot fork, and on macOS the system's libraries do not survive it.
 FORKS = sys.platform == "linux"
+# As long as a request may take by default. A reasoning model needs minutes, and is paid for either way.
+IN_FLIGHT_WAIT_S = 600
 # Not torch or the hub's libraries: they read settings on import, which a notebook may wish to choose first.
 COMMON_MODULES = (
     *("mapreason.params", "mapreason.plots", "matplotlib.backends.backend_agg", "matplotlib.backends.backend_pdf"),
@@ -27,6 +29,12 @@ COMMON_MODULES = (
 class _OwnKernel(AsyncKernelManager):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options, kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+
+    async def shutdown_kernel(self, now: bool = False, restart: bool = False) -> None:  # type: ignore[override]
+        if isinstance(sys.exception(), KeyboardInterrupt):
+            print("Keeping any replies in flight. Press Ctrl-C again to give them up.", file=sys.stderr, flush=True)
+            self.shutdown_wait_time = 2 * IN_FLIGHT_WAIT_S  # Jupyter ends a kernel after half of this.
+        await super().shutdown_kernel(now, restart)
 
 
 class _Forked(psutil.Process):

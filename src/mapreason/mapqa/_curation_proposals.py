@@ -12,7 +12,7 @@ import pandas as pd
 
 from .. import evaluation
 from .._errors import InputError
-from .._files import fingerprint, read_text, write_whole
+from .._files import fingerprint, read_stored, write_whole
 from ..evaluation._models import Model
 from ._curation_settings import Curating
 from ._maps import map_digest
@@ -55,14 +55,8 @@ def _stored(data: Path) -> list[dict[str, Any]]:
     path = data / LEDGER
     if not path.exists():
         return []
-    try:
-        saved = json.loads(read_text(path))
-        newer, rows = saved["format_version"] > FORMAT_VERSION, saved.get("proposals")
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path}: damaged; restore it from a copy, since people's answers belong to it") from None
-    if newer:
-        raise InputError(f"{path} was written by a newer mapreason; upgrade to read it")
-    return list(rows)
+    remedy = "restore it from a copy, since people's answers belong to it"
+    return list(read_stored(path, FORMAT_VERSION, ["proposals"], remedy)["proposals"])
 
 
 def requests(seeds: pd.DataFrame, settings: Curating, seed: int) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from .._errors import InputError
-from .._files import fingerprint, read_text, write_whole
+from .._files import fingerprint, read_stored, write_whole
 from ._maps import map_digest
 from ._questions import as_table, first_few, is_file, records, where
 
@@ -84,14 +84,7 @@ def _saved(data: Path) -> dict[str, Any]:
     path = data / FILE_NAME
     if not path.is_file():
         return {"questions": [], **dict.fromkeys(ABOUT, "")}
-    try:
-        saved: dict[str, Any] = json.loads(read_text(path))
-        found = saved["format_version"]
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path}: damaged; run notebook 20 again") from None
-    if found != FORMAT_VERSION:
-        raise InputError(f"{path}: format_version {found!r} is unknown to this release; upgrade mapreason")
-    return saved
+    return read_stored(path, FORMAT_VERSION, ["questions", *ABOUT], "run notebook 20 again")
 
 
 def _files(saved: dict[str, Any], data: Path) -> dict[str, Path]:

@@ -1,16 +1,15 @@
 """Replies and their verdicts, as notebooks hand them on."""
 
-import io
+import json
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from .. import evaluation
-from .._errors import InputError
-from .._files import file_digest, write_whole
+from .._files import file_digest
+from .._tables import read_parquet, write_parquet
 from ._calibration import Calibration
 from ._question_set import version
 from ._rules import normalised
@@ -58,33 +57,39 @@ def save_replies(replies: pd.DataFrame, questions: pd.DataFrame, folder: Path) -
     """Keep every run's replies to `questions` in the run's `folder`, in place of those saved before."""
     chance = replies["id"].map(guess_rates(questions).set_axis(questions["id"])) if len(replies) else None
     table = _typed(replies.assign(chance=chance), _REPLY_TYPES)
-    _save(table.fillna(dict.fromkeys(_TEXT, "")), folder / REPLIES, made_from=version(folder))
+    write_parquet(table.fillna(dict.fromkeys(_TEXT, "")), folder / REPLIES, FORMAT_VERSION, made_from=version(folder))
 
 
 def read_replies(folder: Path | str) -> pd.DataFrame:
     """The saved replies, a row for each run and question. There are none if the questions have changed since."""
-    return _read(Path(folder) / REPLIES, version(Path(folder)), _REPLY_TYPES)
+    return _typed(_read(Path(folder) / REPLIES, version(Path(folder))), _REPLY_TYPES)
 
 
 def save_scores(scores: pd.DataFrame, folder: Path, calibrations: Mapping[str, Calibration]) -> None:
     """Keep the judged replies, with the judge's `calibrations` by map type."""
-    fits = {topic: asdict(fit) for topic, fit in calibrations.items()}
-    _save(_typed(scores, _SCORE_TYPES), folder / SCORES, made_from=_replies_version(folder), calibrations=fits)
+    fits = json.dumps({topic: asdict(fit) for topic, fit in calibrations.items()})
+    write_parquet(
+        _typed(scores, _SCORE_TYPES),
+        folder / SCORES,
+        FORMAT_VERSION,
+        made_from=_replies_version(folder),
+        calibrations=fits,
+    )
 
 
 def read_scores(folder: Path | str) -> pd.DataFrame:
     """The judged replies, as `stats` and `evaluation` take them. There are none if the replies have changed since."""
-    scores = _read(Path(folder) / SCORES, _replies_version(Path(folder)), _SCORE_TYPES)
+    scores = _typed(_read(Path(folder) / SCORES, _replies_version(Path(folder))), _SCORE_TYPES)
     scoring = ("judged by " + scores["judge"]).mask(scores["model"] == "person", "person")
     return scores.assign(cluster=scores["map"], scoring=scoring)
 
 
 def read_calibrations(folder: Path | str, judge: str | None = None) -> dict[str, Calibration]:
     """The calibrations saved with the scores, by map type, and overall under "". With `judge`, only if they are its."""
-    scores = read_scores(folder)
+    scores = _read(Path(folder) / SCORES, _replies_version(Path(folder)))
     if scores.empty or judge not in (None, scores["judge"].iloc[0]):
         return {}
-    fits = pd.read_parquet(Path(folder) / SCORES, columns=["id"]).attrs["calibrations"]
+    fits = json.loads(scores.attrs["calibrations"])
     return {topic: Calibration(**fit) for topic, fit in fits.items()}
 
 
@@ -100,18 +105,12 @@ def _replies_version(folder: Path) -> str:
 
 
 def _typed(table: pd.DataFrame, types: Mapping[str, str]) -> pd.DataFrame:
-    return table.reindex(columns=list(types)).astype(types).reset_index(drop=True)
+    typed = table.reindex(columns=list(types)).astype(types).reset_index(drop=True)
+    typed.attrs = {}  # Or pandas would copy them at every step.
+    return typed
 
 
-def _save(table: pd.DataFrame, path: Path, **about: Any) -> None:
-    table.attrs = {"format_version": FORMAT_VERSION, **about}
-    table.to_parquet(encoded := io.BytesIO())
-    write_whole(path, encoded.getvalue())
-
-
-def _read(path: Path, made_from: str, types: Mapping[str, str]) -> pd.DataFrame:
-    table = pd.read_parquet(path) if path.exists() else pd.DataFrame()
-    if table.attrs.get("format_version", 0) > FORMAT_VERSION:
-        raise InputError(f"{path} was written by a newer mapreason; upgrade to read it")
-    current, table.attrs = table.attrs.get("made_from") == made_from, {}
-    return _typed(table if current else pd.DataFrame(), types)
+def _read(path: Path, made_from: str) -> pd.DataFrame:
+    """The stored table with its `attrs`, or an empty one if it was made from something else."""
+    table = read_parquet(path, FORMAT_VERSION, "run notebooks 21 and 22 again") if path.exists() else pd.DataFrame()
+    return table if table.attrs.get("made_from") == made_from else pd.DataFrame()
