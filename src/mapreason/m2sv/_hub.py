@@ -61,7 +61,7 @@ def open_dataset(name: str, key: str = "hub.dataset") -> Any:
     except (OSError, ValueError) as error:
         raise InputError(
             f"the data set '{name}' could not be opened ({type(error).__name__}). "
-            f"Check the network, or set {key} to the folder of a copy."
+            f"Check the network, or set {key} to the folder of a copy whose path holds no *, ? or [."
         ) from None
     return splits
 
