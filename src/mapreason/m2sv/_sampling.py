@@ -18,6 +18,7 @@ from ._geometry import WGS84, spaced_out
 from ._junctions import MAP_WIDTH_M, screen
 from ._quotas import fill_quotas, share_out
 from ._sampling_cameras import CAMERA_FILTERS, CameraSearch
+from ._sampling_deal import EarlierDeal, deal, positions
 from ._sampling_settings import Sampling
 from ._splits import assign_splits
 
@@ -38,12 +39,16 @@ def sample(
     seed: int = 0,
     map_width_m: float = MAP_WIDTH_M,
     photographs: "Photographs | None" = None,
+    folder: str | Path | None = None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A blueprint drawn from one OSM file per place, and its funnel.
 
     The funnel has a row per place: the junctions `found`, how many each filter removed, those `kept`, and their
     `items`. The result depends on the seed, but not on the order of `extracts`. With `photographs` of the street, a
     junction needs a real panorama, and the camera stands where that was taken. Looking for them is free.
+
+    With the run's `folder`, a place that joins after its data set was started leaves the others' answers and splits
+    as they were, as far as an even deal allows, so that their street views are not paid for again.
     """
     settings = settings or Sampling()
     if not extracts:
@@ -71,13 +76,25 @@ def sample(
         raise InputError(_why_nothing(found, extracts))
     mode = settings.items_per_junction
     every_arm = mode == "every_arm" or (mode == "auto" and len(usable()) < FEW_JUNCTIONS)
-    found["split"] = pd.Series(assign_splits(usable(), settings, _seed(seed), map_width_m), usable().index)
+    street = photographs.sources.street.source if photographs else "drawn"
+    earlier = EarlierDeal(Path(folder) if folder else None, extracts, settings, seed, float(map_width_m), street)
+    splits = assign_splits(usable(), settings, _seed(seed), map_width_m, earlier.splits)
+    found["split"] = pd.Series(splits, usable().index)
     found.loc[found["split"] == "", "dropped"] = "split_gap"
     _keep_shares(found, places, settings, seed, search)
     if usable().empty:
         raise InputError(search.failures[0] if search and search.failures else _why_nothing(found, extracts))
 
-    items = _items(_distinct_ids(usable()), every_arm, settings.max_camera_offset_m, seed, map_width_m)
+    answers = _balanced_answers(usable(), seed, earlier.answers)
+    if earlier.answers and not answers.equals(_balanced_answers(usable(), seed, {})):
+        warnings.warn(
+            "Places or panoramas have joined since the data set was started. The earlier junctions keep their answers "
+            "and splits, so that their images are reused; a fresh run of this profile would deal them differently. "
+            "To do that here, delete the folder 'deals' beside the blueprint.",
+            stacklevel=2,
+        )
+    earlier.save(found[found["split"].fillna("") != ""], answers)
+    items = _items(_distinct_ids(usable()), answers, every_arm, settings.max_camera_offset_m, seed, map_width_m)
     blueprint = pd.DataFrame(items, columns=COLUMNS)
     if search:
         return search.placed(blueprint), _funnel(found, blueprint, places, FILTERS + CAMERA_FILTERS)
@@ -145,19 +162,19 @@ def _distinct_ids(kept: pd.DataFrame) -> pd.DataFrame:
     return kept.assign(intersection_id=nodes.mask(nodes.duplicated(keep=False), suffixed))
 
 
-def _balanced_answers(kept: pd.DataFrame, seed: int) -> pd.Series:
+def _balanced_answers(kept: pd.DataFrame, seed: int, earlier: Mapping[str, int]) -> pd.Series:
     """For each junction the position of its answer in the alphabet, dealt evenly within a split and option count."""
-    answers = pd.Series(0, kept.index)
+    answers = pd.Series([earlier.get(each, -1) for each in positions(kept)], kept.index)
     for (split, options), rows in kept.groupby(["split", kept["azimuths"].map(len)]).groups.items():
         random = np.random.default_rng(_seed(seed, "answers", split, options))
-        answers[rows] = random.permutation(np.resize(random.permutation(options), len(rows)))
+        answers[rows] = deal(answers[rows].to_numpy(), options, random)
     return answers
 
 
 def _items(
-    kept: pd.DataFrame, every_arm: bool, max_offset_m: float, seed: int, map_width_m: float
+    kept: pd.DataFrame, answers: pd.Series, every_arm: bool, max_offset_m: float, seed: int, map_width_m: float
 ) -> Iterator[dict[str, Any]]:
-    for junction, answer in zip(kept.itertuples(), _balanced_answers(kept, seed), strict=True):
+    for junction, answer in zip(kept.itertuples(), answers, strict=True):
         node, azimuths = junction.intersection_id, junction.azimuths
         random = np.random.default_rng(_seed(seed, "junction", node))
         # A uniform shuffle makes the arm that carries the answer's letter uniform too.

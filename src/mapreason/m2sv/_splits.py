@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -20,8 +21,13 @@ PLACES_TO_SPLIT_BY_PLACE = 8
 MARGIN = 1.01
 
 
-def assign_splits(found: pd.DataFrame, settings: Sampling, seed: int, map_width_m: float) -> np.ndarray:
-    """The split of each junction (`place`, `lat`, `lng`), or "" for one that is given up to keep splits apart."""
+def assign_splits(
+    found: pd.DataFrame, settings: Sampling, seed: int, map_width_m: float, earlier: Mapping[str, str] | None = None
+) -> np.ndarray:
+    """The split of each junction (`place`, `lat`, `lng`), or "" for one that is given up to keep splits apart.
+
+    If whole places are dealt, those in `earlier` keep the split that it gives them.
+    """
     shares, gap_m = settings.shares, map_width_m * MARGIN
     if len(shares) == 1:
         return np.full(len(found), next(iter(shares)), object)
@@ -31,7 +37,10 @@ def assign_splits(found: pd.DataFrame, settings: Sampling, seed: int, map_width_
     if settings.split_by == "auto":
         methods = ["place", "strips"] if n_places >= PLACES_TO_SPLIT_BY_PLACE else ["strips", "place"]
     for method in methods:
-        splits = _by_place(found, settings, seed) if method == "place" else _by_strips(found, (a, b), shares, gap_m)
+        if method == "place":
+            splits = _by_place(found, settings, seed, earlier or {})
+        else:
+            splits = _by_strips(found, (a, b), shares, gap_m)
         # Where maps of two splits still overlap, as at the border of two places, the earlier split gives way.
         rank = pd.Index(SPLITS).get_indexer(splits)
         splits[a[rank[a] < rank[b]]] = ""
@@ -48,13 +57,17 @@ def assign_splits(found: pd.DataFrame, settings: Sampling, seed: int, map_width_
     return np.full(len(found), only, object)
 
 
-def _by_place(found: pd.DataFrame, settings: Sampling, seed: int) -> np.ndarray:
+def _by_place(found: pd.DataFrame, settings: Sampling, seed: int, earlier: Mapping[str, str]) -> np.ndarray:
     """Deal whole places, largest first, each to the split that is furthest short of its share."""
     sizes = found.groupby("place").size().clip(upper=settings.max_per_place)
     sizes = sizes.sample(frac=1, random_state=np.random.default_rng(seed)).sort_values(ascending=False, kind="stable")
     short = {split: share * sizes.sum() for split, share in settings.shares.items()}
-    dealt: dict[str, str] = {}
-    for place, size in sizes.items():
+    dealt = {place: split for place, split in earlier.items() if place in sizes}
+    if set(dealt.values()) != set(short):  # Too few places to fill the splits are no deal to keep.
+        dealt = {}
+    for place, split in dealt.items():
+        short[split] -= sizes[place]
+    for place, size in sizes.drop(list(dealt)).items():
         empty = [split for split in short if split not in dealt.values()]
         choices = empty if len(empty) >= len(sizes) - len(dealt) else list(short)
         dealt[place] = max(choices, key=short.__getitem__)
