@@ -1,7 +1,7 @@
 """Samples and builds a benchmark of photographs against a loopback stand-in for Google, and reports speed and memory.
 
 python benchmarks/photographs.py --items 1000
-python benchmarks/photographs.py --items 20000 --failing 0.05 --size 128
+python benchmarks/photographs.py --items 20000 --failing 0.05
 """
 
 import argparse
@@ -28,6 +28,9 @@ PLACES = 32
 
 def serve(pipe, options):
     world = fake_imagery.World(options.delay_ms / 1000, options.failing, options.coverage)
+    for seed in range(fake_imagery.PHOTOGRAPHS):  # A real service does not spend our cores on making its pictures.
+        for side in {options.size, 640}:
+            fake_imagery.photograph(side, seed)
     with fake_imagery.serving(world):
         pipe.send(world.url)
         pipe.recv()
@@ -36,21 +39,24 @@ def serve(pipe, options):
 
 @contextmanager
 def measured(step, items, server):
-    """The CPU time and memory are those of this process and its workers, without the stand-in's."""
-    me, peak, done = psutil.Process(), [0], threading.Event()
+    """The CPU time and memory are those of this process, its workers and the stand-in together."""
+    me, stand_in, peak, done = psutil.Process(), psutil.Process(server.pid), [0], threading.Event()
 
     def watch():
         while not done.wait(0.25):
             with suppress(psutil.Error):
-                ours = [me, *(child for child in me.children() if child.pid != server.pid)]
-                peak[0] = max(peak[0], sum(process.memory_info().rss for process in ours))
+                peak[0] = max(peak[0], sum(process.memory_info().rss for process in (me, *me.children())))
+
+    def cpu_ms():
+        return 1000 * sum(os.times()[:4]) / items, 1000 * sum(stand_in.cpu_times()[:2]) / items
 
     threading.Thread(target=watch, daemon=True).start()
-    cpu, started = sum(os.times()[:4]), time.monotonic()
+    before, started = cpu_ms(), time.monotonic()
     yield
     done.set()
-    cpu, wall = sum(os.times()[:4]) - cpu, time.monotonic() - started
-    rates = f"{items / wall:7.1f} items/s, {1000 * cpu / items:5.1f} ms of CPU an item"
+    wall = time.monotonic() - started
+    ours, theirs = (now - then for now, then in zip(cpu_ms(), before, strict=True))
+    rates = f"{items / wall:7.1f} items/s, {ours + theirs:5.1f} ms of CPU an item ({theirs:.1f} the stand-in's)"
     print(f"{step:12} {wall:6.1f} s, {rates}, peak {peak[0] / 1e6:,.0f} MB", flush=True)
 
 

@@ -29,6 +29,7 @@ ENVIRONMENT = {
 }
 # The colour of the pole that stands at each bearing from every camera.
 POLES = {0: (255, 0, 0), 90: (0, 255, 0), 180: (0, 0, 255), 270: (255, 255, 0)}
+PHOTOGRAPHS = 16
 WORLD_M = 2 * math.pi * 6378137
 
 
@@ -46,7 +47,11 @@ def texture(width, height, seed=0):
 
 @cache
 def photograph(side, seed):
-    return encoded(texture(side, side, seed), quality=85)
+    """In colour and with fine grain, so that it is as large as a real one: 120 kB at 640 px."""
+    channels = [np.asarray(texture(side, side, [seed, n]), float)[..., 0] for n in range(4)]
+    grain = np.random.default_rng(seed).normal(0, 4, (side, side, 1))
+    pixels = 0.7 * channels[3][..., None] + 0.3 * np.stack(channels[:3], axis=2) + grain
+    return encoded(Image.fromarray(pixels.astype(np.uint8)), quality=85)
 
 
 def placeholder(side, colour=(228, 227, 223)):
@@ -126,7 +131,7 @@ class World:
         what = json.dumps({name: value for name, value in query.items() if name not in ("key", "signature")})
         with self._lock:
             self.billed[what] += 1
-        return 200, photograph(side, zlib.crc32(what.encode()) % 16)
+        return 200, photograph(side, zlib.crc32(what.encode()) % PHOTOGRAPHS)
 
     def streetview(self, query):
         side = min(640, int(query["size"].partition("x")[0]))

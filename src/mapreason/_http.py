@@ -1,17 +1,21 @@
 """Fetching from web services: paced, retried, cached on disk, and with keys kept out of every file and message."""
 
 import os
+import re
 import threading
 import time
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote_plus
 
-import requests
 import tenacity
+import urllib3
 
+from ._connections import Connections
 from ._errors import InputError
 from ._files import fingerprint, write_whole
 from ._progress import progress
@@ -27,6 +31,7 @@ FAILURES_TO_STOP = 20
 
 Given = TypeVar("Given")
 Made = TypeVar("Made")
+_thread = threading.local()
 
 
 class UnavailableError(Exception):
@@ -56,12 +61,27 @@ def secret(variable: str) -> str:
     return os.environ.get(variable, "").strip()
 
 
+def _wait(seconds: float) -> None:
+    """Sleep. A thread of `concurrently` gives up once that is stopped, so that Ctrl-C ends it and no more is paid."""
+    if not hasattr(_thread, "stopped"):
+        time.sleep(seconds)
+    elif _thread.stopped.wait(seconds) if seconds else _thread.stopped.is_set():
+        raise UnavailableError("stopped")
+
+
+def _checksum(body: bytes) -> bytes:
+    return b"%08x" % zlib.crc32(body)
+
+
 class Service:
     """One web service, for any number of threads. A subclass states its contract in `address`, `headers` and `accept`.
 
     A `url` never holds a key: it names the reply in the cache. `key_variables` are the environment variables whose
     values must show nowhere.
     """
+
+    # Whether a checksum is kept beside each cached reply. Without one, `looks_whole` is all that finds damage.
+    checksummed = True
 
     def __init__(self, name: str, cache: Path, per_second: float, key_variables: Sequence[str] = ()) -> None:
         self.name, self.per_second, self.key_variables = name, per_second, key_variables
@@ -71,7 +91,7 @@ class Service:
     def _reset(self) -> None:
         self._live: dict[str, Any] = {
             "pace": threading.Lock(),
-            "thread": threading.local(),
+            "connections": Connections(),
             "locks": [threading.Lock() for _ in range(1024)],
         }
         self._next_at, self._failures = 0.0, 0
@@ -103,12 +123,16 @@ class Service:
             raise BusyError(problem)
         raise (MissingError if reply.status in (204, 404, 410) else UnavailableError)(problem)
 
+    def looks_whole(self, body: bytes) -> bool:
+        """Whether a cached reply that has no checksum may be used."""
+        return True
+
     def get(self, url: str, variant: object = None) -> bytes:
         """The accepted reply to `url`, from the cache if it is there. Another `variant` asks the service again."""
         path = self._path(url, variant)
         # Two threads that want the same thing pay for it once.
         with self._live["locks"][int(path.name, 16) % len(self._live["locks"])]:
-            if path.is_file() and (body := path.read_bytes()):
+            if body := self._cached(path):
                 return body
             if reason := self.missing(url, variant):
                 raise MissingError(reason)
@@ -117,17 +141,19 @@ class Service:
             except MissingError as error:
                 write_whole(path.with_suffix(".missing"), str(error))
                 raise
+            if self.checksummed:
+                write_whole(path.with_suffix(".crc"), _checksum(body))
             write_whole(path, body)
             return body
 
     def has(self, url: str) -> bool:
         """Whether `get` would need no request."""
-        return self._path(url, None).is_file() or bool(self.missing(url))
+        return bool(self._cached(self._path(url, None)) or self.missing(url))
 
     def missing(self, url: str, variant: object = None) -> str:
         """Why the service has nothing at `url`, if it has said so."""
         note = self._path(url, variant).with_suffix(".missing")
-        return note.read_text(encoding="utf-8") if note.is_file() else ""
+        return note.read_text(encoding="utf-8", errors="replace") if note.is_file() else ""
 
     def fetch(self, url: str) -> bytes:
         """The accepted reply to `url`, past the cache."""
@@ -135,6 +161,7 @@ class Service:
             retry=tenacity.retry_if_exception_type(BusyError),
             wait=tenacity.wait_exponential(FIRST_WAIT_S) + tenacity.wait_random(0, FIRST_WAIT_S),
             stop=tenacity.stop_after_attempt(ATTEMPTS),
+            sleep=lambda seconds: _wait(seconds) if seconds else None,
             reraise=True,
         )
         try:
@@ -157,14 +184,27 @@ class Service:
 
     def _path(self, url: str, variant: object) -> Path:
         name = fingerprint(url, variant)
-        return self.folder / name[:2] / name
+        return self.folder.joinpath(name[:2], name)
+
+    def _cached(self, path: Path) -> bytes:
+        """Empty if the reply is not there, or is damaged."""
+        try:
+            body = path.read_bytes()
+        except FileNotFoundError:
+            return b""
+        if self.checksummed:
+            with suppress(FileNotFoundError):
+                # A damaged checksum is no reason to pay again.
+                if re.fullmatch(b"[0-9a-f]{8}", recorded := path.with_suffix(".crc").read_bytes()):
+                    return body if recorded == _checksum(body) else b""
+        return body if self.looks_whole(body) else b""
 
     def _attempt(self, url: str) -> bytes:
         address = self.address(url)
         with self._live["pace"]:
             turn = max(self._next_at, time.monotonic())
             self._next_at = turn + 1 / self.per_second
-        time.sleep(max(0, turn - time.monotonic()))
+        _wait(max(0, turn - time.monotonic()))
         reply = self._send(address)
         if (asked := reply.headers.get("Retry-After", "")).isdecimal() and reply.status >= 400:
             with self._live["pace"]:  # The pause is for the whole service, not for this thread alone.
@@ -172,19 +212,15 @@ class Service:
         return self.accept(url, reply)
 
     def _send(self, address: str) -> Reply:
-        thread = self._live["thread"]
-        if not hasattr(thread, "session"):
-            thread.session = requests.Session()
-        headers = {"User-Agent": USER_AGENT, **self.headers()}
         try:
-            with thread.session.get(address, headers=headers, timeout=TIMEOUT_S, stream=True) as response:
+            with self._live["connections"].get(address, {"User-Agent": USER_AGENT, **self.headers()}, TIMEOUT_S) as got:
                 body = bytearray()
-                for chunk in response.iter_content(1 << 18):
+                for chunk in got.stream(1 << 18, decode_content=True):
                     body += chunk
                     if len(body) > MAX_REPLY_BYTES:
                         raise UnavailableError(f"a reply of over {MAX_REPLY_BYTES / 1e6:g} MB")
-                return Reply(response.status_code, response.headers, bytes(body))
-        except requests.RequestException as error:
+                return Reply(got.status, got.headers, bytes(body))
+        except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             # The text of such an error holds the address, and so the key.
             raise (UnavailableError if isinstance(error, ValueError) else BusyError)(type(error).__name__) from None
 
@@ -197,6 +233,7 @@ def concurrently(
     queue, lock, stopped = iter(range(len(inputs))), threading.Lock(), threading.Event()
 
     def drain() -> None:
+        _thread.stopped = stopped
         while not stopped.is_set():
             with lock:
                 if (number := next(queue, None)) is None:

@@ -1,6 +1,7 @@
 """Lettered arrows, drawn over any north-up overhead image."""
 
 import math
+import threading
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -24,11 +25,20 @@ _OUTLINE = rgb("#14161a")
 _BADGE, _USUAL_REACH, _LONGEST_REACH = 0.037, 0.25, 0.45
 _TURN = np.linspace(0, 2 * np.pi, 65)
 _CIRCLE = np.column_stack([np.cos(_TURN), np.sin(_TURN)])
+_thread = threading.local()
 
 
 @cache
 def _font(pixels: float) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans-Bold.ttf"), pixels)
+
+
+def _blank_canvas(size: int) -> Canvas:
+    """Each thread keeps one, since fresh memory costs as much as the drawing."""
+    if getattr(_thread, "size", None) != size:
+        _thread.canvas, _thread.size = Canvas(size), size
+    _thread.canvas.clear()
+    return _thread.canvas
 
 
 def badge_reach(azimuths: Sequence[float]) -> float:
@@ -51,8 +61,15 @@ def draw_arrows(base: Image.Image, azimuths: Sequence[float], labels: Sequence[s
 
     Azimuths are degrees clockwise from the top of the image. `labels[i]` names `azimuths[i]`, and sets its colour.
     """
-    size, reach = base.width, badge_reach(azimuths)
-    canvas, letters = Canvas(size), []
+    image = base.convert("RGB")
+    add_arrows(image, azimuths, labels)
+    return image
+
+
+def add_arrows(image: Image.Image, azimuths: Sequence[float], labels: Sequence[str]) -> None:
+    """As `draw_arrows`, but on the RGB `image` itself."""
+    size, reach = image.width, badge_reach(azimuths)
+    canvas, letters = _blank_canvas(size), []
 
     def paint(outline: np.ndarray, colour: np.ndarray) -> None:
         path = polygons_path(outline[None] * size)
@@ -68,9 +85,8 @@ def draw_arrows(base: Image.Image, azimuths: Sequence[float], labels: Sequence[s
     paint(_CIRCLE * 0.007, rgb("white"))
     # Blending only the square that the arrows reach takes a third of the time.
     margin = max(0, int(size * (0.49 - reach - _BADGE)) - 2)
-    image, arrows = base.convert("RGB"), Image.fromarray(canvas.pixels[margin : size - margin, margin : size - margin])
+    arrows = Image.fromarray(canvas.pixels).crop((margin, margin, size - margin, size - margin))
     image.paste(arrows, (margin, margin), arrows)
     pen = ImageDraw.Draw(image)
     for centre, label, ink in letters:
         pen.text(centre, label, ink, _font(size * _BADGE * 1.42), anchor="mm")
-    return image

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +17,7 @@ from .._tables import write_csv
 from ._audit import audit
 from ._blueprint import read_blueprint
 from ._dataset_card import card
+from ._dataset_stored import SPLITS, StoredImages
 
 if TYPE_CHECKING:
     from ._dataset_downloads import Estimate
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from ._photographs import Photographs
 
 FORMAT_VERSION = 1
-SPLITS = ("train", "validation", "test")
 IMAGE_COLUMNS = ("image_map", "image_sv", "image_base")
 QUESTION = (
     "The first image is a north-up map of a junction, with a lettered arrow along each road. "
@@ -52,9 +51,9 @@ _TABLE, _MANIFEST = "metadata.parquet", "manifest.json"
 def build_dataset(blueprint: str | Path, imagery: "Imagery", folder: str | Path, shard: str = "") -> pd.DataFrame:
     """Make the images of the blueprint file `blueprint` in `folder`, and return the data set as `read_dataset` does.
 
-    Only missing images are made, and none is ever replaced or removed. The result's `attrs` count the image files that
-    were `drawn` and `reused`, and the items `left_out`. `folder`/problems.csv lists those, and faulty items that were
-    kept. A `shard`, such as "2/8", makes and returns its part alone; a last call without one finishes the data set.
+    Only missing or damaged images are made, and no other is replaced or removed. The result's `attrs` count the files
+    that were `drawn` and `reused`, and the items `left_out`. `folder`/problems.csv lists those, and faulty items that
+    were kept. A `shard`, such as "2/8", makes and returns its part alone; a last call without one finishes it all.
     """
     # Reading a data set should not wait for the renderer's libraries.
     from ._dataset_downloads import Downloads
@@ -65,28 +64,30 @@ def build_dataset(blueprint: str | Path, imagery: "Imagery", folder: str | Path,
     table, digest = _read_items(blueprint), file_digest(blueprint)
     items: list[Any] = table[in_shard(shard, table["cluster"])].to_dict("records")
     left_out: dict[str, str] = {}
+    stored = StoredImages(folder, thorough=True)
     if isinstance(imagery, Photographs):
-        downloads = Downloads(items, imagery, folder)
+        downloads = Downloads(items, imagery, folder, stored)
         downloads.run(share=len(items) / len(table))
         items, left_out = [downloads.items[x["id"]] for x in items if x["id"] in downloads.items], downloads.left_out
     names = [image_names(item, imagery) for item in items]
-    batches, needed = _missing_images(items, names, folder)
+    batches, needed = _missing_images(items, names, folder, stored)
     failed = make_images(imagery, batches)
     rows = []
     for item, files in zip(items, names, strict=True):
-        if reasons := [failed[path] for name in files.values() if (path := folder / item["split"] / name) in failed]:
+        paths = [folder / item["split"] / name for name in files.values()] if failed else []
+        if reasons := [failed[path] for path in paths if path in failed]:
             left_out[item["id"]] = reasons[0]
         else:
             further = imagery.provenance(item) if isinstance(imagery, Photographs) else {}
             rows.append(_row(item, files, imagery, further))
     if shard:
-        paths = ({column: folder / row["split"] / row[column] for column in IMAGE_COLUMNS} for row in rows)
-        dataset = pd.DataFrame([row | each for row, each in zip(rows, paths, strict=True)])
+        dataset = pd.DataFrame([row | {x: folder / row["split"] / row[x] for x in IMAGE_COLUMNS} for row in rows])
     else:
         _write_problems(folder, table, left_out)
         if not rows:
             reason, times = Counter(left_out.values()).most_common(1)[0]
             raise InputError(f"{blueprint}: no item could be made; {times:,} of {len(table):,} fail with: {reason}")
+        stored.record({(row["split"], row[column]) for row in rows for column in IMAGE_COLUMNS})
         _write_tables(folder, rows, digest)
         dataset = read_dataset(folder)
     jobs = sum(map(len, batches))
@@ -100,7 +101,8 @@ def estimate(blueprint: str | Path, imagery: "Photographs", folder: str | Path, 
 
     table = _read_items(Path(blueprint))
     items: list[Any] = table[in_shard(shard, table["cluster"])].to_dict("records")
-    return Downloads(items, imagery, Path(folder).absolute()).look_up()
+    folder = Path(folder).absolute()
+    return Downloads(items, imagery, folder, StoredImages(folder, thorough=False)).look_up()
 
 
 def _read_items(blueprint: Path) -> pd.DataFrame:
@@ -110,7 +112,9 @@ def _read_items(blueprint: Path) -> pd.DataFrame:
     return table
 
 
-def _missing_images(items: list["Item"], names: list[dict[str, str]], folder: Path) -> tuple[list[list["Job"]], int]:
+def _missing_images(
+    items: list["Item"], names: list[dict[str, str]], folder: Path, stored: StoredImages
+) -> tuple[list[list["Job"]], int]:
     """The files to make, in a batch for each map, and how many the items need in all."""
     from ._dataset_images import Job
 
@@ -118,11 +122,11 @@ def _missing_images(items: list["Item"], names: list[dict[str, str]], folder: Pa
     needed: set[Path] = set()
     for item, files in zip(items, names, strict=True):
         for column, name in files.items():
-            path = folder / item["split"] / name
-            if path not in needed and not is_whole(path):
+            path = folder.joinpath(item["split"], name)
+            if path not in needed and not stored.has(item["split"], name):
                 # Splitting a blueprint anew moves items, and their images need not be made again.
-                if made := next(filter(is_whole, (folder / split / name for split in SPLITS)), None):
-                    write_whole(path, made.read_bytes())
+                if other := stored.find(name, item["split"]):
+                    write_whole(path, (folder / other / name).read_bytes())
                 else:
                     job = Job(column, path, item, path.with_name(files["image_base"]))
                     batches[item["place"], files["image_base"]].append(job)
@@ -139,16 +143,6 @@ def _write_problems(folder: Path, table: pd.DataFrame, left_out: dict[str, str])
         write_csv(problems.drop(columns="intersection_id").reset_index(drop=True), folder / "problems.csv")
     else:
         (folder / "problems.csv").unlink(missing_ok=True)
-
-
-def is_whole(path: Path) -> bool:
-    """Whether `path` exists and ends as a JPEG does."""
-    try:
-        with path.open("rb") as file:
-            file.seek(-2, os.SEEK_END)
-            return file.read() == b"\xff\xd9"
-    except OSError:
-        return False
 
 
 def _row(item: "Item", files: dict[str, str], imagery: "Imagery", further: dict[str, Any]) -> dict[str, Any]:
@@ -195,14 +189,16 @@ def read_dataset(folder: str | Path) -> pd.DataFrame:
         raise InputError(f"{folder}: format_version {version!r} is unknown to this release; upgrade mapreason")
     if not whole:
         raise InputError(unfinished)
-    rows = {}
+    rows, images = {}, StoredImages(folder, thorough=False)
     for split in manifest["tables"]:
         for stored in pq.ParquetFile(folder / split / _TABLE).read().to_pylist():
             row = {name: stored[column] for name, column in _STORED.items() if column in stored} | {"split": split}
             for column in IMAGE_COLUMNS:
-                row[column] = folder / split / row[column]
-                if not is_whole(row[column]):
-                    raise InputError(f"{row[column]}: missing or cut short; run notebook 02 to make it again")
+                name, row[column] = row[column], folder.joinpath(split, row[column])
+                if not images.has(split, name):
+                    raise InputError(
+                        f"{row[column]}: missing or cut short, or changed; run notebook 02 to make it again"
+                    )
             rows[row["id"]] = row
     dataset = pd.DataFrame([rows[item] for item in manifest["order"]])
     dataset.attrs["blueprint"] = manifest["blueprint"]

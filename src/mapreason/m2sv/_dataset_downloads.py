@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from .._errors import InputError
 from .._http import MissingError, UnavailableError, concurrently, secret
-from ._dataset import SPLITS, is_whole
 from ._dataset_images import image_names
+from ._dataset_stored import StoredImages
 from ._imagery import Item, View
 from ._photo_google import UNSIGNED_PER_DAY
 from ._photo_settings import GoogleStreet
@@ -38,13 +38,14 @@ class Estimate(NamedTuple):
 class Downloads:
     """The downloads that `items` need for the data set in `folder`. `left_out` gives the reason for each failed id."""
 
-    def __init__(self, items: Sequence[Item], imagery: Photographs, folder: Path) -> None:
-        self._imagery, self._folder = imagery, folder
+    def __init__(self, items: Sequence[Item], imagery: Photographs, folder: Path, stored: StoredImages) -> None:
+        self._imagery, self._folder, self._stored = imagery, folder, stored
         self.left_out: dict[str, str] = {}
         self.items: dict[str, Item] = {}
         self._wanted: dict[View, dict[str, tuple[Source, list[str]]]] = {}
         self._given = {item["id"]: item for item in items}
         self._files: set[str] = set()
+        self._download_bytes = 0
 
     def look_up(self, ids: Sequence[str] | None = None) -> Estimate:
         """Find the items' cameras, which is free, and list what is neither in the data set nor in the cache."""
@@ -60,8 +61,8 @@ class Downloads:
                 self.items[name] = item
                 self._want(item)
         sources = [source for wanted in self._wanted.values() for source, _ in wanted.values()]
-        disk = len(self._files) * self._imagery.settings.size**2 * BYTES_PER_PIXEL
-        disk += 1000 * sum(source.kilobytes_each for source in sources)
+        self._download_bytes = 1000 * sum(source.kilobytes_each for source in sources)
+        disk = len(self._files) * self._imagery.settings.size**2 * BYTES_PER_PIXEL + self._download_bytes
         return Estimate(len(self.items), len(sources), round(sum(each.dollars_each for each in sources), 6), disk / 1e9)
 
     def _locate(self, name: str) -> Item:
@@ -69,7 +70,7 @@ class Downloads:
 
     def _want(self, item: Item) -> None:
         for column, name in image_names(item, self._imagery).items():
-            if any(is_whole(self._folder / split / name) for split in (item["split"], *SPLITS)):
+            if self._stored.find(name, item["split"]):
                 continue
             self._files.add(name)
             source = self._imagery.source_of(item, _VIEWS[column]) if column in _VIEWS else None
@@ -83,6 +84,7 @@ class Downloads:
         self._check(estimate, share)
         if estimate.requests:
             print(estimate, file=sys.stderr, flush=True)
+            self._folder.mkdir(parents=True, exist_ok=True)  # This tells sampling that the blueprint has cost money.
         # Street views go first, so that no map is paid for whose street view cannot be had.
         gone = self._fetch("street")
         self._fetch("overhead")
@@ -97,9 +99,10 @@ class Downloads:
             raise InputError(f"{estimate} That is over {part}imagery.max_dollars ({sources.max_dollars:g}).")
         if sources.max_requests and estimate.requests > sources.max_requests * share:
             raise InputError(f"{estimate} That is over {part}imagery.max_requests ({sources.max_requests:,}).")
-        free = shutil.disk_usage(next(each for each in (self._folder, *self._folder.parents) if each.exists())).free
-        if estimate.gigabytes * 1e9 > free:
-            raise InputError(f"{estimate} Only {free / 1e9:,.2f} GB is free; make room, or give another --out.")
+        for folder, needed in [(self._folder, estimate.gigabytes * 1e9), (self._imagery.cache, self._download_bytes)]:
+            free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
+            if needed > free:
+                raise InputError(f"{estimate} Only {free / 1e9:,.2f} GB is free; make room, or give another --out.")
         street = sources.street
         many = len(self._wanted["street"]) > UNSIGNED_PER_DAY * share
         if isinstance(street, GoogleStreet) and many and not secret(street.secret_env):

@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 from .._errors import InputError
 from .._files import file_digest, write_whole
 from ._blueprint import read_blueprint, write_blueprint
-from ._dataset import IMAGE_COLUMNS, PHOTO_TYPES, SPLITS, TYPES, read_dataset
+from ._dataset import IMAGE_COLUMNS, PHOTO_TYPES, TYPES, read_dataset
 from ._dataset_card import card, may_share
+from ._dataset_stored import SPLITS
 
 ITEMS_PER_FILE = 250
 # The hub's viewer reads a group of rows whole.

@@ -1,11 +1,12 @@
 """Naming an item's image files by what shaped them, and making those that are missing, on several cores."""
 
-import io
+import errno
 import multiprocessing
 import os
 import pickle
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -17,10 +18,11 @@ from typing import NamedTuple
 
 from PIL import Image
 
+from .._errors import InputError
 from .._files import fingerprint, write_whole
-from .._http import UnavailableError
+from .._http import UnavailableError, concurrently
 from .._progress import progress
-from ._arrows import ARROWS_VERSION, draw_arrows
+from ._arrows import ARROWS_VERSION, add_arrows
 from ._imagery import ORIGINAL_JPEG, Imagery, Item
 
 # Starting a worker and loading its scene costs about as much as making this many images.
@@ -47,6 +49,28 @@ def image_names(item: Item, imagery: Imagery) -> dict[str, str]:
     return {"image_base": f"base-{base}.jpg", "image_map": f"map-{arrows}.jpg", "image_sv": f"street-{street}.jpg"}
 
 
+def _stored_base(path: Path) -> Image.Image:
+    try:
+        with Image.open(path) as base:
+            base.load()
+    except OSError:
+        raise InputError(f"{path}: not a readable image; delete it, and run notebook 02 to make it again") from None
+    return base if base.mode == "RGB" else base.convert("RGB")
+
+
+def _save(image: Image.Image, path: Path, quality: int) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Only while it encodes to a real file does Pillow let other threads run.
+    with tempfile.TemporaryFile(dir=path.parent, prefix=".") as file:
+        # Full-resolution colour keeps thin arrows and window frames crisp.
+        image.save(file, "JPEG", quality=quality, subsampling=0)
+        file.seek(0)
+        encoded = file.read()
+    if not encoded.endswith(b"\xff\xd9"):  # Pillow overlooks a last write that only partly fits.
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+    write_whole(path, encoded)
+
+
 def _make(imagery: Imagery, jobs: list[Job]) -> dict[Path, str]:
     failed: dict[Path, str] = {}
     for job in jobs:
@@ -54,8 +78,8 @@ def _make(imagery: Imagery, jobs: list[Job]) -> dict[Path, str]:
             if job.base in failed:
                 failed[job.path] = failed[job.base]
                 continue
-            with Image.open(job.base) as base:
-                image = draw_arrows(base, job.item["azimuths"], job.item["labels"])
+            image = _stored_base(job.base)
+            add_arrows(image, job.item["azimuths"], job.item["labels"])
         else:
             try:
                 image = imagery.overhead(job.item) if job.column == "image_base" else imagery.street_view(job.item)
@@ -65,10 +89,7 @@ def _make(imagery: Imagery, jobs: list[Job]) -> dict[Path, str]:
             if original := image.info.get(ORIGINAL_JPEG):
                 write_whole(job.path, original)
                 continue
-        encoded, image = io.BytesIO(), image if image.mode == "RGB" else image.convert("RGB")
-        # Full-resolution colour keeps thin arrows and window frames crisp.
-        image.save(encoded, "JPEG", quality=imagery.settings.jpeg_quality, subsampling=0)
-        write_whole(job.path, encoded.getvalue())
+        _save(image if image.mode == "RGB" else image.convert("RGB"), job.path, imagery.settings.jpeg_quality)
     return failed
 
 
@@ -116,6 +137,10 @@ def make_images(imagery: Imagery, batches: list[list[Job]]) -> dict[Path, str]:
     failed: dict[Path, str] = {}
     total = sum(map(len, batches))
     workers, make = _worker_count(imagery, total), partial(_make, imagery)
+    if getattr(imagery, "_ready_made", False):  # Pillow lets threads run side by side, and they start at once.
+        for failures in concurrently(make, batches, max(workers, 1), "Drawing", "map"):
+            failed |= failures
+        return failed
     with progress(description="Drawing", total=total, unit="image") as bar:
         if workers < 2:
             for batch in batches:

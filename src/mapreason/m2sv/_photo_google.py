@@ -20,10 +20,13 @@ from ._photo_settings import GoogleOverhead, GoogleStreet
 from ._photo_sources import (
     Camera,
     OverheadSource,
+    Pictures,
+    Searches,
     StreetSource,
     as_documented,
     flat_colour,
     inspect_picture,
+    is_plainly_a_photograph,
     json_object,
 )
 from ._rendering_settings import Rendering
@@ -52,7 +55,7 @@ class _Signed(Service):
         return sign(keyed, signing_secret) if signing_secret else keyed
 
 
-class _Metadata(_Signed):
+class _Metadata(_Signed, Searches):
     def accept(self, url: str, reply: Reply) -> bytes:
         super().accept(url, reply)
         answer = json_object(reply)
@@ -67,18 +70,21 @@ class _Metadata(_Signed):
         raise {"OVER_QUERY_LIMIT": ThrottledError, "INVALID_REQUEST": UnavailableError}.get(status, BusyError)(status)
 
 
-class _Images(_Signed):
+class _Images(_Signed, Pictures):
     def accept(self, url: str, reply: Reply) -> bytes:
         if reply.status == 403 and "maptype=satellite" in url:
             raise InputError(
                 "HTTP 403. The key is refused, the Maps Static API is not enabled, or the project is billed in the "
                 "EEA, where Google is reported to withhold satellite maps; there, choose another imagery.overhead."
             )
-        size, small = inspect_picture(super().accept(url, reply))
+        body = Service.accept(self, url, reply)
         if warning := reply.headers.get("X-Staticmap-API-Warning"):
             raise UnavailableError(f"the map carries an error bar: {warning}")
         query = parse_qs(urlsplit(url).query)
         side = int(query["size"][0].partition("x")[0]) * int(query.get("scale", ["1"])[0])
+        if is_plainly_a_photograph(body, side):
+            return body
+        size, small = inspect_picture(body)
         colour = flat_colour(small)
         if colour is not None and np.abs(colour - NO_IMAGERY_GREY).max() <= 4:
             raise MissingError("a grey placeholder, for no imagery")
@@ -86,7 +92,7 @@ class _Images(_Signed):
             raise InputError("it sends an error picture. Check the key's billing and quota, then run again.")
         if colour is not None:
             raise UnavailableError("a blank or error picture")
-        return reply.body
+        return body
 
 
 def _opened(body: bytes, side: int) -> Image.Image:

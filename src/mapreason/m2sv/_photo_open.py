@@ -18,7 +18,16 @@ from .._http import BusyError, MissingError, Reply, Service, ThrottledError, Una
 from ._imagery import Item
 from ._photo_panorama import cut_view, width_needed
 from ._photo_settings import Mapillary, Panoramax
-from ._photo_sources import MAX_TILT_DEG, Camera, Pictures, StreetSource, as_documented, box_around, json_object
+from ._photo_sources import (
+    MAX_TILT_DEG,
+    Camera,
+    Pictures,
+    Searches,
+    StreetSource,
+    as_documented,
+    box_around,
+    json_object,
+)
 from ._rendering_settings import Rendering
 
 # Both services keep a copy of this width beside the original.
@@ -57,7 +66,7 @@ class _Panoramas(StreetSource):
         return cut_view(panorama, item["answer_heading"] - item["camera"].heading, self._rendering)
 
 
-class _PanoramaxSearch(Service):
+class _PanoramaxSearch(Searches):
     def accept(self, url: str, reply: Reply) -> bytes:
         if reply.status == 404:
             raise InputError("no search at imagery.street.url, which usually ends in /api")
@@ -108,7 +117,7 @@ class PanoramaxViews(_Panoramas):
         return Camera(feature["id"], lat, lng, credit, about["license"], date, about["view:azimuth"], asset["href"])
 
 
-class _Graph(Service):
+class _Graph(Searches):
     def headers(self) -> dict[str, str]:
         return {"Authorization": f"OAuth {secret(self.key_variables[0])}"}
 

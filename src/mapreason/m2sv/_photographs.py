@@ -69,6 +69,11 @@ class Photographs:
         """Each file in a folder of panoramas that cannot be used, with the reason."""
         return self.street.skipped if isinstance(self.street, FolderViews) else {}
 
+    @property
+    def _ready_made(self) -> bool:
+        """Whether no image has to be drawn or cut from a panorama, so that little is left but to decode and encode."""
+        return isinstance(self.sources.street, GoogleStreet) and not self.sources.draws
+
     def _street(self) -> StreetSource | None:
         match chosen := self.sources.street:
             case GoogleStreet():

@@ -18,7 +18,7 @@ from PIL import Image, ImageDraw, ImageOps
 from .._files import file_digest, fingerprint, write_whole
 from .._progress import progress
 from ._arrows import ARROWS_VERSION, draw_arrows
-from ._dataset import is_whole
+from ._dataset_stored import is_whole
 from ._geometry import compass
 
 # Raise this whenever the same probe of the same item would be drawn differently.

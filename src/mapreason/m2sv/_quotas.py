@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 
 # Asking a few more than are lacking saves many short rounds where panoramas are rare.
 FEWEST_TO_ASK = 8
+# Many places together fill a round without that.
+FULL_ROUND = 64
 
 
 def share_out(total: int | None, available: Mapping[str, int]) -> dict[str, int]:
@@ -28,14 +30,15 @@ def fill_quotas(
     while True:
         hoped = {place: len(passed[place]) + len(queue) - asked[place] for place, queue in queues.items()}
         shares = share_out(total, {place: min(count, cap or count) for place, count in hoped.items()})
+        lacking = {place: count for place in queues if (count := shares[place] - len(passed[place])) > 0}
+        if not lacking:
+            return [entry for place in queues for entry in passed[place][: shares[place]]]
+        fewest = min(FEWEST_TO_ASK, FULL_ROUND // len(lacking))
         wave = [
             (place, entry)
-            for place, queue in queues.items()
-            if (lacking := shares[place] - len(passed[place])) > 0
-            for entry in queue[asked[place] : asked[place] + max(lacking, FEWEST_TO_ASK)]
+            for place, count in lacking.items()
+            for entry in queues[place][asked[place] : asked[place] + max(count, fewest)]
         ]
-        if not wave:
-            return [entry for place in queues for entry in passed[place][: shares[place]]]
         for (place, entry), good in zip(wave, usable([entry for _, entry in wave]), strict=True):
             asked[place] += 1
             passed[place] += [entry] if good else []

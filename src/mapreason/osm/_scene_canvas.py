@@ -47,6 +47,10 @@ class Canvas:
         if background is not None:
             self.pixels.view(np.uint32)[:] = np.round(np.append(background, 1) * 255).astype(np.uint8).view(np.uint32)
 
+    def clear(self) -> None:
+        """Make it all transparent."""
+        self._renderer.clear()
+
     def fill(self, path: Path, colour: Colour, at: tuple[float, float, float, float] | None = None) -> None:
         """Fill `path`. Rings that run the same way merge without a seam; one that runs the other way is a hole.
 
