@@ -46,12 +46,17 @@ def texture(width, height, seed=0):
 
 
 @cache
+def _scenery():
+    channels = [np.asarray(texture(700, 700, seed), np.float32)[..., :1] for seed in range(4)]
+    grain = np.random.default_rng(0).normal(0, 4, (700, 700, 1))
+    return (0.7 * channels[3] + 0.3 * np.concatenate(channels[:3], axis=2) + grain).astype(np.uint8)
+
+
+@cache
 def photograph(side, seed):
-    """In colour and with fine grain, so that it is as large as a real one: 120 kB at 640 px."""
-    channels = [np.asarray(texture(side, side, [seed, n]), float)[..., 0] for n in range(4)]
-    grain = np.random.default_rng(seed).normal(0, 4, (side, side, 1))
-    pixels = 0.7 * channels[3][..., None] + 0.3 * np.stack(channels[:3], axis=2) + grain
-    return encoded(Image.fromarray(pixels.astype(np.uint8)), quality=85)
+    """In colour and with fine grain, so that it is as large as a real one: 110 kB at 640 px."""
+    pixels = _scenery() if side <= 640 else np.tile(_scenery(), (2, 2, 1))
+    return encoded(Image.fromarray(pixels[seed % 60 :][:side, :side]), quality=85)
 
 
 def placeholder(side, colour=(228, 227, 223)):

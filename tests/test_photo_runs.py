@@ -4,13 +4,16 @@ import json
 import subprocess
 import sys
 import time
+from functools import partial
 
 import fake_imagery
 import pandas as pd
+import papermill
 import pytest
 from fake_servers import completion, serving
 from hypothesis import given
 from hypothesis import strategies as st
+from jupyter_core.utils import run_sync
 from osm_files import Town
 from photo_support import contents, item, studio_fixture, world_fixture  # noqa: F401
 
@@ -90,6 +93,7 @@ def test_after_a_kill_only_the_requests_in_flight_are_paid_again(studio, world, 
             time.sleep(0.005)
         process.kill()
     assert 20 <= len(world.billed) < 80
+    world.delay_s = 0
     studio.build(rows)
     assert 80 <= world.billed.total() <= 84
     studio.build(rows, folder="whole", cache="other")
@@ -100,7 +104,7 @@ def test_the_authors_blueprint_renders_with_its_faults_reported(studio, world, o
     path = outside_data / "m2sv-release" / "blueprints" / "train-1k.jsonl"
     rows = [json.loads(line) for line in path.read_text().splitlines()]
     world.known = {row["sv_pano_id"]: (row["lat"], row["lng"]) for row in rows[10:]}
-    built = m2sv.build_dataset(path, studio.imagery(rendering={"size": 64}), studio.folder)
+    built = m2sv.build_dataset(path, studio.imagery(overhead="wms", rendering={"size": 64}), studio.folder)
     assert (len(built), built.sv_replaced.sum(), set(built.split)) == (1000, 10, {"train"})
     assert sorted(studio.problems().index) == ["2051570421", "257843701", "262399953"]
     assert set(built.place) == set(params.load(places="data/m2sv-cities.txt").places)
@@ -180,7 +184,17 @@ def test_the_open_profile_needs_no_key(tmp_path, monkeypatch):
     assert plan.run.imagery.overhead.licence and not plan.run.imagery.draws
 
 
-def test_the_notebooks_build_photographs_in_shards_and_keep_the_key(studio, world, tmp_path):
+@pytest.fixture
+def one_kernel(monkeypatch):
+    """Most of a short notebook's time goes on imports, so these runs share a kernel."""
+    manager = runner._OwnKernel()
+    monkeypatch.setattr(papermill, "execute_notebook", partial(papermill.execute_notebook, km=manager))
+    yield
+    if manager.has_kernel:
+        run_sync(manager.shutdown_kernel)(now=True)
+
+
+def test_the_notebooks_build_photographs_in_shards_and_keep_the_key(studio, world, tmp_path, one_kernel):
     extract = Town().grid(9, 9).save(tmp_path / "Town.osm")
     imagery = {"street": studio.at["google"], "overhead": studio.at["wms"], "accept_google_terms": True}
     keys = {"extracts": [str(extract)], "sampling": {"total": 8}, "rendering": {"size": 96, "workers": 1}}

@@ -197,3 +197,10 @@ def test_an_unusable_city_list_is_refused(tmp_path, name, text, cause):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=cause):
         read_places(tmp_path / name)
+
+
+def test_a_full_disk_is_said_before_osmium_meets_it(server, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left"):
+        patch.setattr(_download, "SPARE_BYTES", 10**18)
+        server.gather("Squareton, Bavaria")
+    assert server.gather("Squareton, Bavaria")["Squareton, Bavaria"].is_file()

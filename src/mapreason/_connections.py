@@ -14,6 +14,7 @@ import urllib3
 
 MAX_REDIRECTS = 10
 MAX_CONNECTIONS = 256
+_ONCE = urllib3.Retry(total=False)
 
 
 class _Route(NamedTuple):
@@ -64,5 +65,5 @@ class Connections:
         origin = f"{parts.scheme}://{parts.netloc}"
         route = self._routes.get(origin) or self._routes.setdefault(origin, _route(origin))
         target = f"{route.prefix}{parts.path or '/'}{'?' * bool(parts.query)}{parts.query}"
-        options = {"retries": False, "redirect": False, "assert_same_host": False, "preload_content": False}
+        options = {"retries": _ONCE, "redirect": False, "assert_same_host": False, "preload_content": False}
         return route.pool.urlopen("GET", target, headers={**route.headers, **headers}, timeout=timeout, **options)

@@ -125,6 +125,19 @@ def _main_hidden() -> Iterator[None]:
         sys.modules["__main__"] = main
 
 
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """New workers inherit this, so Ctrl-C does not make those that are still importing print a traceback."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _worker_count(imagery: Imagery, images: int) -> int:
     if type(imagery).__module__ == "__main__":  # No other process could import a class from a notebook.
         return 1
@@ -152,7 +165,7 @@ def make_images(imagery: Imagery, batches: list[list[Job]]) -> dict[Path, str]:
             workers, multiprocessing.get_context("spawn"), _start_worker, (pickle.dumps(imagery),)
         )
         try:
-            with _main_hidden():
+            with _main_hidden(), _interrupts_held():
                 finished = pool.map(_make_in_worker, batches)
             for batch, failures in zip(batches, finished, strict=True):
                 failed |= failures

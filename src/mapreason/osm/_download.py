@@ -1,7 +1,9 @@
 """Downloading a named place into an ordinary OSM file: osmnx finds its outline, and Overpass sends what is in it."""
 
+import errno
 import itertools
 import math
+import os
 import re
 import shutil
 import tempfile
@@ -50,6 +52,8 @@ ATTEMPTS = 4
 FIRST_WAIT_S = 15.0
 # When this many places fail in a row, the fault is the server's and not theirs.
 FAILURES_TO_STOP = 3
+# More than a tile of the densest city takes.
+SPARE_BYTES = 100_000_000
 
 
 class _BusyError(Exception):
@@ -229,7 +233,7 @@ def _download(place: str, outline: shapely.Geometry, path: Path, settings: Fetch
     with _writing(tiles / "outline.osm.pbf") as writer:
         _add(writer, _outline_elements(covered))
     merged.add_file(str(tiles / "outline.osm.pbf"))
-    with _writing(path) as writer:
+    with _writing(path, sum(tile.stat().st_size for tile in tiles.iterdir())) as writer:
         merged.apply(writer, simplify=True)
     shutil.rmtree(tiles)
 
@@ -286,8 +290,11 @@ def _add(writer: osmium.SimpleWriter, elements: Iterable[dict[str, Any]]) -> Non
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[osmium.SimpleWriter]:
+def _writing(path: Path, expected_bytes: int = 0) -> Iterator[osmium.SimpleWriter]:
     """A writer whose file appears whole or not at all."""
+    # On a full disk osmium aborts the whole process.
+    if shutil.disk_usage(path.parent).free < expected_bytes + SPARE_BYTES:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         partial = Path(folder, path.name).absolute()
         with osmium.SimpleWriter(str(partial)) as writer:
