@@ -65,6 +65,12 @@ def test_files_stored_without_checksums_are_reused_unless_cut_short(studio, worl
     assert world.billed.total() == 7 and contents(studio.folder) == contents(tmp_path / "second") == before
 
 
+def test_an_image_that_was_edited_is_kept(studio):
+    path = studio.build(ROWS).image_sv[0]
+    path.write_bytes(blurred := encoded(Image.open(path).resize((9, 9)).resize((96, 96))))
+    assert studio.build(ROWS).attrs["drawn"] == 0 and path.read_bytes() == blurred
+
+
 def test_a_full_disk_stops_the_paying_at_once(studio, world, monkeypatch):
     rows, write = [item(n) for n in range(12)], _http.write_whole
 

@@ -197,7 +197,7 @@ def read_dataset(folder: str | Path) -> pd.DataFrame:
                 name, row[column] = row[column], folder.joinpath(split, row[column])
                 if not images.has(split, name):
                     raise InputError(
-                        f"{row[column]}: missing or cut short, or changed; run notebook 02 to make it again"
+                        f"{row[column]}: missing or cut short, or damaged; run notebook 02 to make it again"
                     )
             rows[row["id"]] = row
     dataset = pd.DataFrame([rows[item] for item in manifest["order"]])

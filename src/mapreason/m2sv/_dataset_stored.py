@@ -33,13 +33,13 @@ class StoredImages:
         self._folder = folder
         self._listed = {split: {path.name for path in (folder / split).glob("*.jpg")} for split in SPLITS}
         self._sound: dict[tuple[str, str], bool] = {}
-        self._checksums: dict[str, int] = {}
+        self._checksums: dict[str, tuple[int, int]] = {}
         self._read_from_ns = 0
         # Without this file, as in a build that was killed, an image is judged by its two ends.
-        with suppress(OSError, ValueError, KeyError, TypeError):
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             recorded = json.loads((folder / _CHECKSUMS).read_bytes())
             if recorded["format_version"] == FORMAT_VERSION:
-                self._checksums = dict(recorded["crc32"])
+                self._checksums = {name: (size, crc) for name, (size, crc) in recorded["size_and_crc32"].items()}
                 self._read_from_ns = 0 if thorough else (folder / _CHECKSUMS).stat().st_mtime_ns
 
     def has(self, split: str, name: str) -> bool:
@@ -55,12 +55,15 @@ class StoredImages:
         """Keep the checksum of each (split, name), now that the missing ones have been made."""
         for split, name in images:
             if name not in self._checksums or not self.has(split, name):
-                self._checksums[name] = zlib.crc32(self._folder.joinpath(split, name).read_bytes())
-        content = {"format_version": FORMAT_VERSION, "crc32": self._checksums}
-        write_whole(self._folder / _CHECKSUMS, json.dumps(content, indent=0, sort_keys=True) + "\n")
+                data = self._folder.joinpath(split, name).read_bytes()
+                self._checksums[name] = (len(data), zlib.crc32(data))
+        content = {"format_version": FORMAT_VERSION, "size_and_crc32": self._checksums}
+        write_whole(self._folder / _CHECKSUMS, json.dumps(content, sort_keys=True) + "\n")
 
     def _check(self, path: Path) -> bool:
-        with suppress(OSError):
-            if path.name in self._checksums and path.stat().st_mtime_ns >= self._read_from_ns:
-                return zlib.crc32(path.read_bytes()) == self._checksums[path.name]
+        with suppress(OSError, KeyError):
+            (size, crc), now = self._checksums[path.name], path.stat()
+            # A whole JPEG of another size was put there on purpose, and is not ours to replace.
+            if now.st_size == size and now.st_mtime_ns >= self._read_from_ns:
+                return zlib.crc32(path.read_bytes()) == crc
         return is_whole(path)
