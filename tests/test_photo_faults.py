@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from osm_files import Town
 from photo_support import contents, item, studio_fixture, world_fixture  # noqa: F401
-from PIL import Image
+from PIL import ExifTags, Image
 
 from mapreason import InputError, _http, m2sv
 from mapreason.m2sv._photo_sources import flat_colour, inspect_picture, is_plainly_a_photograph
@@ -149,6 +149,17 @@ def test_the_quick_look_at_a_picture_passes_no_placeholder(side):
     wrong_shape = encoded(texture(side, side // 4))
     for body in [placeholder(side), encoded(banner), photograph(side, 0)[:-200], wrong_shape, b"<html>\xff\xd9"]:
         assert not is_plainly_a_photograph(body, side)
+
+
+@pytest.mark.parametrize("kind", ["exif", "xmp", "comment"])
+def test_no_metadata_that_tells_the_heading_reaches_an_item(studio, world, kind):
+    exif = Image.Exif()
+    exif[ExifTags.IFD.GPSInfo] = {ExifTags.GPS.GPSImgDirection: 90.0}
+    tagged = encoded(texture(96, 96), **{kind: exif if kind == "exif" else b"heading 90"})
+    world.script["streetview"] = [(200, tagged)]
+    assert kind in Image.open(io.BytesIO(tagged)).info
+    with Image.open(studio.build([item()]).image_sv[0]) as stored:
+        assert [name for name, _ in stored.applist] == ["APP0"]
 
 
 def test_a_redirect_is_followed_and_takes_no_token_to_another_host(world, tmp_path):

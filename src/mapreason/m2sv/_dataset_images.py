@@ -63,7 +63,7 @@ def _save(image: Image.Image, path: Path, quality: int) -> None:
     # Only while it encodes to a real file does Pillow let other threads run.
     with tempfile.TemporaryFile(dir=path.parent, prefix=".") as file:
         # Full-resolution colour keeps thin arrows and window frames crisp.
-        image.save(file, "JPEG", quality=quality, subsampling=0)
+        image.save(file, "JPEG", quality=quality, subsampling=0, comment=b"")
         file.seek(0)
         encoded = file.read()
     if not encoded.endswith(b"\xff\xd9"):  # Pillow overlooks a last write that only partly fits.

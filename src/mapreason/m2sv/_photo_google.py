@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from .._errors import InputError
 from .._http import BusyError, MissingError, Reply, Service, ThrottledError, UnavailableError, secret
@@ -95,11 +95,18 @@ class _Images(_Signed, Pictures):
         return body
 
 
+def _may_tell_heading(image: Image.Image) -> bool:
+    """Whether it has metadata in which a direction could stand. Such a picture is encoded anew, which drops that."""
+    exif, tags = image.getexif(), ExifTags.Base
+    present = {*exif, *exif.get_ifd(ExifTags.IFD.Exif), *image.info}
+    return bool(present & {tags.GPSInfo, tags.ImageDescription, tags.UserComment, "xmp", "comment", "photoshop"})
+
+
 def _opened(body: bytes, side: int) -> Image.Image:
     image = Image.open(io.BytesIO(body))
     if image.size != (side, side):
         return image.convert("RGB").resize((side, side), Image.Resampling.LANCZOS)
-    if image.format == "JPEG" and image.mode == "RGB" and body.endswith(b"\xff\xd9"):
+    if image.format == "JPEG" and image.mode == "RGB" and body.endswith(b"\xff\xd9") and not _may_tell_heading(image):
         image.info[ORIGINAL_JPEG] = body
     return image
 
