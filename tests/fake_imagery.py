@@ -29,6 +29,7 @@ ENVIRONMENT = {
 }
 # The colour of the pole that stands at each bearing from every camera.
 POLES = {0: (255, 0, 0), 90: (0, 255, 0), 180: (0, 0, 255), 270: (255, 255, 0)}
+PHOTOGRAPHS = 16
 WORLD_M = 2 * math.pi * 6378137
 
 
@@ -45,8 +46,17 @@ def texture(width, height, seed=0):
 
 
 @cache
+def _scenery():
+    channels = [np.asarray(texture(700, 700, seed), np.float32)[..., :1] for seed in range(4)]
+    grain = np.random.default_rng(0).normal(0, 4, (700, 700, 1))
+    return (0.7 * channels[3] + 0.3 * np.concatenate(channels[:3], axis=2) + grain).astype(np.uint8)
+
+
+@cache
 def photograph(side, seed):
-    return encoded(texture(side, side, seed), quality=85)
+    """In colour and with fine grain, so that it is as large as a real one: 110 kB at 640 px."""
+    pixels = _scenery() if side <= 640 else np.tile(_scenery(), (2, 2, 1))
+    return encoded(Image.fromarray(pixels[seed % 60 :][:side, :side]), quality=85)
 
 
 def placeholder(side, colour=(228, 227, 223)):
@@ -126,7 +136,7 @@ class World:
         what = json.dumps({name: value for name, value in query.items() if name not in ("key", "signature")})
         with self._lock:
             self.billed[what] += 1
-        return 200, photograph(side, zlib.crc32(what.encode()) % 16)
+        return 200, photograph(side, zlib.crc32(what.encode()) % PHOTOGRAPHS)
 
     def streetview(self, query):
         side = min(640, int(query["size"].partition("x")[0]))

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from .._errors import InputError
 from .._http import BusyError, MissingError, Reply, Service, ThrottledError, UnavailableError, secret
@@ -20,10 +20,13 @@ from ._photo_settings import GoogleOverhead, GoogleStreet
 from ._photo_sources import (
     Camera,
     OverheadSource,
+    Pictures,
+    Searches,
     StreetSource,
     as_documented,
     flat_colour,
     inspect_picture,
+    is_plainly_a_photograph,
     json_object,
 )
 from ._rendering_settings import Rendering
@@ -52,7 +55,7 @@ class _Signed(Service):
         return sign(keyed, signing_secret) if signing_secret else keyed
 
 
-class _Metadata(_Signed):
+class _Metadata(_Signed, Searches):
     def accept(self, url: str, reply: Reply) -> bytes:
         super().accept(url, reply)
         answer = json_object(reply)
@@ -67,18 +70,21 @@ class _Metadata(_Signed):
         raise {"OVER_QUERY_LIMIT": ThrottledError, "INVALID_REQUEST": UnavailableError}.get(status, BusyError)(status)
 
 
-class _Images(_Signed):
+class _Images(_Signed, Pictures):
     def accept(self, url: str, reply: Reply) -> bytes:
         if reply.status == 403 and "maptype=satellite" in url:
             raise InputError(
                 "HTTP 403. The key is refused, the Maps Static API is not enabled, or the project is billed in the "
                 "EEA, where Google is reported to withhold satellite maps; there, choose another imagery.overhead."
             )
-        size, small = inspect_picture(super().accept(url, reply))
+        body = Service.accept(self, url, reply)
         if warning := reply.headers.get("X-Staticmap-API-Warning"):
             raise UnavailableError(f"the map carries an error bar: {warning}")
         query = parse_qs(urlsplit(url).query)
         side = int(query["size"][0].partition("x")[0]) * int(query.get("scale", ["1"])[0])
+        if is_plainly_a_photograph(body, side):
+            return body
+        size, small = inspect_picture(body)
         colour = flat_colour(small)
         if colour is not None and np.abs(colour - NO_IMAGERY_GREY).max() <= 4:
             raise MissingError("a grey placeholder, for no imagery")
@@ -86,14 +92,21 @@ class _Images(_Signed):
             raise InputError("it sends an error picture. Check the key's billing and quota, then run again.")
         if colour is not None:
             raise UnavailableError("a blank or error picture")
-        return reply.body
+        return body
+
+
+def _may_tell_heading(image: Image.Image) -> bool:
+    """Whether it has metadata in which a direction could stand. Such a picture is encoded anew, which drops that."""
+    exif, tags = image.getexif(), ExifTags.Base
+    present = {*exif, *exif.get_ifd(ExifTags.IFD.Exif), *image.info}
+    return bool(present & {tags.GPSInfo, tags.ImageDescription, tags.UserComment, "xmp", "comment", "photoshop"})
 
 
 def _opened(body: bytes, side: int) -> Image.Image:
     image = Image.open(io.BytesIO(body))
     if image.size != (side, side):
         return image.convert("RGB").resize((side, side), Image.Resampling.LANCZOS)
-    if image.format == "JPEG" and image.mode == "RGB" and body.endswith(b"\xff\xd9"):
+    if image.format == "JPEG" and image.mode == "RGB" and body.endswith(b"\xff\xd9") and not _may_tell_heading(image):
         image.info[ORIGINAL_JPEG] = body
     return image
 
