@@ -160,6 +160,15 @@ def test_scores_go_when_a_map_or_the_replies_change(figures, profile, tmp_path):
     assert mapqa.read_replies(data).empty
 
 
+def test_an_edited_question_file_is_not_passed_over(profile, tmp_path):
+    edited = tmp_path / "edited.csv"
+    edited.write_text((profile.parent / "mine.csv").read_text().replace(",Pier 7,", ",Quay 7,"))
+    check_inputs(make_plan(str(profile), only="21"))
+    check_inputs(make_plan(str(profile), only="20,21", changes=[f"questions={edited}"]))
+    with pytest.raises(InputError, match="has changed since notebook 20 read it"):
+        check_inputs(make_plan(str(profile), only="21", changes=[f"questions={edited}"]))
+
+
 def test_each_benchmark_runs_its_own_notebooks_and_refuses_what_belongs_to_the_other(monkeypatch):
     def numbers(profile):
         return [int(path.name[:2]) for path in make_plan(profile).steps]

@@ -27,7 +27,7 @@ def server():
 
 @pytest.fixture(scope="module")
 def profile(server, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("résultats à part")
+    folder = tmp_path_factory.mktemp("résultats [à part]")
     settings = {
         "profile": "small",
         "out": str(folder),
@@ -54,6 +54,8 @@ def test_a_run_leaves_a_leaderboard_figures_and_clean_notebooks(profile):
     assert tuple(board.loc["scripted", ["source", "n", "clusters"]]) == ("rendered", len(test), test.cluster.nunique())
     assert board.accuracy["scripted"] == pytest.approx((test.answer == "B").mean())
     assert board.chance["scripted"] == pytest.approx((1 / test.azimuths.map(len)).mean())
+    listing = pd.read_csv(profile.parent / "data/small/test_items.csv", dtype=str)
+    assert set(listing.id) == set(test.id) and (profile.parent / "data/small" / listing.image_sv[0]).is_file()
     pdfs = list(profile.parent.glob("figures/small/*.pdf"))
     assert {"09_figure2_gain_by_options", "09_figure3_accuracy_by_symmetry"} <= {path.stem for path in pdfs}
     assert all(path.with_suffix(".csv").exists() and path.with_suffix(".png").exists() for path in pdfs)

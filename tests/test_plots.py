@@ -73,3 +73,16 @@ def test_accuracies_are_ranked_or_in_the_table_s_order(ranked, upwards):
     figure = plots.accuracies(TABLE.assign(panel="", chance=0.3), "run", dict.fromkeys(TABLE.run, "black"), ranked)
     assert [label.get_text() for label in figure.axes[0].get_yticklabels()] == upwards
     plt.close(figure)
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_checkouts_own_figures_stay_until_there_is_a_run_or_something_to_save(tmp_path, monkeypatch, has_run):
+    monkeypatch.setattr(plots, "shipped", lambda: tmp_path)
+    stored, data = tmp_path / "figures/quickstart/09_old.csv", tmp_path / "data/quickstart"
+    for folder in (stored.parent, data / "notebooks", *[data / "dataset"] * has_run):
+        folder.mkdir(parents=True)
+    stored.touch()
+    figures = plots.Figures(stored.parent, "09")
+    assert stored.exists() != has_run
+    figures.table(pd.DataFrame({"n": [1]}), "new")
+    assert [path.name for path in stored.parent.iterdir()] == ["09_new.csv"]

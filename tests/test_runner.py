@@ -15,7 +15,7 @@ import psutil
 import pytest
 from fake_servers import completion, serving
 
-from mapreason import _kernels
+from mapreason import _kernels, params
 from mapreason.cli import main
 
 ON_LINUX = pytest.mark.skipif(not _kernels.FORKS, reason="kernels are forked only on Linux")
@@ -212,3 +212,13 @@ def test_init_copies_notebooks_and_profiles_and_keeps_changed_ones(project):
 def test_the_command_line_starts_without_the_heavy_libraries():
     script = "import sys, mapreason.cli; print(sorted({'pandas', 'papermill', 'torch'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_a_profile_with_no_file_is_known_by_name_with_its_last_settings(project, capsys):
+    write_notebook("01_first", "print(limit, end='')")
+    (project / "mine.yml").rename(project / "base.yml")
+    assert main(["run", "base.yml", "--set", "profile=mine", "limit=7"]) == 0
+    assert main(["run", "mine", "--set", "seed=3"]) == 0
+    assert outputs(project, "01_first")[0].text == "7"
+    assert "Changed since its last run: seed." in capsys.readouterr().out
+    assert params.load("mine", seed=None).seed == 3

@@ -51,7 +51,7 @@ def accuracies(table: pd.DataFrame, label: str, colours: dict[str, str], ranked:
         bars(axes, upwards, label, "accuracy", colours, legend=not all(map(str.startswith, part[label], part["run"])))
         chance = upwards.groupby(label, sort=False)["chance"].mean()
         axes.stairs(chance, np.arange(len(chance) + 1) - 0.5, orientation="horizontal", **_CHANCE)
-    axes.set(xlim=(0, 1), xlabel="Accuracy")
+    axes.set(xlim=(-0.015, 1.015), xlabel="Accuracy")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     return figure
 

@@ -26,13 +26,13 @@ class _Route(NamedTuple):
 def _route(origin: str) -> _Route:
     session, adapter = requests.Session(), requests.adapters.HTTPAdapter(pool_maxsize=MAX_CONNECTIONS)
     request = session.prepare_request(requests.Request("GET", origin))
-    found = session.merge_environment_settings(request.url, {}, None, None, None)
+    found = session.merge_environment_settings(origin, {}, None, None, None)
     session.get_adapter(origin)  # Refuses any scheme but http and https.
     pool = adapter.get_connection_with_tls_context(request, found["verify"], found["proxies"], found["cert"])
-    adapter.cert_verify(pool, request.url, found["verify"], found["cert"])
+    adapter.cert_verify(pool, origin, found["verify"], found["cert"])
     headers, prefix = dict(request.headers), adapter.request_url(request, found["proxies"]).removesuffix("/")
     if prefix:
-        headers |= adapter.proxy_headers(requests.utils.select_proxy(origin, found["proxies"]))
+        headers |= adapter.proxy_headers(requests.utils.select_proxy(origin, found["proxies"]) or "")
     return _Route(pool, headers, prefix)
 
 

@@ -35,7 +35,7 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save it again as UTF-8") from None
+        raise InputError(f"{path}: not UTF-8 text; save it again as UTF-8 (in Excel, as CSV UTF-8)") from None
 
 
 def refuse_larger(path: Path, megabytes: int, kind: str) -> None:

@@ -12,8 +12,8 @@ import nbformat
 from . import params
 from ._errors import InputError
 from ._files import read_text
-from ._paths import find, root, shipped
-from ._profile_file import apply_change, read_profile
+from ._paths import root, shipped
+from ._profile_file import apply_change, named_profile, read_profile
 from ._settings import unknown_key
 from .m2sv._blueprint import read_blueprint
 from .m2sv._predictions import read_replies
@@ -26,15 +26,17 @@ NOTEBOOK_PATTERN = "[0-9][0-9]_*.ipynb"
 
 @dataclass(frozen=True)
 class Plan:
-    """A checked profile, and the notebooks to run in order, each with its parameters."""
+    """A checked profile, and the notebooks to run in order, each with its parameters. `values` is what was given."""
 
     run: params.Run
     steps: dict[Path, dict[str, Any]]
+    values: dict[str, Any]
 
 
 def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = (), out: str | None = None) -> Plan:
     """Read the profile of this name or in this file, apply the --set `changes`, and check it against the notebooks."""
-    path = _profile_path(profile)
+    path = _profile_path(profile, out)
+    origin = f"{path} with --set" if changes else str(path)
     values = {"profile": path.stem, **read_profile(path)}
     for change in changes:
         apply_change(values, change)
@@ -49,9 +51,9 @@ def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = ()
     known = set(params.Run.model_fields).union(*(names or () for names in declared.values()))
     if unknown := [key for key in values if key not in known]:
         if untagged := [notebook for notebook, names in declared.items() if names is None]:
-            raise InputError(f"{path}: {unknown_key(unknown[0], known)}\n  {_untagged(untagged[0])}")
-        raise InputError(f"{path}: " + "\n  ".join(unknown_key(key, known) for key in unknown))
-    run = params._checked({key: value for key, value in values.items() if key in params.Run.model_fields}, str(path))
+            raise InputError(f"{origin}: {unknown_key(unknown[0], known)}\n  {_untagged(untagged[0])}")
+        raise InputError(f"{origin}: " + "\n  ".join(unknown_key(key, known) for key in unknown))
+    run = params._checked({key: value for key, value in values.items() if key in params.Run.model_fields}, origin)
 
     # Every key is spelt out, and none as None, so that no notebook falls back on another profile's value.
     given = values | {key: "" if value is None else value for key, value in run.model_dump(mode="json").items()}
@@ -63,7 +65,7 @@ def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = ()
     if run.shard and not (len(steps) == 1 and all("shard" in parameters for parameters in steps.values())):
         able = " or ".join(f"--only {each.name[:2]}" for each, names in declared.items() if "shard" in (names or ()))
         raise InputError(f"shards share the work of one notebook: add {able}. Afterwards, run once with no shard.")
-    return Plan(run, steps)
+    return Plan(run, steps, values)
 
 
 def check_inputs(plan: Plan) -> None:
@@ -89,10 +91,13 @@ def check_inputs(plan: Plan) -> None:
 def _check_mapqa(run: params.Run, used: set[str]) -> None:
     from .mapqa._asking import instruction
     from .mapqa._imported import read_answers
+    from .mapqa._question_set import is_outdated
     from .mapqa._questions import read_questions
 
-    if "questions" in used and run.questions:
-        read_questions(run.questions)
+    if run.questions:
+        given = read_questions(run.questions)
+        if "questions" not in used and is_outdated(run.data, given):
+            raise InputError(f"{run.questions} has changed since notebook 20 read it; run that notebook too")
     if "models" in used:
         for model in run.models:
             instruction(model.prompt or run.prompt)
@@ -130,8 +135,8 @@ def _check_imagery(run: params.Run) -> None:
         Photographs(run.imagery, run.cache, run.rendering)
 
 
-def _profile_path(profile: str) -> Path:
-    for path in (Path(profile).expanduser(), find(f"params/{profile}.yml")):
+def _profile_path(profile: str, out: str | None) -> Path:
+    for path in (Path(profile).expanduser(), named_profile(profile, Path(out).expanduser().absolute() if out else ".")):
         if path.is_file():
             return path
     names = sorted({path.stem for base in (root(), shipped()) for path in base.glob("params/*.yml")})

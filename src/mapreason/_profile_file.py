@@ -7,9 +7,11 @@ from typing import Any
 import yaml
 
 from ._errors import InputError
-from ._files import read_text, refuse_larger
+from ._files import read_text, refuse_larger, write_whole
+from ._paths import find, root
 
 MAX_MEGABYTES = 1
+KEPT = "profile.yml"
 
 
 class _Loader(yaml.SafeLoader):
@@ -42,6 +44,20 @@ def read_profile(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise InputError(f"{path}: a profile is a set of `key: value` lines")
     return values
+
+
+def named_profile(name: str, out: Path | str) -> Path:
+    """The profile of this name in params/, or else the settings that its last run kept under `out`."""
+    listed = find(f"params/{name}.yml")
+    return listed if listed.is_file() else root() / Path(out).expanduser() / "data" / name / KEPT
+
+
+def keep_profile(values: dict[str, Any], path: Path) -> list[str]:
+    """Keep a run's settings, and return the keys in which they differ from any that were kept before."""
+    kept = {key: value for key, value in values.items() if key not in ("out", "shard")}
+    earlier = read_profile(path) if path.is_file() else kept
+    write_whole(path, yaml.safe_dump(kept, sort_keys=False, allow_unicode=True))
+    return [key for key in kept | earlier if kept.get(key) != earlier.get(key)]
 
 
 def apply_change(values: dict[str, Any], change: str) -> None:

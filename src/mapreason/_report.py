@@ -97,7 +97,7 @@ def finish_notebook(path: Path) -> str | None:
 def leaderboard(run: params.Run) -> pd.DataFrame:
     """The run's current leaderboard, written out for people."""
     if run.benchmark == "mapqa":
-        board = mapqa.leaderboard(mapqa.read_scores(run.data))
+        board = mapqa.leaderboard(mapqa.read_scores(run.data)).replace({"source": {"photographs": "scans"}})
     else:
         board = evaluation.leaderboard(m2sv.read_scores(run.data))
     shown = board[["dataset", "source", "run", "prompt", "scoring", "n"]].assign(

@@ -58,6 +58,7 @@ def _column_names(cells: Sequence[str], aliases: Mapping[str, str]) -> list[str]
 def _find_header(
     path: Path, lines: list[str], required: Sequence[str], aliases: Mapping[str, str]
 ) -> tuple[int, str, list[str]]:
+    lacking = list(required)
     for number, line in enumerate(islice(lines, MAX_TITLE_LINES)):
         for separator in SEPARATORS:
             cells = next(csv.reader([line[:MAX_CELL_CHARACTERS]], delimiter=separator, skipinitialspace=True))
@@ -66,7 +67,9 @@ def _find_header(
                 if repeated := sorted({name for name in header if name and header.count(name) > 1}):
                     raise InputError(f"{path}, line {number + 1}: more than one column means '{repeated[0]}'")
                 return number, separator, header
-    raise InputError(f"{path}: found no header line with the column(s) {', '.join(required)}")
+            lacking = min(lacking, [name for name in required if name not in header], key=len)
+    nearest = f"; the nearest lacks {', '.join(lacking)}" if len(lacking) < len(required) else ""
+    raise InputError(f"{path}: found no header line with the column(s) {', '.join(required)}{nearest}")
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

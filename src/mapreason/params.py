@@ -19,7 +19,7 @@ from pydantic import (
 
 from ._errors import InputError
 from ._paths import find, root, shipped
-from ._profile_file import read_profile
+from ._profile_file import named_profile, read_profile
 from ._settings import InputFile, Settings, listed
 from ._shard import parse_shard
 from .evaluation._models import AnyModel, ConstantModel, RandomModel, TransformersModel
@@ -194,8 +194,11 @@ class Run(Settings):
 
 
 def load(profile: str = "quickstart", **parameters: Any) -> Run:
-    """Check a notebook's parameters. One that is None takes its value from params/PROFILE.yml, if that has one."""
-    path = find(f"params/{profile}.yml")
+    """Check a notebook's parameters. One that is None takes its value from params/PROFILE.yml, if that has one.
+
+    A profile with no such file has the settings of its last `mapreason run`.
+    """
+    path = named_profile(profile, parameters.get("out") or ".")
     stored = read_profile(path) if None in parameters.values() and path.is_file() else {}
     values = {key: stored.get(key) if value is None else value for key, value in parameters.items()}
     return _checked({"profile": profile, **values}, "the notebook's parameters")

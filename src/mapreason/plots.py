@@ -18,6 +18,7 @@ from PIL import Image, ImageOps
 
 from ._charts import PALETTE, accuracies, bars, binned, colours, dots, in_order, panels, rows
 from ._files import write_whole
+from ._paths import shipped
 from ._tables import write_csv
 
 __all__ = [
@@ -58,14 +59,16 @@ _STYLE = {
 class Figures:
     """The figures and tables of one notebook, saved in `folder` as PREFIX_NAME.
 
-    Making one sets the style and removes that notebook's earlier files, so that none outlives its data.
+    Making one sets the style and removes that notebook's earlier files, so that none outlives its data. The
+    figures that come with a checkout have no run behind them, and stay until the notebook has something to save.
     """
 
     def __init__(self, folder: Path, prefix: str) -> None:
         self._folder, self._prefix = folder, prefix
-        for suffix in ("pdf", "png", "csv"):
-            for earlier in folder.glob(f"{prefix}_*.{suffix}"):
-                earlier.unlink()
+        self._earlier = [path for suffix in ("pdf", "png", "csv") for path in folder.glob(f"{prefix}_*.{suffix}")]
+        made = {path.name for path in (shipped() / "data" / folder.name).glob("[!.]*")} - {"notebooks"}
+        if made or folder.parent != shipped() / "figures":
+            self._remove_earlier()
         sns.set_theme("paper", "ticks", list(PALETTE), rc=_STYLE)
         pd.set_option("display.html.use_mathjax", False, "display.max_colwidth", 120, "display.precision", 3)
         pd.set_option("display.max_columns", 30, "display.max_rows", 100)
@@ -114,7 +117,12 @@ class Figures:
         self.table(table, name)
         display(ShownImage(jpeg.getvalue(), alt=name.replace("_", " ")))
 
+    def _remove_earlier(self) -> None:
+        while self._earlier:
+            self._earlier.pop().unlink(missing_ok=True)
+
     def _path(self, name: str, suffix: str) -> Path:
+        self._remove_earlier()
         return self._folder / f"{self._prefix}_{name}.{suffix}"
 
 

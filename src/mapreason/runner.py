@@ -18,6 +18,7 @@ from ._errors import InputError
 from ._kernels import kernels
 from ._paths import root
 from ._plan import Plan, check_inputs, make_plan
+from ._profile_file import KEPT, keep_profile, named_profile
 from .params import Run
 
 __all__ = ["NotebookError", "run"]
@@ -62,6 +63,7 @@ def run(profile: str, only: str | None = None, changes: Sequence[str] = (), out:
         check_inputs(plan)
         folder.mkdir(parents=True, exist_ok=True)
         with _locked(plan.run):
+            _keep_settings(plan)
             try:
                 with _report.html_copies() as write_html:
                     _execute_all(plan, folder, manager, write_html)
@@ -72,6 +74,16 @@ def run(profile: str, only: str | None = None, changes: Sequence[str] = (), out:
         _print_leaderboard(leaderboard)
     print(f"Figures:   {plan.run.figures}\nNotebooks: {index}")
     return index
+
+
+def _keep_settings(plan: Plan) -> None:
+    """A profile that has no file in params/ can be called by its name from now on, in JupyterLab too."""
+    kept = plan.run.data / KEPT
+    if named_profile(plan.run.profile, plan.run.out) == kept and not plan.run.shard:
+        changed = keep_profile(plan.values, kept)
+        print(f"The settings of '{plan.run.profile}' are kept in {kept}, so its name alone now runs it.")
+        if changed:
+            print(f"Changed since its last run: {', '.join(changed)}.")
 
 
 def _execute_all(plan: Plan, folder: Path, manager: type, write_html: Callable[[Path], None]) -> None:
@@ -140,12 +152,11 @@ def _execute(
             stderr_file=_Relay(),
         )
     except papermill.PapermillExecutionError as error:
-        cause = error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue}"
         code = next((line for line in error.source.splitlines() if line.strip()), "")
-        lines = [
-            f"{notebook.name} failed in cell [{error.exec_count}], which starts: {code}",
-            *cause.splitlines()[:MAX_CAUSE_LINES],
-        ]
+        failed = f"failed in cell [{error.exec_count}], which starts: {code}\n{error.ename}: "
+        # Refused input is no fault of the code, so its message comes first.
+        heading = f"stopped in cell [{error.exec_count}]: " if error.ename == "InputError" else failed
+        lines = f"{notebook.name} {heading}{error.evalue}".splitlines()[: MAX_CAUSE_LINES + 1]
         _report.finish_notebook(executed)
         write_html(executed)
         raise NotebookError("\n  ".join([*lines, f"Finished work is kept. The whole traceback: {page}"])) from None

@@ -152,6 +152,8 @@ def make_images(imagery: Imagery, batches: list[list[Job]]) -> dict[Path, str]:
     workers, make = _worker_count(imagery, total), partial(_make, imagery)
     if getattr(imagery, "_ready_made", False):  # Pillow lets threads run side by side, and they start at once.
         for failures in concurrently(make, batches, max(workers, 1), "Drawing", "map"):
+            if isinstance(failures, UnavailableError):
+                raise failures
             failed |= failures
         return failed
     with progress(description="Drawing", total=total, unit="image") as bar:

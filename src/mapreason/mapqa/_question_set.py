@@ -73,6 +73,14 @@ def version(data: str | Path) -> str:
     return fingerprint(saved | {"questions": rows}) if rows else ""
 
 
+def is_outdated(data: Path, questions: pd.DataFrame) -> bool:
+    """Whether a set is saved whose questions or answers are not these. One that is a part may lack some of them."""
+    saved, texts = _saved(data), ["id", "question", "answer"]
+    ours = {tuple(row[name] for name in texts) for row in saved["questions"]}
+    theirs = set(questions[texts].itertuples(index=False, name=None))
+    return bool(ours) and not (ours <= theirs if saved["dataset"].endswith("-part") else ours == theirs)
+
+
 def in_asking_order(questions: pd.DataFrame, seed: int) -> pd.DataFrame:
     """One question from each map in turn, so that the first few cover many maps. The file's order has no say."""
     keys = questions[["id", "map"]].reset_index(drop=True).map(lambda name: fingerprint(seed, name))
