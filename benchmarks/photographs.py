@@ -69,6 +69,7 @@ def main():
     parser.add_argument("--coverage", type=float, default=0.8, help="share of junctions that have a panorama")
     parser.add_argument("--street", choices=["google", "panoramax"], default="google")
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--unrounded", action="store_true", help="no two arrows alike; the paper rounds them to 30°")
     options = parser.parse_args()
     os.environ.update(fake_imagery.ENVIRONMENT)
     pipe, theirs = multiprocessing.Pipe()
@@ -90,6 +91,12 @@ def main():
         sample = m2sv.sample  # Imports are not timed.
         with measured("sample", options.items, server):
             blueprint, _ = sample(extracts, sampling, 0, rendering.map_width_m, imagery)
+            if options.unrounded:
+                turns = [(number + 1) / (options.items + 1) for number in range(len(blueprint))]
+                blueprint["azimuths"] = [
+                    [each + turn for each in arms] for arms, turn in zip(blueprint["azimuths"], turns, strict=True)
+                ]
+                blueprint["answer_heading"] += turns
             m2sv.write_blueprint(blueprint, folder / "blueprint.jsonl")
         for step in ("build", "build again"):
             with measured(step, options.items, server):

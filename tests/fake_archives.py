@@ -11,6 +11,8 @@ import requests
 from fake_servers import serving
 from PIL import Image
 
+from mapreason._connections import Connections
+
 SCAN = (800, 600)
 COLOURS = ("red", "lime", "blue")  # Of sheets, and of a PDF's pages, from the first.
 CAPTURED = {"Memento-Datetime": "Thu, 07 Nov 2024 01:02:03 GMT"}
@@ -82,7 +84,7 @@ def by_contract(url):
 
 @contextmanager
 def archives():
-    """Whatever host `requests` is asked for, the loopback server answers: from `.replies`, else by the contract.
+    """Whatever host is asked for, the loopback server answers: from `.replies`, else by the contract.
 
     `.replies` maps a piece of an address to a reply. `.asked` lists the addresses.
     """
@@ -99,7 +101,14 @@ def archives():
         local.headers["X-Meant-For"], local.url = request.url, server.url
         return send(adapter, local, **options | {"proxies": {}})
 
-    send = requests.adapters.HTTPAdapter.send
-    with serving(respond) as server, mock.patch.object(requests.adapters.HTTPAdapter, "send", send_here):
+    def open_here(connections, url, headers, timeout):
+        return open_url(connections, server.url, {**headers, "X-Meant-For": url}, timeout)
+
+    send, open_url = requests.adapters.HTTPAdapter.send, Connections._open
+    with (
+        serving(respond) as server,
+        mock.patch.object(requests.adapters.HTTPAdapter, "send", send_here),
+        mock.patch.object(Connections, "_open", open_here),
+    ):
         server.replies, server.asked = {}, []
         yield server

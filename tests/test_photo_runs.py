@@ -17,7 +17,7 @@ from jupyter_core.utils import run_sync
 from osm_files import Town
 from photo_support import contents, item, studio_fixture, world_fixture  # noqa: F401
 
-from mapreason import InputError, _plan, m2sv, params, runner
+from mapreason import InputError, _kernels, _plan, m2sv, params, runner
 from mapreason.m2sv._quotas import fill_quotas
 
 ROWS = [item(n) for n in range(12)]
@@ -84,7 +84,7 @@ def test_after_a_kill_only_the_requests_in_flight_are_paid_again(studio, world, 
     rows, world.delay_s = [item(n) for n in range(40)], 0.02
     sources = studio.imagery(concurrency=4).sources.model_dump_json()
     script = (
-        "import sys; from mapreason import m2sv; sources = m2sv.Sources.model_validate_json(sys.argv[1]); "
+        "import sys; from mapreason import _kernels, m2sv; sources = m2sv.Sources.model_validate_json(sys.argv[1]); "
         "m2sv.build_dataset('blueprint.jsonl', m2sv.Photographs(sources, 'cache', m2sv.Rendering(size=96)), 'dataset')"
     )
     studio.write(rows)
@@ -187,7 +187,7 @@ def test_the_open_profile_needs_no_key(tmp_path, monkeypatch):
 @pytest.fixture
 def one_kernel(monkeypatch):
     """Most of a short notebook's time goes on imports, so these runs share a kernel."""
-    manager = runner._OwnKernel()
+    manager = _kernels._OwnKernel()
     monkeypatch.setattr(papermill, "execute_notebook", partial(papermill.execute_notebook, km=manager))
     yield
     if manager.has_kernel:

@@ -146,9 +146,9 @@ class Service:
             write_whole(path, body)
             return body
 
-    def has(self, url: str) -> bool:
+    def has(self, url: str, variant: object = None) -> bool:
         """Whether `get` would need no request."""
-        return bool(self._cached(self._path(url, None)) or self.missing(url))
+        return bool(self._cached(self._path(url, variant)) or self.missing(url, variant))
 
     def missing(self, url: str, variant: object = None) -> str:
         """Why the service has nothing at `url`, if it has said so."""

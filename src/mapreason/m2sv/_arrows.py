@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import matplotlib
@@ -26,6 +26,9 @@ _BADGE, _USUAL_REACH, _LONGEST_REACH = 0.037, 0.25, 0.45
 _TURN = np.linspace(0, 2 * np.pi, 65)
 _CIRCLE = np.column_stack([np.cos(_TURN), np.sin(_TURN)])
 _thread = threading.local()
+
+# A transparent picture, and the pixel of the map at which its top left corner lies.
+_Patch = tuple[Image.Image, tuple[int, int]]
 
 
 @cache
@@ -69,24 +72,35 @@ def draw_arrows(base: Image.Image, azimuths: Sequence[float], labels: Sequence[s
 def add_arrows(image: Image.Image, azimuths: Sequence[float], labels: Sequence[str]) -> None:
     """As `draw_arrows`, but on the RGB `image` itself."""
     size, reach = image.width, badge_reach(azimuths)
-    canvas, letters = _blank_canvas(size), []
+    arrows = [_lettered(size, reach, azimuth, label) for azimuth, label in zip(azimuths, labels, strict=True)]
+    for patch, corner in [*arrows, _centre_dot(size)]:
+        image.paste(patch, corner, patch)
 
-    def paint(outline: np.ndarray, colour: np.ndarray) -> None:
+
+@lru_cache(maxsize=256)  # Where azimuths are rounded, as in the paper, the same few arrows serve every map.
+def _lettered(size: int, reach: float, azimuth: float, label: str) -> _Patch:
+    colour, ink = _COLOURS[(ord(label[0]) - ord("A")) % len(_COLOURS)]
+    east, north = math.sin(math.radians(azimuth)), math.cos(math.radians(azimuth))
+    arrow = _arrow(reach - _BADGE - 0.008) @ np.array([(north, -east), (east, north)])
+    patch, (left, top) = _painted(size, [arrow, _CIRCLE * _BADGE + (east * reach, north * reach)], colour)
+    centre = (size * (0.5 + east * reach) - left, size * (0.5 - north * reach) - top)
+    ImageDraw.Draw(patch).text(centre, label, ink, _font(size * _BADGE * 1.42), anchor="mm")
+    return patch, (left, top)
+
+
+@cache
+def _centre_dot(size: int) -> _Patch:
+    return _painted(size, [_CIRCLE * 0.007], "white")
+
+
+def _painted(size: int, outlines: list[np.ndarray], colour: str) -> _Patch:
+    canvas = _blank_canvas(size)
+    for outline in outlines:
         path = polygons_path(outline[None] * size)
         canvas.stroke(path, _OUTLINE, size * 0.0048)
-        canvas.fill(path, colour)
-
-    for azimuth, label in zip(azimuths, labels, strict=True):
-        colour, ink = _COLOURS[(ord(label[0]) - ord("A")) % len(_COLOURS)]
-        east, north = math.sin(math.radians(azimuth)), math.cos(math.radians(azimuth))
-        paint(_arrow(reach - _BADGE - 0.008) @ np.array([(north, -east), (east, north)]), rgb(colour))
-        paint(_CIRCLE * _BADGE + (east * reach, north * reach), rgb(colour))
-        letters.append(((size * (0.5 + east * reach), size * (0.5 - north * reach)), label, ink))
-    paint(_CIRCLE * 0.007, rgb("white"))
-    # Blending only the square that the arrows reach takes a third of the time.
-    margin = max(0, int(size * (0.49 - reach - _BADGE)) - 2)
-    arrows = Image.fromarray(canvas.pixels).crop((margin, margin, size - margin, size - margin))
-    image.paste(arrows, (margin, margin), arrows)
-    pen = ImageDraw.Draw(image)
-    for centre, label, ink in letters:
-        pen.text(centre, label, ink, _font(size * _BADGE * 1.42), anchor="mm")
+        canvas.fill(path, rgb(colour))
+    points, margin = (np.vstack(outlines) * (1, -1) + 0.5) * size, 2 + size * 0.005
+    left, top, right, bottom = (
+        np.append(points.min(axis=0) - margin, points.max(axis=0) + margin).clip(0, size).astype(int)
+    )
+    return Image.fromarray(canvas.pixels[top:bottom, left:right].copy()), (int(left), int(top))

@@ -124,14 +124,26 @@ class StreetViews(StreetSource):
         self.dollars_each = settings.dollars_per_1000 / 1000
 
     def near(self, lat: float, lng: float, within_m: float, gone: Sequence[str]) -> list[Camera]:
-        query = {"location": f"{lat:.7f},{lng:.7f}", "radius": max(1, math.ceil(within_m)), "source": "outdoor"}
-        return self._ask(query, list(gone))
+        return self._ask(self._search(lat, lng, within_m), list(gone))
 
     def named(self, name: str, item: Item, within_m: float) -> Camera | None:
-        return next(iter(self._ask({"pano": name}, [])), None)
+        by_id, by_place = (
+            f"{self._url}/metadata?{urlencode({'pano': name})}",
+            self._search(item["lat"], item["lng"], within_m),
+        )
+        # Sampling has usually just found it. Should it have expired since, its picture is missing, which is free too.
+        if not self._metadata.has(by_id, []) and self._metadata.has(by_place, []):
+            for camera in self._ask(by_place, []):
+                if camera.id == name:
+                    return camera
+        return next(iter(self._ask(by_id, [])), None)
 
-    def _ask(self, query: dict, gone: list[str]) -> list[Camera]:
-        answer = json.loads(self._metadata.get(f"{self._url}/metadata?{urlencode(query)}", gone))
+    def _search(self, lat: float, lng: float, within_m: float) -> str:
+        query = {"location": f"{lat:.7f},{lng:.7f}", "radius": max(1, math.ceil(within_m)), "source": "outdoor"}
+        return f"{self._url}/metadata?{urlencode(query)}"
+
+    def _ask(self, url: str, gone: list[str]) -> list[Camera]:
+        answer = json.loads(self._metadata.get(url, gone))
         owner = answer["copyright"] or "© Google"
         if not (answer["pano_id"] and answer["location"] and (self._settings.contributed or "Google" in owner)):
             return []
