@@ -80,6 +80,16 @@ def test_faults_shards_and_workers_do_not_change_the_data_set(studio, world, tmp
     assert studio.imagery().sources.for_shard("1/4").street.requests_per_second == 500
 
 
+def test_images_made_while_others_download_are_the_same_and_none_is_paid_twice(studio, world, tmp_path, monkeypatch):
+    rows = [item(n) for n in range(18)]
+    studio.build(rows, folder="in turn", cache="another cache")
+    paid, world.failing = world.billed.total(), 0.1
+    monkeypatch.setattr("mapreason.m2sv._dataset.OVERLAP_FROM_ITEMS", 0)
+    monkeypatch.setattr("mapreason.m2sv._dataset_images._make", None)  # Only a worker has it now.
+    assert studio.build(rows, rendering={"workers": 2}).attrs["drawn"] == 3 * len(rows)
+    assert contents(studio.folder) == contents(tmp_path / "in turn") and world.billed.total() == 2 * paid
+
+
 def test_after_a_kill_only_the_requests_in_flight_are_paid_again(studio, world, tmp_path):
     rows, world.delay_s = [item(n) for n in range(40)], 0.02
     sources = studio.imagery(concurrency=4).sources.model_dump_json()

@@ -2,12 +2,14 @@
 
 import shutil
 import sys
-from collections.abc import Sequence
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from .._errors import InputError
-from .._http import MissingError, UnavailableError, concurrently, secret
+from .._http import MissingError, Service, UnavailableError, concurrently, secret
 from ._dataset_images import image_names
 from ._dataset_stored import StoredImages
 from ._imagery import Item, View
@@ -42,6 +44,7 @@ class Downloads:
         self._imagery, self._folder, self._stored = imagery, folder, stored
         self.left_out: dict[str, str] = {}
         self.items: dict[str, Item] = {}
+        self.names: dict[str, dict[str, str]] = {}
         self._wanted: dict[View, dict[str, tuple[Source, list[str]]]] = {}
         self._given = {item["id"]: item for item in items}
         self._files: set[str] = set()
@@ -69,7 +72,8 @@ class Downloads:
         return self._imagery.locate(self._given[name])
 
     def _want(self, item: Item) -> None:
-        for column, name in image_names(item, self._imagery).items():
+        self.names[item["id"]] = image_names(item, self._imagery)
+        for column, name in self.names[item["id"]].items():
             if self._stored.find(name, item["split"]):
                 continue
             self._files.add(name)
@@ -78,20 +82,15 @@ class Downloads:
                 if source and source.images and not source.images.has(url):
                     self._wanted[_VIEWS[column]].setdefault(url, (source, []))[1].append(item["id"])
 
-    def run(self, share: float = 1) -> None:
-        """Fetch it all, unless that passes this `share` of a cap."""
+    def run(self, share: float = 1, then: Callable[[Item], None] | None = None) -> None:
+        """Fetch it all, unless that passes this `share` of a cap. `then` is called as each item's downloads end."""
         estimate = self.look_up()
         self._check(estimate, share)
         if estimate.requests:
             print(estimate, file=sys.stderr, flush=True)
             self._folder.mkdir(parents=True, exist_ok=True)  # This tells sampling that the blueprint has cost money.
-        # Street views go first, so that no map is paid for whose street view cannot be had.
-        gone = self._fetch("street")
-        self._fetch("overhead")
-        while gone:  # It ends, because an item is given only so many other panoramas.
+        while gone := self._fetch(then):  # It ends, because an item is given only so many other panoramas.
             self.look_up(gone)
-            gone = self._fetch("street")
-            self._fetch("overhead")
 
     def _check(self, estimate: Estimate, share: float) -> None:
         sources, part = self._imagery.sources, "" if share == 1 else "this shard's part of "
@@ -108,20 +107,37 @@ class Downloads:
         if isinstance(street, GoogleStreet) and many and not secret(street.secret_env):
             raise InputError(f"{estimate} Over {UNSIGNED_PER_DAY:,} a day must be signed; set {street.secret_env}.")
 
-    def _fetch(self, view: View) -> list[str]:
-        """Returns the items whose picture is gone, for which another panorama may do."""
-        wanted = self._wanted[view]
-        urls = [url for url, (_, ids) in wanted.items() if any(name in self.items for name in ids)]
+    def _fetch(self, then: Callable[[Item], None] | None) -> list[str]:
+        """Returns the items whose street view is gone, for which another panorama may do."""
+        needs: dict[str, list[tuple[str, Service]]] = defaultdict(list)
+        # The street view goes first, so that no map is paid for whose street view cannot be had.
+        for url, (source, ids) in (*self._wanted["street"].items(), *self._wanted["overhead"].items()):
+            for name in ids if source.images else ():
+                needs[name].append((url, cast(Service, source.images)))
+        locks = {url: threading.Lock() for wanted in self._wanted.values() for url in wanted}
+        failures: dict[str, UnavailableError | None] = {}
 
-        def fetch(url: str) -> None:
-            if service := wanted[url][0].images:
-                service.get(url)
+        def fetch(name: str) -> str:
+            """The address that failed, if one did. Items share addresses, and each is asked once."""
+            for url, service in needs[name]:
+                with locks[url]:
+                    if url not in failures:
+                        try:
+                            service.get(url)
+                            failures[url] = None
+                        except UnavailableError as error:
+                            failures[url] = error
+                if failures[url]:
+                    return url
+            if then:
+                then(self.items[name])
+            return ""
 
-        failures = concurrently(fetch, urls, self._imagery.sources.concurrency, f"Fetching {view} images")
-        gone = []
-        for url, failure in zip(urls, failures, strict=True):
-            for name in wanted[url][1] if failure else ():
-                if self.items.pop(name, None):
-                    self.left_out[name] = str(failure)
-                    gone += [name] if isinstance(failure, MissingError) else []
+        names, gone = list(needs), []
+        ended = concurrently(fetch, names, self._imagery.sources.concurrency, "Fetching images", "item")
+        for name, url in zip(names, map(str, ended), strict=True):
+            if url:
+                del self.items[name]
+                self.left_out[name] = str(failures[url])
+                gone += [name] * (isinstance(failures[url], MissingError) and url in self._wanted["street"])
         return gone

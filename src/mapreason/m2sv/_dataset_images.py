@@ -1,26 +1,24 @@
 """Naming an item's image files by what shaped them, and making those that are missing, on several cores."""
 
-import errno
+import io
 import multiprocessing
 import os
 import pickle
 import signal
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from PIL import Image
 
 from .._errors import InputError
 from .._files import fingerprint, write_whole
-from .._http import UnavailableError, concurrently
+from .._http import UnavailableError
 from .._progress import progress
 from ._arrows import ARROWS_VERSION, add_arrows
 from ._imagery import ORIGINAL_JPEG, Imagery, Item
@@ -59,19 +57,13 @@ def _stored_base(path: Path) -> Image.Image:
 
 
 def _save(image: Image.Image, path: Path, quality: int) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Only while it encodes to a real file does Pillow let other threads run.
-    with tempfile.TemporaryFile(dir=path.parent, prefix=".") as file:
-        # Full-resolution colour keeps thin arrows and window frames crisp.
-        image.save(file, "JPEG", quality=quality, subsampling=0, comment=b"")
-        file.seek(0)
-        encoded = file.read()
-    if not encoded.endswith(b"\xff\xd9"):  # Pillow overlooks a last write that only partly fits.
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
-    write_whole(path, encoded)
+    # Full-resolution colour keeps thin arrows and window frames crisp.
+    image.save(encoded := io.BytesIO(), "JPEG", quality=quality, subsampling=0, comment=b"")
+    write_whole(path, encoded.getvalue())
 
 
 def _make(imagery: Imagery, jobs: list[Job]) -> dict[Path, str]:
+    """Make the files in order, and return the reason for each that cannot be."""
     failed: dict[Path, str] = {}
     for job in jobs:
         if job.column == "image_map":
@@ -145,33 +137,55 @@ def _worker_count(imagery: Imagery, images: int) -> int:
     return min(imagery.settings.workers or min(cores, _USUAL_MOST_WORKERS), images // _IMAGES_PER_WORKER)
 
 
+class Workers:
+    """Processes for about this many `images`. They start with the first batch, which any thread may submit."""
+
+    def __init__(self, imagery: Imagery, images: int) -> None:
+        self._imagery, self.count = imagery, _worker_count(imagery, images)
+        self._pool: ProcessPoolExecutor | None = None
+        self._lock = threading.Lock()
+        self._running: list[tuple[Future[dict[Path, str]], int]] = []
+        self.submitted: set[Path] = set()
+
+    def submit(self, batch: list[Job]) -> None:
+        """Have the files made that no earlier batch had."""
+        with self._lock, _main_hidden(), _interrupts_held():
+            if jobs := [job for job in batch if job.path not in self.submitted]:
+                # Spawned, because forking a Jupyter kernel, with its threads and sockets, can hang.
+                self._pool = self._pool or ProcessPoolExecutor(
+                    self.count, multiprocessing.get_context("spawn"), _start_worker, (pickle.dumps(self._imagery),)
+                )
+                self.submitted.update(job.path for job in jobs)
+                self._running.append((self._pool.submit(_make_in_worker, jobs), len(jobs)))
+
+    def failures(self) -> dict[Path, str]:
+        """Wait for every batch, and return the reason for each file that could not be made."""
+        failed: dict[Path, str] = {}
+        with progress(description="Drawing", total=len(self.submitted), unit="image") as bar:
+            for future, images in self._running:
+                failed |= future.result()
+                bar.update(images)
+        return failed
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+
+
 def make_images(imagery: Imagery, batches: list[list[Job]]) -> dict[Path, str]:
     """Make every file, and return the reason for each that cannot be. One worker does a batch, in order."""
-    failed: dict[Path, str] = {}
     total = sum(map(len, batches))
-    workers, make = _worker_count(imagery, total), partial(_make, imagery)
-    if getattr(imagery, "_ready_made", False):  # Pillow lets threads run side by side, and they start at once.
-        for failures in concurrently(make, batches, max(workers, 1), "Drawing", "map"):
-            if isinstance(failures, UnavailableError):
-                raise failures
-            failed |= failures
-        return failed
-    with progress(description="Drawing", total=total, unit="image") as bar:
-        if workers < 2:
+    with Workers(imagery, total) as pool:
+        if pool.count > 1:
             for batch in batches:
-                failed |= make(batch)
-                bar.update(len(batch))
-            return failed
-        # Spawned, because forking a Jupyter kernel, with its threads and sockets, can hang.
-        pool = ProcessPoolExecutor(
-            workers, multiprocessing.get_context("spawn"), _start_worker, (pickle.dumps(imagery),)
-        )
-        try:
-            with _main_hidden(), _interrupts_held():
-                finished = pool.map(_make_in_worker, batches)
-            for batch, failures in zip(batches, finished, strict=True):
-                failed |= failures
-                bar.update(len(batch))
-        finally:
-            pool.shutdown(cancel_futures=True)
+                pool.submit(batch)
+            return pool.failures()
+    failed: dict[Path, str] = {}
+    with progress(description="Drawing", total=total, unit="image") as bar:
+        for batch in batches:
+            failed |= _make(imagery, batch)
+            bar.update(len(batch))
     return failed

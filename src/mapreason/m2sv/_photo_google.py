@@ -7,8 +7,9 @@ import io
 import json
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
-from urllib.parse import parse_qs, urlencode, urlsplit
+from urllib.parse import parse_qs, quote_plus, urlsplit
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -38,6 +39,14 @@ ZOOM_0_METRES_PER_PIXEL = 156_543.034
 NO_IMAGERY_GREY = (228, 227, 223)
 
 
+# An item's addresses are worked out several times over, and most of their values are the same for all items.
+_quoted = lru_cache(maxsize=2**16)(quote_plus)
+
+
+def _query(values: dict[str, object]) -> str:
+    return "&".join(f"{name}={_quoted(str(value))}" for name, value in values.items())
+
+
 def sign(url: str, signing_secret: str) -> str:
     """`url` with Google's signature of its path and query as the last parameter."""
     parts = urlsplit(url)
@@ -51,7 +60,7 @@ class _Signed(Service):
 
     def address(self, url: str) -> str:
         key, signing_secret = map(secret, self.key_variables)
-        keyed = f"{url}&{urlencode({'key': key})}"
+        keyed = f"{url}&{_query({'key': key})}"
         return sign(keyed, signing_secret) if signing_secret else keyed
 
 
@@ -128,7 +137,7 @@ class StreetViews(StreetSource):
 
     def named(self, name: str, item: Item, within_m: float) -> Camera | None:
         by_id, by_place = (
-            f"{self._url}/metadata?{urlencode({'pano': name})}",
+            f"{self._url}/metadata?{_query({'pano': name})}",
             self._search(item["lat"], item["lng"], within_m),
         )
         # Sampling has usually just found it. Should it have expired since, its picture is missing, which is free too.
@@ -140,7 +149,7 @@ class StreetViews(StreetSource):
 
     def _search(self, lat: float, lng: float, within_m: float) -> str:
         query = {"location": f"{lat:.7f},{lng:.7f}", "radius": max(1, math.ceil(within_m)), "source": "outdoor"}
-        return f"{self._url}/metadata?{urlencode(query)}"
+        return f"{self._url}/metadata?{_query(query)}"
 
     def _ask(self, url: str, gone: list[str]) -> list[Camera]:
         answer = json.loads(self._metadata.get(url, gone))
@@ -161,7 +170,7 @@ class StreetViews(StreetSource):
             # Without it, no imagery is a grey picture with HTTP 200.
             "return_error_code": "true",
         }
-        return [f"{self._url}?{urlencode(query)}"]
+        return [f"{self._url}?{_query(query)}"]
 
     def identity(self, item: Item) -> object:
         return self.urls(item)
@@ -195,7 +204,7 @@ class StaticMaps(OverheadSource):
             "maptype": "satellite",
             "format": "jpg",
         }
-        return [f"{self._settings.url.rstrip('/')}/maps/api/staticmap?{urlencode(query)}"]
+        return [f"{self._settings.url.rstrip('/')}/maps/api/staticmap?{_query(query)}"]
 
     def identity(self, item: Item) -> object:
         return self.urls(item)
