@@ -12,7 +12,7 @@ from PIL import Image
 
 from mapreason import InputError, m2sv
 from mapreason._files import file_digest
-from mapreason.m2sv import _imagery
+from mapreason.m2sv import _imagery_rendered
 
 IMAGES = ["image_map", "image_sv", "image_base"]
 SPLITS = ["test", "train", "validation"]
@@ -95,7 +95,7 @@ def test_a_second_build_loads_no_scene_and_touches_no_file(tmp_path, built, monk
         return {path: path.stat().st_mtime_ns for path in (tmp_path / "dataset").rglob("*")}
 
     before = times()
-    monkeypatch.delattr(_imagery, "_load_scene")
+    monkeypatch.delattr(_imagery_rendered, "_load_scene")
     assert counts(build(tmp_path, workers=1)) == (0, 12)
     assert times() == before
 
@@ -134,7 +134,7 @@ def test_a_changed_extract_or_renderer_draws_everything(tmp_path, built, monkeyp
     redrawn = build(tmp_path)
     assert counts(redrawn) == (12, 0)
     assert redrawn["image_base"][0].read_bytes() != built["image_base"][0].read_bytes()
-    monkeypatch.setattr(_imagery, "RENDERER_VERSION", -1)
+    monkeypatch.setattr(_imagery_rendered, "RENDERER_VERSION", -1)
     assert counts(build(tmp_path)) == (12, 0)
 
 

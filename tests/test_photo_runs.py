@@ -18,6 +18,8 @@ from osm_files import Town
 from photo_support import contents, item, studio_fixture, world_fixture  # noqa: F401
 
 from mapreason import InputError, _kernels, _plan, m2sv, params, runner
+from mapreason.m2sv import _dataset_workers
+from mapreason.m2sv._dataset_images import Job
 from mapreason.m2sv._quotas import fill_quotas
 
 ROWS = [item(n) for n in range(12)]
@@ -80,14 +82,35 @@ def test_faults_shards_and_workers_do_not_change_the_data_set(studio, world, tmp
     assert studio.imagery().sources.for_shard("1/4").street.requests_per_second == 500
 
 
-def test_images_made_while_others_download_are_the_same_and_none_is_paid_twice(studio, world, tmp_path, monkeypatch):
-    rows = [item(n) for n in range(18)]
-    studio.build(rows, folder="in turn", cache="another cache")
+@pytest.mark.parametrize("sources", [("google", "google"), ("panoramax", "wms")])
+def test_images_made_while_others_download_are_the_same_and_none_is_paid_twice(
+    studio, world, tmp_path, monkeypatch, sources
+):
+    # Four items letter each map differently, so two workers need its base at once.
+    turns = [list("ABCD"[n:] + "ABCD"[:n]) for n in range(4)]
+    rows = [item(n, id=f"{n}-{labels[0]}", labels=labels) for n in range(8) for labels in turns]
+    studio.build(rows, *sources, folder="in turn", cache="another cache")
     paid, world.failing = world.billed.total(), 0.1
-    monkeypatch.setattr("mapreason.m2sv._dataset.OVERLAP_FROM_ITEMS", 0)
-    monkeypatch.setattr("mapreason.m2sv._dataset_images._make", None)  # Only a worker has it now.
-    assert studio.build(rows, rendering={"workers": 2}).attrs["drawn"] == 3 * len(rows)
+    monkeypatch.setattr(_dataset_workers, "make_images", None)  # Only a worker has it now.
+    assert studio.build(rows, *sources, rendering={"workers": 2}).attrs["drawn"] == 8 + 2 * len(rows)
     assert contents(studio.folder) == contents(tmp_path / "in turn") and world.billed.total() == 2 * paid
+
+
+def test_no_batch_waits_for_a_base_that_another_makes(studio, tmp_path, monkeypatch):
+    base, batches = tmp_path / "base.jpg", []
+    monkeypatch.setattr(_dataset_workers, "make_images", lambda _, jobs: batches.append(jobs) or {})
+    with _dataset_workers.Workers(studio.imagery()) as workers:
+        for name in ("first", "second", "first"):
+            workers.submit([Job("image_base", base, {}, base), Job("image_map", tmp_path / name, {}, base)])
+        workers.finish()
+    assert [[job.path.stem for job in jobs] for jobs in batches] == [["base", "first"], ["base", "second"]]
+
+
+def test_all_items_of_a_blank_map_are_left_out_while_others_download(studio, world):
+    rows = [item(n, id=f"{n}-{labels}", labels=[*labels]) for n in range(12) for labels in ("ABCD", "DCBA")]
+    world.script["wms"] = [(200, fake_imagery.placeholder(96, "white"))]
+    assert len(studio.build(rows, "google", "wms", rendering={"workers": 2})) == 22
+    assert ["blank" in problem for problem in studio.problems()] == [True, True]
 
 
 def test_after_a_kill_only_the_requests_in_flight_are_paid_again(studio, world, tmp_path):

@@ -7,7 +7,7 @@ from ._directions import arms, biases, error_geometry
 from ._failure_modes import FAILURE_MODES, errors_to_tag, tag_by_model, tagging_task, tags_by_people
 from ._gallery import Gallery
 from ._geometry import symmetry
-from ._imagery import RenderedImagery
+from ._imagery_rendered import RenderedImagery
 from ._items import built_items
 from ._junctions import junctions
 from ._matcher import Matcher, matcher_items

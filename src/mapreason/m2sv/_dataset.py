@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from ._photographs import Photographs
 
 FORMAT_VERSION = 1
-# With fewer items than this, starting the workers takes longer than they save.
-OVERLAP_FROM_ITEMS = 150
 IMAGE_COLUMNS = ("image_map", "image_sv", "image_base")
 QUESTION = (
     "The first image is a north-up map of a junction, with a lettered arrow along each road. "
@@ -59,7 +57,8 @@ def build_dataset(blueprint: str | Path, imagery: "Imagery", folder: str | Path,
     """
     # Reading a data set should not wait for the renderer's libraries.
     from ._dataset_downloads import Downloads
-    from ._dataset_images import Workers, image_names, make_images
+    from ._dataset_images import image_names
+    from ._dataset_workers import Workers
     from ._photographs import Photographs
 
     blueprint, folder = Path(blueprint), Path(folder).absolute()
@@ -67,26 +66,27 @@ def build_dataset(blueprint: str | Path, imagery: "Imagery", folder: str | Path,
     items: list[Any] = table[in_shard(shard, table["cluster"])].to_dict("records")
     left_out: dict[str, str] = {}
     stored = StoredImages(folder, thorough=True)
-    early, failed = Workers(imagery, len(IMAGE_COLUMNS) * len(items)), {}
 
     def make_now(item: "Item") -> None:
-        for batch in _missing_images([item], [downloads.names[item["id"]]], folder, stored)[0]:
-            early.submit(batch)
+        # Drawn images wait, and go place by place, since a worker holds one scene at a time.
+        if not draws:
+            for batch in _missing_images([item], [downloads.names[item["id"]]], folder, stored)[0]:
+                workers.submit(batch)
 
-    if isinstance(imagery, Photographs):
-        downloads = Downloads(items, imagery, folder, stored)
-        # Downloading can use only one core, so the others finish the images as they arrive.
-        overlap = imagery._ready_made and early.count > 1 and len(items) >= OVERLAP_FROM_ITEMS
-        with early:
-            downloads.run(len(items) / len(table), make_now if overlap else None)
-            failed = early.failures()
-        items, left_out = [downloads.items[x["id"]] for x in items if x["id"] in downloads.items], downloads.left_out
-        names = [downloads.names[item["id"]] for item in items]
-    else:
-        names = [image_names(item, imagery) for item in items]
-    batches, needed = _missing_images(items, names, folder, stored)
-    left = ([job for job in batch if job.path not in early.submitted] for batch in batches)
-    failed |= make_images(imagery, list(filter(None, left)))
+    with Workers(imagery) as workers:
+        if isinstance(imagery, Photographs):
+            downloads, draws = Downloads(items, imagery, folder, stored), imagery.sources.draws
+            downloads.approve(len(items) / len(table))
+            workers.expect(len(downloads.missing_files))
+            downloads.fetch(then=make_now)
+            items = [downloads.items[item["id"]] for item in items if item["id"] in downloads.items]
+            names, left_out = [downloads.names[item["id"]] for item in items], downloads.left_out
+        else:
+            names = [image_names(item, imagery) for item in items]
+        batches, needed = _missing_images(items, names, folder, stored)
+        for batch in batches:
+            workers.submit(batch)
+        failed = workers.finish()
     rows = []
     for item, files in zip(items, names, strict=True):
         paths = [folder / item["split"] / name for name in files.values()] if failed else []

@@ -47,7 +47,7 @@ class Downloads:
         self.names: dict[str, dict[str, str]] = {}
         self._wanted: dict[View, dict[str, tuple[Source, list[str]]]] = {}
         self._given = {item["id"]: item for item in items}
-        self._files: set[str] = set()
+        self.missing_files: set[str] = set()
         self._download_bytes = 0
 
     def look_up(self, ids: Sequence[str] | None = None) -> Estimate:
@@ -65,7 +65,7 @@ class Downloads:
                 self._want(item)
         sources = [source for wanted in self._wanted.values() for source, _ in wanted.values()]
         self._download_bytes = 1000 * sum(source.kilobytes_each for source in sources)
-        disk = len(self._files) * self._imagery.settings.size**2 * BYTES_PER_PIXEL + self._download_bytes
+        disk = len(self.missing_files) * self._imagery.settings.size**2 * BYTES_PER_PIXEL + self._download_bytes
         return Estimate(len(self.items), len(sources), round(sum(each.dollars_each for each in sources), 6), disk / 1e9)
 
     def _locate(self, name: str) -> Item:
@@ -76,19 +76,22 @@ class Downloads:
         for column, name in self.names[item["id"]].items():
             if self._stored.find(name, item["split"]):
                 continue
-            self._files.add(name)
+            self.missing_files.add(name)
             source = self._imagery.source_of(item, _VIEWS[column]) if column in _VIEWS else None
             for url in source.urls(item) if source else ():
                 if source and source.images and not source.images.has(url):
                     self._wanted[_VIEWS[column]].setdefault(url, (source, []))[1].append(item["id"])
 
-    def run(self, share: float = 1, then: Callable[[Item], None] | None = None) -> None:
-        """Fetch it all, unless that passes this `share` of a cap. `then` is called as each item's downloads end."""
+    def approve(self, share: float) -> None:
+        """State the cost, and refuse one that passes this `share` of a cap."""
         estimate = self.look_up()
         self._check(estimate, share)
         if estimate.requests:
             print(estimate, file=sys.stderr, flush=True)
             self._folder.mkdir(parents=True, exist_ok=True)  # This tells sampling that the blueprint has cost money.
+
+    def fetch(self, then: Callable[[Item], None]) -> None:
+        """Download what was approved. `then` is called, in any thread, as each item's downloads end."""
         while gone := self._fetch(then):  # It ends, because an item is given only so many other panoramas.
             self.look_up(gone)
 
@@ -107,7 +110,7 @@ class Downloads:
         if isinstance(street, GoogleStreet) and many and not secret(street.secret_env):
             raise InputError(f"{estimate} Over {UNSIGNED_PER_DAY:,} a day must be signed; set {street.secret_env}.")
 
-    def _fetch(self, then: Callable[[Item], None] | None) -> list[str]:
+    def _fetch(self, then: Callable[[Item], None]) -> list[str]:
         """Returns the items whose street view is gone, for which another panorama may do."""
         needs: dict[str, list[tuple[str, Service]]] = defaultdict(list)
         # The street view goes first, so that no map is paid for whose street view cannot be had.
@@ -129,8 +132,7 @@ class Downloads:
                             failures[url] = error
                 if failures[url]:
                     return url
-            if then:
-                then(self.items[name])
+            then(self.items[name])
             return ""
 
         names, gone = list(needs), []

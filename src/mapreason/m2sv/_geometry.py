@@ -5,11 +5,14 @@ Azimuths are degrees clockwise from true north. Points are tables with `lat` and
 
 import math
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 from pyproj import Geod
-from scipy.spatial import KDTree
+
+if TYPE_CHECKING:  # The workers that cut photographs need neither, and start a second sooner.
+    import pandas as pd
+    from scipy.spatial import KDTree
 
 WGS84 = Geod(ellps="WGS84")
 
@@ -43,15 +46,17 @@ def symmetry(azimuths: Iterable[float]) -> float:
     return round(max(between) / min(between), 9)
 
 
-def _tree(points: pd.DataFrame) -> KDTree:
+def _tree(points: "pd.DataFrame") -> "KDTree":
     """Earth-centred metres, in which neither the antimeridian nor a pole is special."""
+    from scipy.spatial import KDTree
+
     lat, lng = np.radians(points[["lat", "lng"]].to_numpy(float)).T
     radius = WGS84.a / np.sqrt(1 - WGS84.es * np.sin(lat) ** 2)
     across = radius * np.cos(lat)
     return KDTree(np.column_stack([across * np.cos(lng), across * np.sin(lng), radius * (1 - WGS84.es) * np.sin(lat)]))
 
 
-def pairs_within_square(a: pd.DataFrame, b: pd.DataFrame, reach_m: float) -> tuple[np.ndarray, np.ndarray]:
+def pairs_within_square(a: "pd.DataFrame", b: "pd.DataFrame", reach_m: float) -> tuple[np.ndarray, np.ndarray]:
     """Row numbers in `a` and in `b` of the pairs at most `reach_m` metres apart both east-west and north-south."""
     near = _tree(a).sparse_distance_matrix(_tree(b), reach_m * 1.5, output_type="ndarray")
     i, j = near["i"], near["j"]
@@ -61,7 +66,7 @@ def pairs_within_square(a: pd.DataFrame, b: pd.DataFrame, reach_m: float) -> tup
     return i[inside], j[inside]
 
 
-def spaced_out(points: pd.DataFrame, spacing_m: float) -> np.ndarray:
+def spaced_out(points: "pd.DataFrame", spacing_m: float) -> np.ndarray:
     """A mask that keeps each point, in row order, unless an earlier kept one is within `spacing_m` metres."""
     tree = _tree(points)
     keep = np.ones(len(points), bool)

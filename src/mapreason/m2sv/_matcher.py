@@ -121,7 +121,7 @@ def matcher_items(
         return train
     # Loading a matcher should not wait for the renderer's libraries.
     from ._blueprint import write_blueprint
-    from ._imagery import RenderedImagery
+    from ._imagery_rendered import RenderedImagery
     from ._matcher_poses import road_poses
 
     poses = road_poses(dataset, extracts, settings.extra_views, rendering.map_width_m, seed)

@@ -11,7 +11,6 @@ from typing import Any
 from urllib.parse import urlencode
 
 from PIL import Image
-from scipy.spatial.transform import Rotation
 
 from .._errors import InputError
 from .._http import BusyError, MissingError, Reply, Service, ThrottledError, UnavailableError, secret
@@ -183,6 +182,8 @@ class MapillaryViews(_Panoramas):
         return [entity for quarter in quarters for entity in self._search(quarter, gone, splits + 1)]
 
     def _camera(self, entity: dict[str, Any]) -> Camera | None:
+        from scipy.spatial.transform import Rotation
+
         point = entity.get("computed_geometry") or entity.get("geometry")
         heading = entity.get("computed_compass_angle")
         if heading is None:

@@ -12,7 +12,7 @@ from .._errors import InputError
 from .._files import fingerprint
 from .._http import Service, secret
 from . import _photo_google as google
-from ._imagery import Item, RenderedImagery, View
+from ._imagery import Item, View
 from ._photo_folder import FolderViews
 from ._photo_open import MapillaryViews, PanoramaxViews
 from ._photo_overhead import LocalOrthophoto, ServedOrthophotos
@@ -31,7 +31,7 @@ from ._photo_settings import (
 from ._photo_sources import OverheadSource, Source, StreetSource
 from ._rendering_settings import Rendering
 
-# Raise this whenever the same downloads and settings would be cut differently.
+# Raise this whenever the same downloads and settings would be cut differently, beyond the rounding of a colour.
 CUTTING_VERSION = 1
 _DRAWN = ("drawn from data © OpenStreetMap contributors", "ODbL-1.0")
 
@@ -54,7 +54,10 @@ class Photographs:
         self.sources, self.settings, self.within_m = sources, settings or Rendering(), within_m
         self.cache = Path(cache).absolute() / "imagery"
         _check_access(sources, self.settings)
-        self._drawn = RenderedImagery(extracts or {}, self.settings)
+        if sources.draws:  # Otherwise each worker is spared the renderer's libraries.
+            from ._imagery_rendered import RenderedImagery
+
+            self._drawn = RenderedImagery(extracts or {}, self.settings)
         self.street = self._street()
         services: dict[str, Service] = {}
         made = {
@@ -68,11 +71,6 @@ class Photographs:
     def skipped(self) -> dict[str, str]:
         """Each file in a folder of panoramas that cannot be used, with the reason."""
         return self.street.skipped if isinstance(self.street, FolderViews) else {}
-
-    @property
-    def _ready_made(self) -> bool:
-        """Whether no image has to be drawn or cut from a panorama, so that little is left but to decode and encode."""
-        return isinstance(self.sources.street, GoogleStreet) and not self.sources.draws
 
     def _street(self) -> StreetSource | None:
         match chosen := self.sources.street:

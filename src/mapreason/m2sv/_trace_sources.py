@@ -12,7 +12,8 @@ from .._errors import InputError
 from .._progress import progress
 from ._blueprint import read_blueprint
 from ._hub import hub_items, open_dataset
-from ._imagery import Item, RenderedImagery
+from ._imagery import Item
+from ._imagery_rendered import RenderedImagery
 from ._items import built_pool
 from ._predictions import on_known_items, read_replies
 from ._prompt import ANSWER_PREFIX
