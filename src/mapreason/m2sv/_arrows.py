@@ -37,10 +37,9 @@ def _font(pixels: float) -> ImageFont.FreeTypeFont:
 
 
 def _blank_canvas(size: int) -> Canvas:
-    """Each thread keeps one, since fresh memory costs as much as the drawing."""
+    """Each thread keeps one and wipes only what it drew, since fresh memory costs as much as the drawing."""
     if getattr(_thread, "size", None) != size:
         _thread.canvas, _thread.size = Canvas(size), size
-    _thread.canvas.clear()
     return _thread.canvas
 
 
@@ -103,4 +102,6 @@ def _painted(size: int, outlines: list[np.ndarray], colour: str) -> _Patch:
     left, top, right, bottom = (
         np.append(points.min(axis=0) - margin, points.max(axis=0) + margin).clip(0, size).astype(int)
     )
-    return Image.fromarray(canvas.pixels[top:bottom, left:right].copy()), (int(left), int(top))
+    patch = Image.fromarray(canvas.pixels[top:bottom, left:right].copy())
+    canvas.clear(np.s_[top:bottom, left:right])
+    return patch, (int(left), int(top))

@@ -10,6 +10,7 @@ from matplotlib.transforms import Affine2D
 from PIL import Image
 
 Colour = Sequence[float] | np.ndarray
+_TRANSPARENT = np.array([255, 255, 255, 0], np.uint8).view(np.uint32)
 
 
 def rgb(code: str) -> np.ndarray:
@@ -47,9 +48,9 @@ class Canvas:
         if background is not None:
             self.pixels.view(np.uint32)[:] = np.round(np.append(background, 1) * 255).astype(np.uint8).view(np.uint32)
 
-    def clear(self) -> None:
-        """Make it all transparent."""
-        self._renderer.clear()
+    def clear(self, window: tuple[slice, slice]) -> None:
+        """Make these rows and columns of `pixels` transparent, as a new canvas is."""
+        self.pixels.view(np.uint32)[window] = _TRANSPARENT
 
     def fill(self, path: Path, colour: Colour, at: tuple[float, float, float, float] | None = None) -> None:
         """Fill `path`. Rings that run the same way merge without a seam; one that runs the other way is a hole.
