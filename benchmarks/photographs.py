@@ -2,6 +2,7 @@
 
 python benchmarks/photographs.py --items 1000
 python benchmarks/photographs.py --items 20000 --failing 0.05
+python benchmarks/photographs.py --street panoramax
 """
 
 import argparse
@@ -31,6 +32,7 @@ def serve(pipe, options):
     for seed in range(fake_imagery.PHOTOGRAPHS):  # A real service does not spend our cores on making its pictures.
         for side in {options.size, 640}:
             fake_imagery.photograph(side, seed)
+    world.panorama_width = 2048  # That of the open services' standard copy.
     with fake_imagery.serving(world):
         pipe.send(world.url)
         pipe.recv()
@@ -69,7 +71,7 @@ def main():
     parser.add_argument("--coverage", type=float, default=0.8, help="share of junctions that have a panorama")
     parser.add_argument("--street", choices=["google", "panoramax"], default="google")
     parser.add_argument("--workers", type=int)
-    parser.add_argument("--unrounded", action="store_true", help="no two arrows alike; the paper rounds them to 30°")
+    parser.add_argument("--unrounded", action="store_true", help="no two arrows alike, so that none can be reused")
     options = parser.parse_args()
     os.environ.update(fake_imagery.ENVIRONMENT)
     pipe, theirs = multiprocessing.Pipe()

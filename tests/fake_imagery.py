@@ -89,6 +89,7 @@ class World:
         self.offset_m, self.generation, self.dead, self.pictureless = 2, "p", set(), set()
         self.known = {}  # Panoramas whose ids do not spell their position.
         self.mark = None  # Where the orthophotos have a red dot, as (lat, lng).
+        self.panorama_width = 1024
         self.script = {}  # For a path's last part, what to answer in place of the truth.
         self.seen, self.billed, self.links = [], Counter(), 0
         self._random, self._lock = random.Random(0), threading.Lock()
@@ -190,7 +191,7 @@ class World:
 
     def pictures(self, path, query, headers):
         assert "Authorization" not in headers
-        return (404, b"") if path[1] in self.pictureless else (200, _panorama_file(int(path[0])))
+        return (404, b"") if path[1] in self.pictureless else (200, panorama_file(int(path[0]), self.panorama_width))
 
     def _ground(self, west, south, east, north, side):
         image = texture(side, side)
@@ -221,8 +222,8 @@ class World:
 
 
 @cache
-def _panorama_file(heading):
-    return encoded(panorama(heading))
+def panorama_file(heading, width):
+    return encoded(panorama(heading, width))
 
 
 class _Server(ThreadingHTTPServer):

@@ -4,11 +4,12 @@ import io
 import math
 
 import numpy as np
+import py360convert
 import pyproj
 import pytest
 import rasterio
 from fake_imagery import POLES, encoded, panorama, spot, texture
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from osm_files import GEOD, Town
 from photo_support import item, studio_fixture, world_fixture  # noqa: F401
@@ -40,6 +41,16 @@ def test_a_pole_stands_where_a_pinhole_camera_would_see_it(heading, bearing, rig
     x, y = spot(cut_view(file, bearing - right - heading, m2sv.Rendering(size=160)), POLES[bearing])
     assert x == pytest.approx(0.5 + math.tan(math.radians(right)) / math.tan(math.radians(60)) / 2, abs=0.01)
     assert y < 0.5
+
+
+@settings(max_examples=30)
+@given(st.floats(-720, 720), st.integers(64, 130), st.floats(30, 140), st.integers(40, 74))
+@example(180, 64, 140, 60)
+def test_a_cut_is_that_of_py360convert(turn, size, fov, height):
+    pixels = np.random.default_rng(0).integers(0, 256, (height, 2 * height, 3), np.uint8)
+    view = cut_view(io.BytesIO(encoded(Image.fromarray(pixels), "PNG")), turn, m2sv.Rendering(size=size, fov=fov))
+    expected = py360convert.e2p(pixels, fov, math.remainder(turn, 360), 0, (size, size))
+    assert np.abs(np.asarray(view, int) - expected).max() <= 2
 
 
 @pytest.mark.parametrize(

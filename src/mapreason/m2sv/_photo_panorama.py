@@ -1,6 +1,7 @@
 """Cutting a level, rectilinear view out of an equirectangular panorama."""
 
 import math
+from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
@@ -23,23 +24,64 @@ def cut_view(file: Path | IO[bytes], turn_deg: float, rendering: Rendering, top:
     The picture spans 360°. If it spans less than 180° upright, `top` is the share of the sphere's height that is cut
     off above it; by default its horizon is in the middle.
     """
-    import py360convert
-
     # The view's edges are magnified, so some more than its middle needs is kept.
     most = 2 * width_needed(rendering)
     try:
         with Image.open(file) as opened:
             opened.draft("RGB", (most, most * opened.height // opened.width))
-            band = opened.convert("RGB")
+            opened.load()
     except OSError:
         raise UnavailableError("the panorama's file is damaged") from None
+    band = opened if opened.mode == "RGB" else opened.convert("RGB")
     if band.width < 1.98 * band.height:
         raise UnavailableError(f"a picture of {band.width} x {band.height} is not equirectangular")
     band.thumbnail((most, most), Image.Resampling.LANCZOS)
-    sphere = Image.new("RGB", (band.width, band.width // 2))
-    sphere.paste(band, (0, (sphere.height - band.height) // 2 if top is None else round(top * sphere.height)))
-    turn, shape = math.remainder(turn_deg, 360), (rendering.size, rendering.size)
-    view = Image.fromarray(py360convert.e2p(np.asarray(sphere), rendering.fov, turn, 0, shape))
+    view = _project(band, turn_deg, rendering, top)
     if flat_colour(view) is not None:
         raise UnavailableError("the panorama is blank in this direction")
     return view
+
+
+def _project(band: Image.Image, turn_deg: float, rendering: Rendering, top: float | None) -> Image.Image:
+    """In a level view each column is one longitude, so columns are picked first, and then each is stretched.
+
+    That is py360convert's `e2p` but for rounding, and many times as fast.
+    """
+    width, height = band.width, band.width // 2
+    longitudes, rows, downward = _rays(rendering.size, rendering.fov, height)
+    x = (0.5 + longitudes + math.remainder(turn_deg, 360) / 360) * width - 0.5
+    left, first_row = math.floor(x[0]), int(rows.min())
+    below = ((height - band.height) // 2 if top is None else round(top * height)) - first_row
+    window = Image.new("RGB", (math.floor(x[-1]) - left + 2, int(rows.max()) - first_row + 2))
+    for lap in (-width, 0, width):  # The view may span the panorama's seam.
+        window.paste(band, (lap - left, below))
+    columns, rightward = _split(x - left)
+    upright = _blend(_packed(window), columns, 1, np.broadcast_to(rightward, (window.height, rendering.size)))
+    places = (rows - first_row) * rendering.size + np.arange(rendering.size)
+    return _blend(_packed(upright).ravel(), places, rendering.size, downward).convert("RGB")
+
+
+@lru_cache(maxsize=8)
+def _rays(size: int, fov: float, height: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's share of a turn to the right of ahead, and each pixel's `_split` row in a sphere this high."""
+    plane = np.linspace(-1, 1, size) * math.tan(math.radians(fov) / 2)
+    below_horizon = np.arctan2(plane[:, None], np.hypot(plane, 1))
+    return np.arctan(plane) / math.tau, *_split((0.5 + below_horizon / math.pi) * height - 0.5)
+
+
+def _split(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pixel at or before each position, and how far it is on to the next, from 0 to 255."""
+    whole = np.floor(positions)
+    return whole.astype(np.intp), np.round((positions - whole) * 255).astype(np.uint8)
+
+
+def _packed(image: Image.Image) -> np.ndarray:
+    """One number for each pixel, so that its colours are picked in one go."""
+    return np.frombuffer(image.tobytes("raw", "RGBX"), np.uint32).reshape(image.height, image.width)
+
+
+def _blend(pixels: np.ndarray, places: np.ndarray, step: int, weights: np.ndarray) -> Image.Image:
+    """The pixels at `places` along the last axis, mixed by `weights` with those a `step` further on."""
+    size = weights.shape[::-1]
+    here, beyond = (Image.frombuffer("RGBX", size, pixels.take(places + on, axis=-1)) for on in (0, step))
+    return Image.composite(beyond, here, Image.fromarray(weights))
