@@ -33,6 +33,7 @@ def serve(pipe, options):
         for side in {options.size, 640}:
             fake_imagery.photograph(side, seed)
     world.panorama_width = 2048  # That of the open services' standard copy.
+    fake_imagery.panorama_file(200, world.panorama_width)
     with fake_imagery.serving(world):
         pipe.send(world.url)
         pipe.recv()
