@@ -30,6 +30,9 @@ def _make_in_worker(jobs: list[Job]) -> dict[Path, str]:
 def _start_worker(pickled: bytes) -> None:
     """Take the imagery once, and not with each batch: it may list thousands of panoramas."""
     _follow_parent()
+    # glibc keeps twice the largest block that it has freed, up to 32 MiB. Otherwise each picture's buffers go back to
+    # the system and are faulted in again, which costs more than cutting the picture.
+    bytes(30 * 2**20)
     _worker_imagery.append(pickle.loads(pickled))
 
 
