@@ -1,6 +1,7 @@
 """Whole builds of photographs: shares of cities, money, faults, kills, shards and export."""
 
 import json
+import multiprocessing
 import subprocess
 import sys
 import time
@@ -111,6 +112,16 @@ def test_all_items_of_a_blank_map_are_left_out_while_others_download(studio, wor
     world.script["wms"] = [(200, fake_imagery.placeholder(96, "white"))]
     assert len(studio.build(rows, "google", "wms", rendering={"workers": 2})) == 22
     assert ["blank" in problem for problem in studio.problems()] == [True, True]
+
+
+def test_a_dead_worker_stops_the_paying_and_is_explained(studio, world):
+    rows, world.delay_s = [item(n) for n in range(100)], 0.02
+    world.script["staticmap"] = lambda _: next((each.kill() for each in multiprocessing.active_children()), None)
+    with pytest.raises(RuntimeError, match=r"perhaps out of memory; lower rendering\.workers"):
+        studio.build(rows, concurrency=2, rendering={"workers": 2})
+    assert world.billed.total() < 200
+    world.script, world.delay_s = {}, 0
+    assert len(studio.build(rows)) == 100 and world.billed.total() == 200
 
 
 def test_after_a_kill_only_the_requests_in_flight_are_paid_again(studio, world, tmp_path):
