@@ -13,12 +13,12 @@ import mapreason
 from mapreason import cli, params
 
 
-def surface(leaving_out=()):
+def surface():
     """Each public name, command, flag and profile key, with its parameters or its default."""
     found = {}
     submodules = [each.name for each in pkgutil.iter_modules(mapreason.__path__) if not each.name.startswith("_")]
     for module in [mapreason, *(importlib.import_module(f"mapreason.{name}") for name in submodules)]:
-        for name in module.__all__ if module.__name__ not in leaving_out else ():
+        for name in module.__all__:
             found |= _members(f"{module.__name__}.{name}", getattr(module, name))
     return found | _flags("command mapreason", cli._parser()) | _keys("profile ", params.Run)
 

@@ -50,8 +50,7 @@ def test_only_additions_pass_for_the_same_signature(now, fine):
 
 def test_every_released_name_parameter_flag_and_profile_key_is_still_there():
     released = [json.loads(path.read_text()) for path in RELEASES]
-    modules = {".".join(name.split(".")[:2]) for each in released for name in each}
-    current = surface(leaving_out={f"mapreason.{name}" for name in BENCHMARKS} - modules)
+    current = surface()
     assert released
     for promised in released:
         assert sorted(promised.keys() - current.keys()) == []

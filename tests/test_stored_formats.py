@@ -73,11 +73,11 @@ def test_the_size_of_tiles_is_no_part_of_a_stored_fingerprint(run):
         assert m2sv.evaluate(model.model_copy(update=tiling), items, run).reused.all()
 
 
-@pytest.mark.parametrize("path", sorted(STORED.glob("profiles-1/*.yml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(STORED.glob("profiles-*/*.yml")), ids=lambda path: path.stem)
 def test_a_released_profile_still_loads_and_runs_only_its_own_benchmark(path, tmp_path):
     plan = make_plan(str(path), out=str(tmp_path))
     assert [model.backend for model in plan.run.models] == [each["backend"] for each in read_profile(path)["models"]]
-    assert plan.steps and all(notebook.name < "20" for notebook in plan.steps)
+    assert plan.steps and {notebook.name >= "20" for notebook in plan.steps} == {path.stem.startswith("mapqa")}
 
 
 DAMAGED = {

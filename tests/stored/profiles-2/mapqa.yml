@@ -1,0 +1,58 @@
+# MapQA on the authors' released questions, with the paper's judge. It needs a network, OPENAI_API_KEY and money.
+# docs/mapqa.md explains these keys. Providers change their models and prices: check each.
+profile: mapqa
+benchmark: mapqa
+seed: 0
+
+# An address or a folder. To ask questions of your own, set `questions` to their file.
+release: https://raw.githubusercontent.com/Ar-Kareem/mapqa-leaderboard
+maps:
+  # The 499 questions of the authors' leaderboard. open_release.jsonl has all 11,176.
+  file: eval_500.jsonl
+  # The paper's largest image is 6,000 pixels a side.
+  longest_side: 6000
+
+# Each `max_dollars` is for one view.
+models:
+  - name: GPT-5 Mini (rerun)
+    backend: openai
+    model: gpt-5-mini
+    detail: high
+    input_price: 0.25
+    output_price: 2
+    max_dollars: 10
+  - name: GPT-4o (rerun)
+    backend: openai
+    model: gpt-4o
+    detail: high
+    input_price: 2.5
+    output_price: 10
+    max_dollars: 15
+views: [tiles, downscaled, overview, blind]
+
+judge:
+  backend: openai
+  model: gpt-4o
+  temperature: 0
+  max_tokens: 300
+  input_price: 2.5
+  output_price: 10
+  max_dollars: 10
+calibration:
+  # Set this to use the paper's coefficients in place of your own people's verdicts.
+  published: false
+
+# docs/curation.md explains these keys.
+curation:
+  proposer:
+    backend: openai
+    model: o4-mini
+    detail: high
+    input_price: 1.1
+    output_price: 4.4
+    max_dollars: 5
+  # 20 maps give up to 600 questions, and each takes two people's time.
+  maps: 20
+  blind:
+    - {backend: openai, model: gpt-4o, temperature: 0, input_price: 2.5, output_price: 10, max_dollars: 5}
+    - {backend: openai, model: gpt-5-mini, input_price: 0.25, output_price: 2, max_dollars: 5}
