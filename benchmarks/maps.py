@@ -6,28 +6,18 @@ With no MAP, it makes a palette image of the size of a real nautical chart, 107 
 """
 
 import argparse
-import multiprocessing
 import resource
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
+from _chart import made_chart
 
 from mapreason.evaluation import OpenAIModel
 from mapreason.mapqa._views import prepare
 
-CHART = (11_419, 9_338)
 QUESTIONS = 20
-
-
-def draw_chart(path):
-    patches = np.random.default_rng(0).integers(0, 16, (CHART[1] // 12, CHART[0] // 12), np.uint8)
-    chart = Image.fromarray(patches).resize(CHART, Image.Resampling.NEAREST)
-    chart.putpalette(np.random.default_rng(1).bytes(48))
-    chart.save(path, compress_level=1)
 
 
 def main():
@@ -36,11 +26,7 @@ def main():
     path = parser.parse_args().map
     models = [OpenAIModel(model="takes 20"), OpenAIModel(model="takes 100", max_images=100)]
     with tempfile.TemporaryDirectory() as folder:
-        if path is None:
-            path = Path(folder, "chart.png")
-            drawing = multiprocessing.Process(target=draw_chart, args=(path,))  # Its memory is not ours to count.
-            drawing.start()
-            drawing.join()
+        path = path or made_chart(folder)
         wanted = [([path], model, view) for model in models for view in ("tiles", "downscaled", "overview")]
         for step in ("first run", "second run"):
             started = time.perf_counter()
