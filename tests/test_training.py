@@ -213,7 +213,9 @@ def test_it_stops_early_and_keeps_the_best_checkpoint(here, guesser, task):
     assert trained.best_step == losses.idxmin() == trained.steps - 4 and trained.steps < trained.planned_steps
 
 
-def test_four_bit_weights_go_through_both_stages(here, base, task):
+def test_four_bit_weights_go_through_both_stages(here, base, task, monkeypatch):
+    # Whatever this CPU is, claim one on which bitsandbytes would repack the weights.
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: True)
     quantised = base.model_copy(update={"load_in_4bit": True})
     tuned = here(training.sft, quantised, task["train"], task["validation"], changed(SFT, max_steps=10))
     losses = tuned.history.eval_loss.dropna()

@@ -66,6 +66,11 @@ def load_network(settings: TransformersModel) -> Any:
         network = transformers.AutoModelForImageTextToText.from_pretrained(
             folder, dtype=dtype, device_map="cpu" if on_cpu else settings.device, quantization_config=quantisation
         )
+    for layer in network.modules():
+        # On CPUs with AVX-512 BF16, bitsandbytes repacks 4-bit weights at their first evaluation. That fails for
+        # widths that 64 does not divide, and no gradient passes through the others afterwards.
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            layer.support_avx512bf16_for_cpu = False
     if settings.adapter:
         from peft import PeftModel
 
