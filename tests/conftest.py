@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,9 @@ settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" in os.environ:
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+
+# A shell's background job ignores Ctrl-C, and would hand that on to every process that the tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # These start first, so that no worker is left to finish one alone.
 SLOW_FILES = ("training", "real_model", "notebooks", "release", "failure_modes", "photo_runs", "browser", "runner")

@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import signal
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -81,7 +80,6 @@ class Visitor:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # Tests run as a background job would ignore Ctrl-C.
     with start(make_task(Path(sys.argv[1])), Path(sys.argv[1]), port=int(sys.argv[2])) as server:
         print(server.url, flush=True)
         server.wait()

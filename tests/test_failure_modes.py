@@ -177,8 +177,7 @@ def test_the_gallery_filters_and_its_browser_shows_traces_as_text(town):
 def test_the_command_line_and_the_three_notebooks_work_together(town):
     _, items, folder = town
     out, wrong = folder.parents[1], (items["answer"] != "B").sum()
-    # A test run that was started in the background would pass on to its children that Ctrl-C is ignored.
-    start = "import signal as s, mapreason.cli; s.signal(s.SIGINT, s.default_int_handler); mapreason.cli.main()"
+    start = "import mapreason.cli; mapreason.cli.main()"
     command = [sys.executable, "-c", start, "annotate", "quickstart", "--tag-failures", "--out", out]
     with subprocess.Popen([*command, "--set", "study.port=0"], stdout=subprocess.PIPE, text=True) as process:
         try:

@@ -137,10 +137,8 @@ def test_a_dead_kernel_is_reported(capsys):
 
 def running_until(sign):
     start = "import sys, mapreason._kernels as k, mapreason.cli as c; k.COMMON_MODULES = (); sys.exit(c.main())"
-    # A shell's background job ignores Ctrl-C, and would hand that on.
-    apart = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     command = [sys.executable, "-c", start, "run", "mine.yml"]
-    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **apart)
+    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
     while not sign.exists() and process.poll() is None:
         time.sleep(0.05)
     return process

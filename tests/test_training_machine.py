@@ -1,7 +1,6 @@
 """Refusing a machine or a batch before any weights are fetched, and the paper's profile."""
 
 import os
-import signal
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -85,9 +84,7 @@ def launch(tmp_path, monkeypatch):
         monkeypatch.setattr(_launch, "_command", lambda job: ["sh", "-c", script])
         _launch.launch(SimpleNamespace(folder=tmp_path, on_gpu=False, reward=None))
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore Ctrl-C.
-    yield launch
-    signal.signal(signal.SIGINT, before)
+    return launch
 
 
 def test_ctrl_c_ends_the_trainer_too(launch, tmp_path):
