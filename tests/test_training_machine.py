@@ -11,7 +11,8 @@ import pytest
 from safetensors.numpy import save_file
 
 from mapreason import InputError, evaluation, training
-from mapreason._plan import check_inputs, make_plan
+from mapreason._plan import make_plan
+from mapreason._run.checks import check_inputs
 from mapreason.training import _launch
 
 LARGE = evaluation.TransformersModel(model="nobody/Model-8B-Instruct")

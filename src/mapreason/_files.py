@@ -10,6 +10,9 @@ from typing import Any
 
 from ._errors import InputError
 
+# .xlsx, .ods and .numbers files are zip archives, and .xls is a compound document.
+WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
 
 def write_whole(path: Path, content: bytes | str) -> None:
     """Replace `path` in one step, so that no reader or crash sees half of it. An unchanged file is left alone."""
@@ -35,7 +38,9 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
+    except UnicodeDecodeError as error:
+        if error.object.startswith(WORKBOOK_STARTS):
+            raise InputError(f"{path}: this is a workbook, not text; save its sheet as CSV UTF-8") from None
         raise InputError(f"{path}: not UTF-8 text; save it again as UTF-8 (in Excel, as CSV UTF-8)") from None
 
 

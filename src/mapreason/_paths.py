@@ -19,3 +19,9 @@ def find(path: str | Path) -> Path:
     """Resolve an input: the user's own file if there is one, else the shipped file at that relative path."""
     own, ours = root() / Path(path).expanduser(), shipped() / path
     return ours if ours.exists() and not own.exists() else own
+
+
+def notebook_files() -> list[Path]:
+    """The project's numbered notebooks in order, or ours if it has none."""
+    own, ours = (sorted(base.glob("notebooks/[0-9][0-9]_*.ipynb")) for base in (root(), shipped()))
+    return own or ours

@@ -1,5 +1,7 @@
 """Reading a profile's YAML, and the --set changes to it."""
 
+import difflib
+import re
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -8,14 +10,21 @@ import yaml
 
 from ._errors import InputError
 from ._files import read_text, refuse_larger, write_whole
-from ._paths import find, root
+from ._paths import find, root, shipped
 
 MAX_MEGABYTES = 1
 KEPT = "profile.yml"
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a key given twice, where YAML would keep the second and drop the first unseen."""
+    """Refuses what YAML would misread unseen: a key given twice, and a number that it takes for base 8 or 60."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        if node.tag.endswith(":int") and re.fullmatch(r"[-+]?(0+[1-7][0-7]+|\d+(:\d+)+)", node.value):
+            advice = "put it in quotes" if ":" in node.value else f"write {int(node.value)}"
+            problem = f"{node.value} would not be read as a decimal number; {advice}"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        return super().construct_scalar(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -50,6 +59,13 @@ def named_profile(name: str, out: Path | str) -> Path:
     """The profile of this name in params/, or else the settings that its last run kept under `out`."""
     listed = find(f"params/{name}.yml")
     return listed if listed.is_file() else root() / Path(out).expanduser() / "data" / name / KEPT
+
+
+def no_such_profile(name: str) -> str:
+    """The nearest name in params/, or else all of them."""
+    names = sorted({path.stem for base in (root(), shipped()) for path in base.glob("params/*.yml")})
+    nearest = difflib.get_close_matches(name, names, n=1)
+    return f"did you mean '{nearest[0]}'?" if nearest else f"the profiles are {', '.join(names)}"
 
 
 def keep_profile(values: dict[str, Any], path: Path) -> list[str]:

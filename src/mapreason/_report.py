@@ -1,19 +1,18 @@
-"""What a run leaves for its reader: tidy notebooks, their HTML copies, an index and the leaderboard."""
+"""What a run leaves for its reader: tidy notebooks, their HTML copies, an index, and word of what is stale."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
+import html
+import json
+import re
 from pathlib import Path
-from typing import Any
 
 import jinja2
-import nbformat
 import pandas as pd
 
-from . import evaluation, m2sv, mapqa, params
 from ._files import write_whole
+from ._plan import Plan
+from ._run import status
+from ._run.leaderboard import CAVEAT
+from ._run.standing import Standings
 
 INDEX = jinja2.Template(
     """<!doctype html>
@@ -23,13 +22,13 @@ INDEX = jinja2.Template(
   body { font: 16px/1.5 system-ui, sans-serif; max-width: 78rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
   table { border-collapse: collapse; font-size: 14px; display: block; overflow-x: auto }
   th, td { padding: .3rem .7rem; border-bottom: 1px solid #ddd; text-align: left; white-space: nowrap }
-  li { margin: .4rem 0 } small { color: #555; display: block }
+  li { margin: .4rem 0 } small { color: #555; display: block } small.stale { color: #a11; font-weight: 600 }
 </style>
 <h1>mapreason: {{ profile }}</h1>
 <h2>Notebooks</h2>
 <ul>{% for page in pages %}
   <li><a href="{{ page.name | urlencode }}.html">{{ page.name }}</a>: {{ page.title }}
-    <small>{{ page.state }}</small></li>
+    <small>{{ page.state }}</small>{% if page.warning %}<small class="stale">{{ page.warning }}</small>{% endif %}</li>
 {%- endfor %}</ul>
 {% if rows %}<h2>Leaderboard</h2>
 <table><tr>{% for column in columns %}<th>{{ column }}</th>{% endfor %}</tr>
@@ -40,123 +39,65 @@ INDEX = jinja2.Template(
 """,
     autoescape=True,
 )
-CAVEAT = "Rows with different n were scored on different items; the notebooks compare runs on the items they share."
+BANNER = (
+    '<p id="stale" class="tex2jax_ignore" '
+    'style="position: sticky; top: 0; z-index: 9; margin: 0; padding: .6em 1em; background: #fff3cd">{}</p>'
+)
+STALE_FIGURES = "STALE.txt"
+STALE_HEADING = "These figures and tables are stale. `mapreason status` gives the command that mends them."
 
 
-@cache
-def _exporter() -> Any:
-    from nbconvert import HTMLExporter
-
-    # It warns of outputs that it cannot show. `catch_warnings` is not safe beside another thread.
-    warnings.filterwarnings("ignore", module="nbconvert|jinja2|.*\\.j2")
-    return HTMLExporter(exclude_anchor_links=True)
-
-
-def _write_html(path: Path) -> None:
-    page, _ = _exporter().from_notebook_node(nbformat.read(path, as_version=4), {"metadata": {"name": path.stem}})
-    write_whole(path.with_suffix(".html"), page)
-
-
-@contextmanager
-def html_copies() -> Iterator[Callable[[Path], None]]:
-    """A function that writes a notebook's HTML copy while the next one runs. All are written when the block ends."""
-    _exporter()  # Here, since two threads that import at once can meet a half-made module.
-    jobs: list[Future[None]] = []
-    with ThreadPoolExecutor(1) as thread:
-        yield lambda path: jobs.append(thread.submit(_write_html, path))
-    for job in jobs:
-        job.result()
-
-
-def finish_notebook(path: Path) -> str | None:
-    """Clear an executed notebook of progress bars.
-
-    Returns the notebook's reason if it ended early by choice, "" if it ran through, and None if it was cut short.
-    """
-    notebook = nbformat.read(path, as_version=4)
-    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    ending = "" if all(cell.metadata.papermill.status == "completed" for cell in code) else None
-    for cell in code:
-        cell.outputs = [
-            each for each in cell.outputs if not (each.get("name") == "stderr" and each.text.startswith("\r"))
-        ]
-        if cell.outputs and cell.outputs[-1].get("ename") == "SystemExit":
-            cell.outputs.pop()
-            ending = cell.outputs[-1].get("data", {}).get("text/plain", "") if cell.outputs else ""
-            # What follows would describe results that are not there.
-            del notebook.cells[notebook.cells.index(cell) + 1 :]
-            # Papermill marks the cell as failed, and would have us think so too.
-            cell.metadata.papermill.update(status="completed", exception=False)
-            notebook.metadata.papermill.exception = None
-            break
-    notebook.metadata.mapreason = {"ending": ending}
-    write_whole(path, nbformat.writes(notebook) + "\n")
-    return ending
-
-
-def leaderboard(run: params.Run) -> pd.DataFrame:
-    """The run's current leaderboard, written out for people."""
-    if run.benchmark == "mapqa":
-        board = mapqa.leaderboard(mapqa.read_scores(run.data)).replace({"source": {"photographs": "scans"}})
-    else:
-        board = evaluation.leaderboard(m2sv.read_scores(run.data))
-    shown = board[["dataset", "source", "run", "prompt", "scoring", "n"]].assign(
-        accuracy=[_percent(row.accuracy) for row in board.itertuples()],
-        interval=[_percent(row.low, row.high) for row in board.itertuples()],
-        chance=[_percent(row.chance) for row in board.itertuples()],
-        notes=[_notes(row, run.benchmark) for row in board.itertuples()],
-    )
-    return shown.rename(columns={"interval": "95% interval"})
-
-
-def _percent(*ends: float) -> str:
-    """A run with no graded answer has neither accuracy nor chance."""
-    return "-" if pd.isna(ends[0]) else " to ".join(f"{end:.1%}" for end in ends)
-
-
-def _notes(row: Any, benchmark: str) -> str:
-    missing = "failed, not sent or ungraded" if benchmark == "mapqa" else "failed or not sent"
-    notes = {
-        f"INCOMPLETE: {row.errors} {missing}": row.errors,
-        "at chance": row.low <= row.chance <= row.high,
-        "below chance": row.high < row.chance,
-        f"{row.unparsed} unparsed": row.unparsed,
-        f"{row.truncated} truncated": row.truncated,
-    }
-    return ", ".join(note for note, applies in notes.items() if applies)
-
-
-def as_text(board: pd.DataFrame) -> str:
-    """The leaderboard for a terminal, one block for each data set."""
-    blocks = []
-    for (dataset, source), rows in board.groupby(["dataset", "source"], sort=False):
-        table = rows.drop(columns=["dataset", "source"]).astype(str)
-        lines = [list(table.columns), *table.to_numpy().tolist()]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        body = (
-            "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip() for line in lines
-        )
-        blocks.append("\n".join([f"Leaderboard: {dataset} ({source})", *body]))
-    return "\n\n".join([*blocks, CAVEAT] if board["n"].nunique() > 1 else blocks)
-
-
-def write_index(run: params.Run, folder: Path, board: pd.DataFrame) -> Path:
-    """Write a page that links to every executed notebook in `folder`."""
-    pages = []
+def write_index(plan: Plan, standings: Standings, board: pd.DataFrame) -> Path:
+    """Write a page that links to every executed notebook, and put a warning on each page that is not current."""
+    folder, pages = plan.run._records / "notebooks", []
+    behind = status.stale(plan, standings)
     for path in sorted(folder.glob("*.ipynb")):
         if path.with_suffix(".html").exists():
-            notebook = nbformat.read(path, as_version=4)
-            titles = (
-                cell.source.splitlines()[0][2:]
-                for cell in notebook.cells
-                if cell.cell_type == "markdown" and cell.source.startswith("# ")
-            )
-            ending = notebook.metadata.get("mapreason", {}).get("ending")
-            when = (notebook.metadata.papermill.get("end_time") or "")[:16].replace("T", " ")
+            notebook = json.loads(path.read_bytes())
+            texts = ("".join(cell["source"]) for cell in notebook["cells"] if cell["cell_type"] == "markdown")
+            title = next((text.splitlines()[0][2:] for text in texts if text.startswith("# ")), "")
+            ending = notebook["metadata"].get("mapreason", {}).get("ending")
+            when = (notebook["metadata"]["papermill"].get("end_time") or "")[:16].replace("T", " ")
             state = f"Did not finish, {when} UTC." if ending is None else f"Ran {when} UTC. {ending}"
-            pages.append({"name": path.stem, "title": next(titles, ""), "state": state})
+            warning = "" if plan.run.shard else _warning(path.stem, standings, plan.command([*behind, path.stem]))
+            _put_banner(path.with_suffix(".html"), warning)
+            pages.append({"name": path.stem, "title": title, "state": state, "warning": warning})
     page = INDEX.render(
-        profile=run.profile, pages=pages, columns=board.columns, rows=board.to_numpy().tolist(), caveat=CAVEAT
+        profile=plan.run.profile, pages=pages, columns=board.columns, rows=board.to_numpy().tolist(), caveat=CAVEAT
     )
     write_whole(folder / "index.html", page)
     return folder / "index.html"
+
+
+def _warning(name: str, standings: Standings, command: str) -> str:
+    standing = standings[name]
+    why = standing.why or ("it has since been run by hand" if standing.record and standing.record.by_hand else "")
+    return f"Stale: {why}. To mend this: {command}" if why else ""
+
+
+def _put_banner(page: Path, warning: str) -> None:
+    banner = BANNER.format(html.escape(warning)) if warning else ""
+    text = page.read_text(encoding="utf-8")
+    write_whole(page, re.sub(r'(<body[^>]*>)(<p id="stale".*?</p>)?', lambda found: found[1] + banner, text, count=1))
+
+
+def list_stale_figures(plan: Plan, standings: Standings) -> list[str]:
+    """Name, in a file beside them, the figures that no current notebook made. They stay until they have successors."""
+    found, lines = [], []
+    for name in status.listed(plan, standings):
+        standing = standings[name]
+        made = standing.record.figures if standing.record else {}
+        files = {*made, *standing.record.earlier_figures} if standing.record else set()
+        if standing.reasons and not standing.record:
+            files = set(map(standings.digests.name, plan.run.figures.glob(f"{name[:2]}_*")))
+        paths = [standings.digests.path(file) for file in sorted(files) if standing.reasons or file not in made]
+        if names := [path.name for path in paths if path.exists()]:
+            why = standing.why or "its last run ended before it came to these"
+            lines += [f"\n{name}: {why}", *(f"  {each}" for each in names)]
+            found += names
+    listing = plan.run.figures / STALE_FIGURES
+    if found:
+        write_whole(listing, "\n".join([STALE_HEADING, *lines, ""]))
+    elif listing.is_file() and listing.read_bytes().startswith(STALE_HEADING.encode()):
+        listing.unlink()
+    return found

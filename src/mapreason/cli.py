@@ -31,6 +31,9 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", help="run a profile's notebooks and print the leaderboard")
     run.set_defaults(command=_run)
     run.add_argument("--only", metavar="01,02", help="run just these notebooks")
+    run.add_argument("--force", action="store_true", help="execute notebooks that are current too")
+    status = commands.add_parser("status", help="list each notebook as current, stale or not run")
+    status.set_defaults(command=_status)
     annotate = commands.add_parser("annotate", help="open the page on which people answer a profile's items")
     annotate.set_defaults(command=_annotate)
     instead = annotate.add_mutually_exclusive_group()
@@ -42,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
         help="MapQA: answer the questions (the default), rate models' replies, qualify and answer proposed "
         "questions, or review disputed ones",
     )
-    for command in (run, annotate):
+    for command in (run, status, annotate):
         command.add_argument("profile", metavar="PROFILE", help="a name in params/, such as quickstart, or a YAML file")
         command.add_argument(
             "--set",
@@ -68,9 +71,18 @@ def _run(options: argparse.Namespace) -> int:
     from . import runner
 
     try:
-        runner.run(options.profile, options.only, options.set, options.out)
+        runner.run(options.profile, options.only, options.set, options.out, options.force)
     except runner.NotebookError as error:
         return _fail(str(error), 1)
+    return 0
+
+
+def _status(options: argparse.Namespace) -> int:
+    from ._plan import make_plan
+    from ._run import status
+
+    plan = make_plan(options.profile, changes=options.set, out=options.out)
+    print(status.as_text(plan, status.standings_of(plan)))
     return 0
 
 

@@ -1,11 +1,48 @@
-"""How a notebook states a computed finding, and how it ends when its input is missing."""
+"""How a notebook begins, states a computed finding, and ends."""
 
 import html
-from typing import NoReturn
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn
 
 from IPython.display import display
 
-__all__ = ["count", "quote", "say", "stop"]
+from . import _journal
+
+if TYPE_CHECKING:
+    from .params import Run
+    from .plots import Figures
+
+__all__ = ["begin", "count", "finish", "quote", "say", "stop"]
+
+_store_record: Callable[[bool], None] | None = None
+
+
+def begin(run: "Run", number: str) -> "Figures":
+    """Begin notebook `number` of `run`: say which of its inputs are stale, and return the place for its figures."""
+    from ._run import by_hand
+    from .plots import Figures
+
+    global _store_record
+    # A reader wants the advice, and not the place in our code that gave it.
+    warnings.formatwarning = lambda message, category, *place: f"{category.__name__}: {message}\n"  # type: ignore[assignment]
+    if not _journal.kept_by_runner and not run.shard:
+        _store_record = by_hand.begin(run, number)
+    for notice in _journal.current().notices:
+        _show(notice, "font-size: 14px; background: #fff3cd; color: #222; padding: .4em .8em")
+    return Figures(run.figures, number)
+
+
+def finish() -> None:
+    """End a notebook that has run through, and record what it was made from for `mapreason status`."""
+    _end(ran_through=True)
+
+
+def _end(ran_through: bool) -> None:
+    global _store_record
+    if _store_record:
+        _store_record(ran_through)
+        _store_record = None
 
 
 def _show(text: str, style: str) -> None:
@@ -32,5 +69,6 @@ def quote(text: str) -> None:
 def stop(reason: str) -> NoReturn:
     """End the notebook here without failing it: `reason` says what is missing and how to get it."""
     say(reason)
+    _end(ran_through=False)
     # Papermill takes an error named SystemExit as a clean end, but the real one makes IPython print a warning.
     raise type("SystemExit", (Exception,), {"_render_traceback_": lambda self: ["The notebook ends here."]})()

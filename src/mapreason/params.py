@@ -1,8 +1,10 @@
 """Profiles: the papermill parameter files that say what a run does."""
 
+import ast
 import re
+import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -12,6 +14,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     ValidationError,
     field_validator,
     model_validator,
@@ -19,7 +22,7 @@ from pydantic import (
 
 from ._errors import InputError
 from ._paths import find, root, shipped
-from ._profile_file import named_profile, read_profile
+from ._profile_file import named_profile, no_such_profile, read_profile
 from ._settings import InputFile, Settings, listed
 from ._shard import parse_shard
 from .evaluation._models import AnyModel, ConstantModel, RandomModel, TransformersModel
@@ -38,6 +41,9 @@ from .training._settings import Rl, Sft
 from .transfer._settings import Transfer
 
 __all__ = ["Run", "load", "published"]
+
+# Each says what a benchmark is made of, and so belongs to one profile's folder.
+_SOURCE_KEYS = {"extracts", "places", "blueprint", "release", "questions"}
 
 
 class _Analysis(Settings):
@@ -67,6 +73,7 @@ class Run(Settings):
     prompt: InputFile | None = None
     models: list[AnyModel] = Field(default=[RandomModel(), ConstantModel()])
     predictions: list[PredictionsFile] = Field(default_factory=list)
+    extractor: Writer | None = None
     traces: Traces = Traces()
     student: TransformersModel | None = None
     sft: Sft = Sft()
@@ -84,6 +91,9 @@ class Run(Settings):
     judge: Writer | None = None
     calibration: Calibrating = Calibrating()
     curation: Curating = Curating()
+
+    # The keys that a notebook passed to `load`, and whether each had a value of its own.
+    _loaded: dict[str, bool] = PrivateAttr(default_factory=dict)
 
     @property
     def data(self) -> Path:
@@ -153,7 +163,7 @@ class Run(Settings):
     def _part_of_whole(cls, given: str) -> str:
         return "{}/{}".format(*parse_shard(given)) if given else ""
 
-    @field_validator("prompt", "student", "rl", "questions", "judge", mode="before")
+    @field_validator("prompt", "student", "rl", "questions", "judge", "extractor", mode="before")
     @classmethod
     def _blank_is_none(cls, given: Any) -> Any:
         return None if given == "" else given
@@ -198,10 +208,39 @@ def load(profile: str = "quickstart", **parameters: Any) -> Run:
 
     A profile with no such file has the settings of its last `mapreason run`.
     """
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    _refuse_nameless_profile(profile, parameters, shell.user_ns.get("In", ()) if shell else ())
     path = named_profile(profile, parameters.get("out") or ".")
+    is_new = not path.is_file() and not path.parent.is_dir()
+    if is_new and None in parameters.values() and all(parameters.get(key) is None for key in _SOURCE_KEYS):
+        hint = no_such_profile(profile)
+        if shell or hint.endswith("?"):  # A script may start a run from the defaults, under a name of its own.
+            raise InputError(f"there is no profile '{profile}', and no run of that name; {hint}")
     stored = read_profile(path) if None in parameters.values() and path.is_file() else {}
     values = {key: stored.get(key) if value is None else value for key, value in parameters.items()}
-    return _checked({"profile": profile, **values}, "the notebook's parameters")
+    run = _checked({"profile": profile, **values}, "the notebook's parameters")
+    run._loaded = {key: value is not None for key, value in parameters.items()}
+    return run
+
+
+def _refuse_nameless_profile(profile: str, taken: Mapping[str, Any], cells: Iterable[str]) -> None:
+    """Under bare papermill, a file with no `profile` key would write into the folder of the notebook's default one.
+
+    A few plain values, as -p gives them, are taken as changes to that default.
+    """
+    for cell in cells:
+        if cell.startswith("# Parameters\n"):
+            lines = [line for line in ast.parse(cell).body if isinstance(line, ast.Assign)]
+            given = {ast.unparse(line.targets[0]): line.value for line in lines}
+            settings = given.keys() & Run.model_fields.keys()
+            if "profile" not in given and any(
+                key in _SOURCE_KEYS or key not in taken or isinstance(given[key], ast.Dict | ast.List)
+                for key in settings
+            ):
+                raise InputError(
+                    f"these parameters name no `profile`, so they would be mixed with those of '{profile}' and write "
+                    "into its folder; add a line such as `profile: mine` to the file"
+                )
 
 
 def published(table: str) -> pd.DataFrame:
@@ -222,7 +261,7 @@ def _problem(error: Mapping[str, Any]) -> str:
     location = list(error["loc"])
     if location[:1] == ["models"]:
         del location[2:3]  # Pydantic puts the back end's name here, which is no key of the user's.
-    if location[:1] == ["judge"]:
+    if location[:1] in (["judge"], ["extractor"]):
         del location[1:2]
     if location[:2] == ["failures", "taggers"]:
         del location[3:4]

@@ -16,9 +16,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, LogLocator, NullFormatter
 from PIL import Image, ImageOps
 
+from . import _journal
 from ._charts import PALETTE, accuracies, bars, binned, colours, dots, in_order, panels, rows
 from ._files import write_whole
-from ._paths import shipped
+from ._stale_tables import keep_last_leaderboard, mark_stale
 from ._tables import write_csv
 
 __all__ = [
@@ -59,16 +60,11 @@ _STYLE = {
 class Figures:
     """The figures and tables of one notebook, saved in `folder` as PREFIX_NAME.
 
-    Making one sets the style and removes that notebook's earlier files, so that none outlives its data. The
-    figures that come with a checkout have no run behind them, and stay until the notebook has something to save.
+    Making one sets the style. An earlier file stays until its successor is saved.
     """
 
     def __init__(self, folder: Path, prefix: str) -> None:
         self._folder, self._prefix = folder, prefix
-        self._earlier = [path for suffix in ("pdf", "png", "csv") for path in folder.glob(f"{prefix}_*.{suffix}")]
-        made = {path.name for path in (shipped() / "data" / folder.name).glob("[!.]*")} - {"notebooks"}
-        if made or folder.parent != shipped() / "figures":
-            self._remove_earlier()
         sns.set_theme("paper", "ticks", list(PALETTE), rc=_STYLE)
         pd.set_option("display.html.use_mathjax", False, "display.max_colwidth", 120, "display.precision", 3)
         pd.set_option("display.max_columns", 30, "display.max_rows", 100)
@@ -79,10 +75,11 @@ class Figures:
         `source` is "rendered", "photographs", "scans" or "published", or several of these.
         """
         sources = [source] if isinstance(source, str) else dict.fromkeys(source)
-        caption = " ".join([*(_SOURCE_CAPTIONS[each] for each in sources), note.strip()])
+        stale = _journal.current().caption
+        caption = " ".join(filter(None, [stale, *(_SOURCE_CAPTIONS[each] for each in sources), note.strip()]))
         wrapped = textwrap.fill(caption, int(figure.get_figwidth() * 16.5))
         figure.set_figheight(figure.get_figheight() + 0.14 * (wrapped.count("\n") + 1))
-        figure.supxlabel(wrapped, x=0.01, ha="left", fontsize=7.5, color="0.3")
+        figure.supxlabel(wrapped, x=0.01, ha="left", fontsize=7.5, color="firebrick" if stale else "0.3")
         for axes in figure.axes:
             plain_log_ticks(axes)
         pdf, png = io.BytesIO(), io.BytesIO()
@@ -103,8 +100,13 @@ class Figures:
         return table
 
     def leaderboard(self, board: pd.DataFrame) -> pd.DataFrame:
-        """Save the profile's one leaderboard, which belongs to no single notebook, and return it."""
-        write_csv(board, path := self._folder / "leaderboard.csv")
+        """Save the profile's one leaderboard, which belongs to no single notebook, and return it.
+
+        An empty one replaces nothing: the last one stays, with its rows marked as stale.
+        """
+        path = self._folder / "leaderboard.csv"
+        if len(board) or not keep_last_leaderboard(path):
+            write_csv(mark_stale(board, stale) if (stale := _journal.current().caption) else board, path)
         path.touch()  # The runner prints it once it has been saved, changed or not.
         return board
 
@@ -117,13 +119,10 @@ class Figures:
         self.table(table, name)
         display(ShownImage(jpeg.getvalue(), alt=name.replace("_", " ")))
 
-    def _remove_earlier(self) -> None:
-        while self._earlier:
-            self._earlier.pop().unlink(missing_ok=True)
-
     def _path(self, name: str, suffix: str) -> Path:
-        self._remove_earlier()
-        return self._folder / f"{self._prefix}_{name}.{suffix}"
+        path = self._folder / f"{self._prefix}_{name}.{suffix}"
+        _journal.current().figures.add(str(path.absolute()))
+        return path
 
 
 def plain_log_ticks(axes: Axes) -> None:

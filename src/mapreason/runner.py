@@ -1,79 +1,88 @@
 """Running a profile's notebooks through papermill."""
 
-import logging
-import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import filelock
 import pandas as pd
-import papermill
-from jupyter_client.kernelspec import NATIVE_KERNEL_NAME
-from nbclient.exceptions import CellExecutionError, DeadKernelError
 
 from . import _report
-from ._errors import InputError
+from ._errors import InputError, NotebookError
+from ._journal import Journal
 from ._kernels import kernels
 from ._paths import root
-from ._plan import Plan, check_inputs, make_plan
+from ._plan import Plan, make_plan
 from ._profile_file import KEPT, keep_profile, named_profile
+from ._run import leaderboard, status
+from ._run.by_hand import profile_digests
+from ._run.checks import check_inputs
+from ._run.record import complete
+from ._run.standing import Standings
+from .notebook import count
 from .params import Run
 
 __all__ = ["NotebookError", "run"]
 
-LOGGED_PROGRESS_INTERVAL_S = 30
-MAX_CAUSE_LINES = 6
 # The shards of an array start together, and each holds the profile's lock for a moment.
 SHARD_START_WAIT_S = 10
 
 
-class NotebookError(RuntimeError):
-    """A notebook failed. The message names it, the cell and the cause."""
-
-
-class _Relay:
-    """Passes on a kernel's progress bars and warnings. A log file gets a bar now and then, on a line of its own."""
-
-    def __init__(self) -> None:
-        self._logged_at = time.monotonic()
-
-    def write(self, text: str) -> None:
-        if sys.stderr.isatty() or not text.startswith("\r"):
-            sys.stderr.write(text)
-        elif (
-            bar := text.rpartition("\r")[2].strip()
-        ) and time.monotonic() - self._logged_at > LOGGED_PROGRESS_INTERVAL_S:
-            self._logged_at = time.monotonic()
-            sys.stderr.write(f"      {bar}\n")
-
-    def flush(self) -> None:
-        sys.stderr.flush()
-
-
-def run(profile: str, only: str | None = None, changes: Sequence[str] = (), out: str | None = None) -> Path:
-    """Check a profile, run its notebooks, print the leaderboard, and return the path of the HTML index.
+def run(
+    profile: str, only: str | None = None, changes: Sequence[str] = (), out: str | None = None, force: bool = False
+) -> Path:
+    """Check a profile, run its notebooks that are not current, print the leaderboard, and return the HTML index.
 
     The arguments are those of `mapreason run`; `changes` are its --set values.
     """
     plan = make_plan(profile, only, changes, out)
-    folder = plan.run._records / "notebooks"
-    with kernels(root(), import_ahead=len(plan.steps) > 1) as manager:
-        check_inputs(plan)
-        folder.mkdir(parents=True, exist_ok=True)
+    standings, force = status.standings_of(plan), force or bool(plan.run.shard)
+    try:
+        status.refuse_stale_inputs(plan, standings)
+    except InputError:
+        with suppress(InputError, OSError), _locked(plan.run):  # The report must not go on showing them as current.
+            _write_report(plan, standings)
+        raise
+    due = status.due_steps(plan, standings, force)
+    with kernels(root(), import_ahead=len(due) > 1) as manager:
+        check_inputs(plan, due)
+        (plan.run._records / "notebooks").mkdir(parents=True, exist_ok=True)
         with _locked(plan.run):
             _keep_settings(plan)
             try:
-                with _report.html_copies() as write_html:
-                    _execute_all(plan, folder, manager, write_html)
-            finally:
-                leaderboard = _report.leaderboard(plan.run)
-                index = _report.write_index(plan.run, folder, leaderboard)
+                standings.look_again()  # Another run may have held the lock until now.
+                _execute_all(plan, standings, force, manager)
+            except BaseException:
+                with suppress(Exception):  # Whatever stopped the run may stop this too, and is what the user must see.
+                    _write_report(plan, standings)
+                raise
+            board, index, stale_figures = _write_report(plan, standings)
     if not plan.run.shard:  # A shard scores nothing, so these would be an earlier run's.
-        _print_leaderboard(leaderboard)
+        _print_leaderboard(board)
+        _print_stale(plan, standings, stale_figures)
     print(f"Figures:   {plan.run.figures}\nNotebooks: {index}")
     return index
+
+
+def _write_report(plan: Plan, standings: Standings) -> tuple[pd.DataFrame, Path, list[str]]:
+    """Returns the leaderboard as people read it, the index, and the names of any stale figures."""
+    standings.look_again()
+    board, stale_figures = leaderboard.current(standings), []
+    if not plan.run.shard:
+        leaderboard.save(board, standings)
+        stale_figures = _report.list_stale_figures(plan, standings)
+    shown = leaderboard.for_people(board, plan.run.benchmark)
+    return shown, _report.write_index(plan, standings, shown), stale_figures
+
+
+def _print_stale(plan: Plan, standings: Standings, figures: list[str]) -> None:
+    if stale := status.stale(plan, standings):
+        print(*(f"{name} is stale: {standings[name].why}" for name in stale), sep="\n")
+        print(f"To mend this: {plan.command(stale)}")
+    if figures:
+        print(f"{_report.STALE_FIGURES} names {count(len(figures), 'stale file')} among the figures.")
 
 
 def _keep_settings(plan: Plan) -> None:
@@ -86,16 +95,47 @@ def _keep_settings(plan: Plan) -> None:
             print(f"Changed since its last run: {', '.join(changed)}.")
 
 
-def _execute_all(plan: Plan, folder: Path, manager: type, write_html: Callable[[Path], None]) -> None:
-    earlier, announced = _leaderboard_saved_at(plan.run), False
-    for number, (notebook, parameters) in enumerate(plan.steps.items(), start=1):
-        print(f"[{number}/{len(plan.steps)}] {notebook.stem}", flush=True)
-        started = time.monotonic()
-        ending = _execute(notebook, folder / notebook.name, parameters, manager, write_html)
-        print(f"      {time.monotonic() - started:.0f} s. {ending}".rstrip(), flush=True)
-        # A first result should not wait for the slow notebooks that may follow.
-        if not announced and number < len(plan.steps) and _leaderboard_saved_at(plan.run) != earlier:
-            announced = _print_leaderboard(_report.leaderboard(plan.run))
+def _execute_all(plan: Plan, standings: Standings, force: bool, manager: type) -> None:
+    earlier, announced, write_html = _leaderboard_saved_at(plan.run), False, None
+    with ExitStack() as pages:
+        for number, notebook in enumerate(plan.steps, start=1):
+            if not force and not status.is_due(notebook.stem, standings):
+                print(f"[{number}/{len(plan.steps)}] {notebook.stem} is current", flush=True)
+                continue
+            from ._run.execute import html_copies
+
+            print(f"[{number}/{len(plan.steps)}] {notebook.stem}", flush=True)
+            started, write_html = time.monotonic(), write_html or pages.enter_context(html_copies())
+            ending = _execute_and_record(plan, standings, notebook, manager, write_html)
+            print(f"      {time.monotonic() - started:.0f} s. {ending}".rstrip(), flush=True)
+            standings.look_again()
+            # A first result should not wait for the slow notebooks that may follow.
+            if not announced and number < len(plan.steps) and _leaderboard_saved_at(plan.run) != earlier:
+                board = leaderboard.for_people(leaderboard.current(standings), plan.run.benchmark)
+                announced = _print_leaderboard(board)
+
+
+def _execute_and_record(
+    plan: Plan, standings: Standings, notebook: Path, manager: type, write_html: Callable[[Path], None]
+) -> str:
+    from ._run.execute import execute
+
+    run, name, parameters = plan.run, notebook.stem, plan.steps[notebook]
+    record, journal = standings.begin(name, parameters, plan.command)
+    record.changes, record.profile = plan.changes, profile_digests(run, record)
+    for notice in journal.notices:
+        print(f"      {notice}", flush=True)
+    if not run.shard and (last := standings[name].record):
+        replace(last, undone=["its last run did not finish"]).write(run, name)
+    executed, shared = run._records / "notebooks" / notebook.name, run._records / "notebooks" / ".journal.json"
+    journal.save(shared)
+    try:
+        ending = execute(notebook, executed, parameters, manager, write_html, shared)
+        if not run.shard:
+            complete(record, run, name, Journal.load(shared), standings.digests, ran_through=not ending)
+    finally:
+        shared.unlink(missing_ok=True)
+    return ending
 
 
 def _leaderboard_saved_at(run: Run) -> int | None:
@@ -120,53 +160,5 @@ def _locked(run: Run) -> filelock.AcquireReturnProxy:
 
 def _print_leaderboard(board: pd.DataFrame) -> bool:
     if len(board):
-        print(f"\n{_report.as_text(board)}\n", flush=True)
+        print(f"\n{leaderboard.as_text(board)}\n", flush=True)
     return bool(len(board))
-
-
-def _is_no_interrupted_cell(record: logging.LogRecord) -> bool:
-    """After Ctrl-C nothing awaits the running cell, and asyncio would print its traceback on exit."""
-    return not (record.exc_info and isinstance(record.exc_info[1], (CellExecutionError, DeadKernelError)))
-
-
-def _execute(
-    notebook: Path, executed: Path, parameters: dict[str, Any], manager: type, write_html: Callable[[Path], None]
-) -> str:
-    """Run one notebook and write its HTML copy. Returns what it said if it ended early."""
-    logging.getLogger("papermill").setLevel(logging.CRITICAL)
-    logging.getLogger("asyncio").addFilter(_is_no_interrupted_cell)
-    page = executed.with_suffix(".html")
-    page.unlink(missing_ok=True)  # If this run dies, the index must not offer the last one's page as its result.
-    try:
-        papermill.execute_notebook(
-            # Papermill treats both paths as format strings.
-            *(str(path).replace("{", "{{").replace("}", "}}") for path in (notebook, executed)),
-            parameters,
-            kernel_name=NATIVE_KERNEL_NAME,
-            language="python",
-            kernel_manager_class=manager,
-            extra_arguments=["--log-level=CRITICAL"],
-            cwd=root(),
-            progress_bar=False,
-            request_save_on_cell_execute=False,
-            stderr_file=_Relay(),
-        )
-    except papermill.PapermillExecutionError as error:
-        code = next((line for line in error.source.splitlines() if line.strip()), "")
-        failed = f"failed in cell [{error.exec_count}], which starts: {code}\n{error.ename}: "
-        # Refused input is no fault of the code, so its message comes first.
-        heading = f"stopped in cell [{error.exec_count}]: " if error.ename == "InputError" else failed
-        lines = f"{notebook.name} {heading}{error.evalue}".splitlines()[: MAX_CAUSE_LINES + 1]
-        _report.finish_notebook(executed)
-        write_html(executed)
-        raise NotebookError("\n  ".join([*lines, f"Finished work is kept. The whole traceback: {page}"])) from None
-    except DeadKernelError:
-        raise NotebookError(
-            f"{notebook.name}: the kernel died, perhaps out of memory. Finished work is kept."
-        ) from None
-    ending = _report.finish_notebook(executed)
-    write_html(executed)
-    # Papermill answers Ctrl-C by returning as if all were well.
-    if ending is None:
-        raise KeyboardInterrupt
-    return ending

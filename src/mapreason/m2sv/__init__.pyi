@@ -8,6 +8,7 @@ from ._failure_modes import FAILURE_MODES, errors_to_tag, tag_by_model, tagging_
 from ._gallery import Gallery
 from ._geometry import symmetry
 from ._imagery_rendered import RenderedImagery
+from ._imported import list_items, score_file
 from ._items import built_items
 from ._junctions import junctions
 from ._matcher import Matcher, matcher_items
@@ -20,7 +21,7 @@ from ._release import Release
 from ._rendering_settings import Rendering
 from ._sampling import sample
 from ._sampling_settings import Sampling
-from ._scores import combine, evaluate, read_scores, save_scores, score_file
+from ._scores import combine, evaluate, read_scores, save_scores
 from ._trace_settings import Traces
 from ._trace_sources import gather_traces, scene_trace
 from ._traces import trace_length
@@ -55,6 +56,7 @@ __all__ = [
     "export_dataset",
     "gather_traces",
     "junctions",
+    "list_items",
     "matcher_items",
     "parse_answer",
     "probe_findings",

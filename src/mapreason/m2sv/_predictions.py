@@ -10,8 +10,9 @@ from typing import Any
 import pandas as pd
 
 from .._errors import InputError
-from .._files import read_text, refuse_larger
+from .._files import file_digest, read_text, refuse_larger
 from .._tables import read_table
+from ..evaluation._imported import clean_ids, statuses
 from ..evaluation._log import LOG, MANIFEST, Row, read_log, settle
 from ._answers import parse_answer
 from ._blueprint import read_blueprint
@@ -41,6 +42,8 @@ def read_predictions(path: str | Path, blueprint: str | Path | pd.DataFrame | No
         counts = replies["options"].str.len() if "options" in replies else [MAX_OPTIONS] * len(replies)
         table = replies.assign(pred=final_letters(replies, list(counts)))
     else:
+        if not isinstance(blueprint, pd.DataFrame):
+            _check_against_run(Path(path), replies, Path(blueprint))
         items = blueprint if isinstance(blueprint, pd.DataFrame) else read_blueprint(blueprint)
         items = items[["id", "answer", "cluster"]].assign(n_options=items["azimuths"].map(len))
         replies, problems = on_known_items(replies, items, str(path))
@@ -48,6 +51,17 @@ def read_predictions(path: str | Path, blueprint: str | Path | pd.DataFrame | No
     for problem in problems:
         warnings.warn(f"{path}: {problem}", stacklevel=2)
     return table.reset_index(drop=True)
+
+
+def _check_against_run(path: Path, replies: pd.DataFrame, blueprint: Path) -> None:
+    """A blueprint in a run's folder has its images beside it, which show whether `replies` were given to its items."""
+    from ._dataset import read_dataset
+    from ._imported import check_versions
+
+    if blueprint.is_file() and (blueprint.parent / "dataset" / MANIFEST).is_file():
+        items = read_dataset(blueprint.parent / "dataset")
+        if items.attrs["blueprint"] == file_digest(blueprint):
+            check_versions(path, replies, items, remember=False)
 
 
 def read_replies(path: Path) -> pd.DataFrame:
@@ -64,17 +78,15 @@ def read_replies(path: Path) -> pd.DataFrame:
         raise InputError(f"{path}: there are no predictions in it")
     if "id" not in table or not {"raw", "pred"} & set(table):
         raise InputError(f"{path}: each row needs an id, and a letter (`pred`) or a reply (`raw`)")
-    ids = table["id"].fillna("").astype(str).str.strip().str.replace(r"^(\d+)\.0+$", r"\1", regex=True)
-    if len(spoilt := ids[ids.str.fullmatch(r"|\d[.,]\d+[eE]\+\d+")]):
-        cause = "was rounded by a spreadsheet; format that column as text" if spoilt.iloc[0] else "is missing"
-        raise InputError(f"{path}, row {spoilt.index[0]}: the id {cause}")
-    table = table.assign(id=ids, raw=table.get("raw", table.get("pred")).fillna("").astype(str))
-    if "status" not in table:
-        if (table["raw"] == "").all() and not table.get("pred", table["raw"]).fillna("").astype(bool).any():
-            raise InputError(f"{path}: every letter and reply in it is empty")
-        failed = table.get("pred", table["raw"]).astype(str).str.upper() == "ERROR"
-        table["status"] = failed.map({True: "error", False: "complete"})
-    return table
+    raw = table.get("raw", table.get("pred")).fillna("").astype(str)
+    table = table.assign(id=clean_ids(table["id"], path), raw=raw)
+    if "key" in table and "status" in table:
+        return table
+    answers = table.get("pred", raw).fillna("").astype(str)
+    status = statuses(table, answers.mask(answers == "", raw))
+    if (raw == "").all() and (answers == "").all() and (status == "complete").all():
+        raise InputError(f"{path}: every letter and reply in it is empty")
+    return table.assign(status=status)
 
 
 def _read_results(path: Path) -> pd.DataFrame:
@@ -131,8 +143,7 @@ def _read_csv(path: Path) -> pd.DataFrame:
         table["pred"] = table["pred"].mask(table["pred"] == "", table["raw"])
     if "pred" in table and len(numbers := table["pred"][table["pred"].str.fullmatch(r"\d+(\.0)?")]):
         raise InputError(f"{path}, line {numbers.index[0]}: the prediction is {numbers.iloc[0]}; give its letter")
-    known_statuses = "status" in table and table["status"].isin(["complete", "truncated", "refused", "error"]).all()
-    return table[[name for name in ("id", "pred", "raw", "gold", *["status"] * bool(known_statuses)) if name in table]]
+    return table.filter(["id", "pred", "raw", "gold", "status", "error", "version", "image_map", "image_sv"])
 
 
 def without_repeats(replies: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:

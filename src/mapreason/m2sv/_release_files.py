@@ -7,6 +7,7 @@ from pathlib import Path
 import pooch
 import requests
 
+from .._journal import leave_undone
 from .._progress import progress
 
 TABLE_1, FULL, TRAINING, PILOT = "m2sv-1k", "m2sv-10k", "train-1k", "honolulu-100"
@@ -109,6 +110,10 @@ def locate(release: str, cache: Path) -> dict[ReleaseFile, Path | str]:
             found[file] = unreachable = "the server could not be reached"
         except (requests.RequestException, ValueError):
             found[file] = "the download was cut short, or is not JSON"
+    failed = [why for file, why in found.items() if file.commit and isinstance(why, str)]
+    # A file that a working server does not have will not come by asking again.
+    if any("404" not in why for why in failed) or not any(isinstance(each, Path) for each in found.values()):
+        leave_undone(f"{len(failed)} of the release's files could not be downloaded")
     return found
 
 

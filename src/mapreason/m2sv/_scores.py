@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from .. import _journal
 from .._errors import InputError
 from .._files import file_digest, fingerprint
 from .._shard import in_shard
 from .._tables import read_parquet, write_parquet
 from ..evaluation import _loop, _models
-from ._predictions import graded, on_known_items, read_replies
+from ._predictions import graded
 from ._prompt import Prompt
-from ._release_settings import PredictionsFile
 
 FORMAT_VERSION = 1
 ITEM_COLUMNS = [
@@ -30,6 +30,7 @@ _TYPES = {
 PERSON = {"model": "person", "prompt": "none", "scoring": "person", "image_size": "as stored"}
 # The order of the files is the order of the runs, and so of their colours.
 FIRST_STAGE = "zero_shot"
+SAVED_BY = {"people": "03", FIRST_STAGE: "04", "adapted": "06", "matcher": "08"}
 
 
 class DirectedModel(_models.Model):
@@ -89,18 +90,6 @@ def evaluate(
     return score(_loop.evaluate(model, requests, folder / "predictions", recorded), asked, **about)
 
 
-def score_file(file: PredictionsFile, items: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """Score answers made elsewhere, and say what was wrong with any rows that were left out."""
-    replies = read_replies(file.path)
-    overlap = items["id"].isin(replies["id"]).groupby(items["dataset"], sort=False).sum()
-    if overlap.empty or (file.dataset and file.dataset not in overlap):
-        raise InputError(f"{file.path}: cannot be scored, as this run has no items of {file.dataset or 'any data set'}")
-    items = items[items["dataset"] == (file.dataset or overlap.idxmax())]
-    usable, problems = on_known_items(replies, items, str(file.path))
-    about = {"run": file.run, "model": file.run, "prompt": file.prompt, "scoring": "imported", "image_size": "unknown"}
-    return score(usable, items, **about), [f"{file.path.name}: {problem}" for problem in problems]
-
-
 def save_scores(scores: pd.DataFrame, folder: Path, stage: str) -> None:
     """Keep one notebook's scores in the run's `folder`, in place of those that it saved before."""
     write_parquet(scores, folder / "scores" / f"{stage}.parquet", FORMAT_VERSION, benchmark=_benchmark_version(folder))
@@ -109,16 +98,24 @@ def save_scores(scores: pd.DataFrame, folder: Path, stage: str) -> None:
 def read_scores(folder: Path | str, stages: Collection[str] | None = None) -> pd.DataFrame:
     """The saved scores in a run's `folder`, a row for each run and item, less any from an earlier benchmark.
 
-    With `stages`, only those saved under these names.
+    With `stages`, only those saved under these names. A notebook does not get scores that it was told are stale.
     """
-    current, found = _benchmark_version(Path(folder)), []
-    for path in sorted(Path(folder).glob("scores/*.parquet"), key=lambda path: (path.stem != FIRST_STAGE, path.stem)):
+    scores, journal = read_stages(Path(folder), stages), _journal.current()
+    left_out = journal.left_out if Path(journal.folder) == Path(folder).absolute() else []
+    return scores[~scores["notebook"].isin(left_out)].drop(columns="notebook").reset_index(drop=True)
+
+
+def read_stages(folder: Path, stages: Collection[str] | None = None) -> pd.DataFrame:
+    """`read_scores`, stale or not, with the number of the `notebook` that each row depends on."""
+    current, found = _benchmark_version(folder), []
+    for path in sorted(folder.glob("scores/*.parquet"), key=lambda path: (path.stem != FIRST_STAGE, path.stem)):
         if stages is not None and path.stem not in stages:
             continue
         stage = read_parquet(path, FORMAT_VERSION, "delete it and run the profile again, which asks nothing twice")
-        if stage.attrs.get("benchmark") == current:
-            found.append(stage)
-    return combine(found)
+        if stage.attrs.get("benchmark") == current and len(stage):
+            after_rl = stage["run"].str.endswith("(SFT+RL)") & (path.stem == "adapted")
+            found.append(stage.assign(notebook=after_rl.map({True: "07", False: SAVED_BY.get(path.stem, "")})))
+    return combine(found) if found else combine([]).assign(notebook="")
 
 
 def _benchmark_version(folder: Path) -> str:

@@ -2,7 +2,7 @@ from ._asking import ask, show_map
 from ._calibration import Calibration, accuracy_table, calibrate
 from ._curation import Curation
 from ._fetch import fetch_maps
-from ._imported import import_answers
+from ._imported import import_answers, list_questions
 from ._judge import judge, judge_prompt, parse_verdict
 from ._maps import tiles
 from ._people import people_answers, rating_task, read_ratings
@@ -24,6 +24,7 @@ __all__ = [
     "judge",
     "judge_prompt",
     "leaderboard",
+    "list_questions",
     "load_questions",
     "parse_verdict",
     "people_answers",

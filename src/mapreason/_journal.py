@@ -1,0 +1,87 @@
+"""The running notebook's journal: what it has been told is stale, and what it has read, saved and left undone."""
+
+import importlib.util
+import json
+import os
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass
+class Journal:
+    """`left_out` numbers the notebooks whose scores are too stale to use. `caption` goes under every figure."""
+
+    folder: str = ""
+    notices: list[str] = field(default_factory=list)
+    caption: str = ""
+    left_out: list[str] = field(default_factory=list)
+    read: set[str] = field(default_factory=set)
+    written: set[str] = field(default_factory=set)
+    maps: set[str] = field(default_factory=set)
+    figures: set[str] = field(default_factory=set)
+    undone: set[str] = field(default_factory=set)
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(vars(self), default=list))
+
+    @classmethod
+    def load(cls, path: Path) -> "Journal":
+        return cls(**{name: type(getattr(cls(), name))(value) for name, value in json.loads(path.read_text()).items()})
+
+
+_open: Journal | None = None
+_listening = False
+kept_by_runner = False
+
+
+def current() -> Journal:
+    """The open journal. Outside a notebook there is none, and what is noted is forgotten."""
+    return _open or Journal()
+
+
+def leave_undone(what: str) -> None:
+    """Note work that another run would try again, so that this notebook does not count as current."""
+    current().undone.add(what)
+
+
+def depend_on(path: Path) -> None:
+    """Note a map, or a folder of them, that shapes the results even if it lies among the run's own files."""
+    current().maps.add(os.path.abspath(path))  # noqa: PTH100
+
+
+def keep(journal: Journal | None) -> None:
+    """From now on, note in `journal` each file that this process opens."""
+    global _open, _listening
+    _open = journal
+    if not _listening:  # A hook cannot be removed, so one serves every journal.
+        _listening = True
+        sys.addaudithook(_listen)
+
+
+def keep_for_runner(name: bytes) -> None:
+    """In a new kernel: take the runner's journal from the file `name`, and put it back there after each cell."""
+    from IPython import get_ipython
+
+    global kept_by_runner
+    path = Path(os.fsdecode(name))
+    kept_by_runner, journal = True, Journal.load(path)
+    get_ipython().events.register("post_run_cell", lambda result: journal.save(path))
+    keep(journal)
+
+
+def _listen(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in ("open", "os.rename") and _open:
+        path = arguments[event == "os.rename"]
+        if isinstance(path, str | os.PathLike):
+            writes = event == "os.rename" or arguments[2] & (os.O_WRONLY | os.O_RDWR)
+            (_open.written if writes else _open.read).add(_source(os.path.abspath(os.fsdecode(path))))  # noqa: PTH100
+
+
+def _source(path: str) -> str:
+    """Python imports a module from its bytecode, and it is the source that people edit."""
+    try:
+        return importlib.util.source_from_cache(path) if path.endswith(".pyc") else path
+    except ValueError:
+        return path

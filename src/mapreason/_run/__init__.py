@@ -1,0 +1,1 @@
+"""What each notebook was made from, and whether it is still current."""

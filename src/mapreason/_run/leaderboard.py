@@ -1,0 +1,88 @@
+"""The run's leaderboard, for the terminal, the report and leaderboard.csv. A stale row says so in each."""
+
+from typing import Any
+
+import pandas as pd
+
+from .. import evaluation, mapqa
+from .._stale_tables import keep_last_leaderboard, mark_stale
+from .._tables import write_csv
+from ..m2sv._scores import read_stages
+from .stages import BY_NUMBER
+from .standing import Harm, Standings
+
+CAVEAT = "Rows with different n were scored on different items; the notebooks compare runs on the items they share."
+
+
+def current(standings: Standings) -> pd.DataFrame:
+    """Every run that has scores. `harm` is that of the notebook that made them, and any is told in `note`."""
+    run = standings.run
+    if run.benchmark == "mapqa":
+        board = mapqa.leaderboard(mapqa.read_scores(run.data)).assign(notebook="22")
+    else:
+        scores = read_stages(run.data)
+        makers = scores[["dataset", "run", "notebook"]].drop_duplicates()
+        board = evaluation.leaderboard(scores).merge(makers, on=["dataset", "run"])
+    harms = [standings[BY_NUMBER[number]].harm if number else Harm.NONE for number in board["notebook"]]
+    if any(harms):
+        notes = ("STALE: see notebook " + board["notebook"]).where([bool(harm) for harm in harms], "")
+        board = mark_stale(board, notes)
+    return board.drop(columns="notebook").assign(harm=harms)
+
+
+def save(board: pd.DataFrame, standings: Standings) -> None:
+    """Bring leaderboard.csv up to date. With no score to replace it by, the last one stays, marked."""
+    path = standings.run.figures / "leaderboard.csv"
+    if len(board):
+        write_csv(board.drop(columns="harm"), path)
+    elif standings[BY_NUMBER["22" if standings.run.benchmark == "mapqa" else "04"]].state != "not run":
+        keep_last_leaderboard(path)
+
+
+def for_people(board: pd.DataFrame, benchmark: str) -> pd.DataFrame:
+    """Percentages and notes. The score of a run that other settings or files made is not given at all."""
+    board = board.replace({"source": {"photographs": "scans"}}) if benchmark == "mapqa" else board
+    board = board.assign(
+        **{name: board[name].mask(board["harm"] == Harm.WRONG) for name in ("accuracy", "low", "high")}
+    )
+    shown = board[["dataset", "source", "run", "prompt", "scoring", "n"]].assign(
+        accuracy=[_percent(row.accuracy) for row in board.itertuples()],
+        interval=[_percent(row.low, row.high) for row in board.itertuples()],
+        chance=[_percent(row.chance) for row in board.itertuples()],
+        notes=[_notes(row, benchmark) for row in board.itertuples()],
+    )
+    return shown.rename(columns={"interval": "95% interval"})
+
+
+def _percent(*ends: float) -> str:
+    """A run with no graded answer has neither accuracy nor chance."""
+    return "-" if pd.isna(ends[0]) else " to ".join(f"{end:.1%}" for end in ends)
+
+
+def _notes(row: Any, benchmark: str) -> str:
+    missing = "failed, not sent or ungraded" if benchmark == "mapqa" else "failed or not sent"
+    note, extracted = getattr(row, "note", ""), getattr(row, "extracted", 0)
+    notes = {
+        note: note,
+        f"INCOMPLETE: {row.errors} {missing}": row.errors,
+        "at chance": row.low <= row.chance <= row.high,
+        "below chance": row.high < row.chance,
+        f"{row.unparsed} unparsed": row.unparsed,
+        f"{extracted} read by the extractor": extracted,
+        f"{row.truncated} truncated": row.truncated,
+    }
+    return ", ".join(note for note, applies in notes.items() if applies)
+
+
+def as_text(shown: pd.DataFrame) -> str:
+    """`for_people` in a terminal, one block for each data set."""
+    blocks = []
+    for (dataset, source), rows in shown.groupby(["dataset", "source"], sort=False):
+        table = rows.drop(columns=["dataset", "source"]).astype(str)
+        lines = [list(table.columns), *table.to_numpy().tolist()]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        body = (
+            "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip() for line in lines
+        )
+        blocks.append("\n".join([f"Leaderboard: {dataset} ({source})", *body]))
+    return "\n\n".join([*blocks, CAVEAT] if shown["n"].nunique() > 1 else blocks)
