@@ -1,19 +1,24 @@
 """The notebooks end to end, on a small benchmark built from a shipped extract."""
 
 import json
+import re
+import shlex
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import nbformat
 import pandas as pd
 import papermill
 import pytest
 import yaml
-from fake_servers import completion, serving
+from fake_servers import completion, failure, serving
 from study_support import Visitor
 
-from mapreason import InputError, evaluation, m2sv, params, runner, study
+from mapreason import InputError, _journal, evaluation, m2sv, notebook, params, runner, study
 from mapreason._kernels import kernels
+from mapreason.cli import main
 from mapreason.m2sv._items import _in_asking_order
 
 LEADERBOARD = "dataset source run model prompt scoring n clusters accuracy low high chance unparsed truncated errors"
@@ -40,6 +45,7 @@ def profile(server, tmp_path_factory):
     }
     (folder / "small.yml").write_text(yaml.safe_dump(settings))
     runner.run(str(folder / "small.yml"))
+    shutil.copytree(folder, folder.with_name(f"{folder.name} as it ran"))
     return folder / "small.yml"
 
 
@@ -71,12 +77,12 @@ def test_bare_papermill_from_notebooks_repeats_no_work_and_writes_the_same_bytes
     # One goes through papermill's own command and kernel. The others are spared the wait for imports.
     with kernels(here, import_ahead=True) as manager:
         for number in ("01", "02", "03", "04", "09"):
-            (notebook,) = here.glob(f"{number}_*.ipynb")
+            (source,) = here.glob(f"{number}_*.ipynb")
             if number == "04":
-                command = [sys.executable, "-m", "papermill", notebook.name, tmp_path / notebook.name, "-f", profile]
+                command = [sys.executable, "-m", "papermill", source.name, tmp_path / source.name, "-f", profile]
                 subprocess.run(command, cwd=here, check=True, capture_output=True)
             else:
-                papermill.execute_notebook(notebook, None, settings, cwd=here, kernel_manager_class=manager)
+                papermill.execute_notebook(source, None, settings, cwd=here, kernel_manager_class=manager)
     assert len(server.seen) == asked
     assert images and files(folder, "data/small/dataset/*/*.jpg") == images
     again = files(folder, "figures/small/*")
@@ -144,3 +150,89 @@ def test_a_new_blueprint_makes_the_data_set_and_scores_stale(profile):
     finally:
         (data / "blueprint.jsonl").write_bytes(original)
     assert set(m2sv.read_scores(data).run) == {"Random", "scripted"}
+
+
+@pytest.fixture
+def moved(profile, tmp_path, capsys):
+    """A current copy of the run in another folder, and a function that gives a command's status and words."""
+    shutil.copytree(profile.parent.with_name(f"{profile.parent.name} as it ran"), tmp_path, dirs_exist_ok=True)
+
+    def command(name, *options):
+        capsys.readouterr()
+        status = main([name, str(profile), "--out", str(tmp_path), *options])
+        return status, "".join(capsys.readouterr())
+
+    return command
+
+
+def stale(said):
+    return dict(re.findall(r"(?m)^(\d\d)_\w+ +stale: (.*)$", said))
+
+
+def test_a_change_makes_stale_just_the_notebooks_that_rest_on_it(moved, tmp_path, repository, monkeypatch):
+    def after(*changes):
+        return stale(moved("status", "--set", "profile=small", *changes)[1])
+
+    assert after() == {} and moved("run")[1].count(" is current") == 5
+    assert list(after("seed=1")) == ["01", "02", "03", "04", "09"]
+    assert after("models.0.seed=4") == {"04": "`models.0.seed` has changed", "09": "it rests on 04, which is stale"}
+    assert list(after("models.1.concurrency=2")) == ["04"]
+    extract = Path(shutil.copy(repository / "data/test.osm.pbf", tmp_path))
+    assert after(f"extracts={extract}") == {}
+    extract.write_bytes((repository / "data/Helsinki.osm.pbf").read_bytes())
+    assert after(f"extracts={extract}")["01"] == "test.osm.pbf (`extracts.0`) has changed"
+
+    (tmp_path / "data/small/annotations.sqlite").write_bytes(b"answers")
+    assert list(after()) == ["03", "04", "09"] and after()["03"] == "annotations.sqlite has new answers"
+    next(tmp_path.glob("data/small/dataset/test/street-*.jpg")).write_bytes(b"another picture")
+    assert after()["02"] == "its dataset was changed after it ran" and "results of 02 have changed" in after()["04"]
+    monkeypatch.setattr("mapreason._run.digests.Digests.package", "another release")
+    assert after()["01"] == "the package's code has changed"
+
+
+def test_only_refuses_stale_inputs_and_the_report_says_so_until_they_are_current(moved, tmp_path):
+    (mine := tmp_path / "figures/small/09_my_notes.csv").write_text("mine")
+    shown = [tmp_path / "figures/small/leaderboard.csv", *tmp_path.glob("data/small/notebooks/[0i][9n]*.html")]
+    before = {path: path.read_bytes() for path in shown}
+    status, said = moved("run", "--only", "09", "--set", "seed=1")
+    assert status == 2 and "%" not in said
+    assert shlex.split(re.search("To mend this: (.*)", said)[1])[3:] == [
+        *("--only", "01,02,04,09", "--out", str(tmp_path), "--set", "seed=1")
+    ]
+    assert len(shown) == 3 and all(re.search("STALE: |Stale: ", path.read_text()) for path in shown)
+    assert "09_figure2_gain_by_options.pdf" in (tmp_path / "figures/small/STALE.txt").read_text()
+    assert moved("run")[0] == 0
+    assert {path: path.read_bytes() for path in shown} == before
+    assert mine.read_text() == "mine" and not (tmp_path / "figures/small/STALE.txt").exists()
+
+
+def test_in_jupyterlab_a_notebook_is_told_that_the_profile_has_changed_under_it(moved, tmp_path):
+    def notices():
+        notebook.begin(params.load("small", out=tmp_path, analysis=None), "09")
+        return _journal.current()
+
+    try:
+        assert notices().notices == []
+        kept = tmp_path / "data/small/profile.yml"
+        kept.write_text(kept.read_text().replace("max_per_place: 40", "max_per_place: 30"))
+        journal = notices()
+        assert journal.caption.startswith("STALE") and "--only 01,02,03,04,09" in journal.notices[-1]
+        notebook.finish()
+    finally:
+        _journal.keep(None)
+    assert "it was made from stale results" in stale(moved("status")[1])["09"]
+
+
+def test_a_run_with_a_failed_request_is_executed_again_and_then_current(moved, tmp_path):
+    failing = {1}
+
+    def respond(request):
+        failing.add(len(failing) + 1)
+        return failure(400, "not now") if len(failing) == 4 else completion("Final answer: B")
+
+    with serving(respond) as server:
+        model = ("--set", f"models.1={{backend: openai, model: flaky, base_url: '{server.url}', concurrency: 1}}")
+        assert "INCOMPLETE: 1 failed" in moved("run", "--only", "04", *model)[1]
+        assert "1 request" in stale(moved("status", *model)[1])["04"]
+        assert "INCOMPLETE" not in moved("run", "--only", "04", *model)[1]
+    assert list(stale(moved("status", *model)[1])) == ["09"]

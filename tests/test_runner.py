@@ -7,6 +7,8 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import filelock
 import nbformat
@@ -15,7 +17,8 @@ import psutil
 import pytest
 from fake_servers import completion, serving
 
-from mapreason import _kernels, params
+from mapreason import InputError, _kernels, params
+from mapreason._plan import make_plan
 from mapreason.cli import main
 
 ON_LINUX = pytest.mark.skipif(not _kernels.FORKS, reason="kernels are forked only on Linux")
@@ -116,8 +119,8 @@ plt.plot([1, 2]);"""
 
 
 def test_the_leaderboard_is_printed_after_the_first_notebook_that_saves_it(project, monkeypatch, capsys):
-    monkeypatch.setattr("mapreason._report.as_text", lambda board: "Leaderboard")
-    monkeypatch.setattr("mapreason._report.leaderboard", lambda run: pd.DataFrame({"run": ["a"]}))
+    monkeypatch.setattr("mapreason._run.leaderboard.as_text", lambda board: "Leaderboard")
+    monkeypatch.setattr("mapreason._run.leaderboard.for_people", lambda *_: pd.DataFrame({"run": ["a"]}))
     (saved := project / "figures/mine/leaderboard.csv").parent.mkdir(parents=True)
     saved.write_text("from an earlier run")
     os.utime(saved, (0, 0))
@@ -221,3 +224,87 @@ def test_a_profile_with_no_file_is_known_by_name_with_its_last_settings(project,
     assert outputs(project, "01_first")[0].text == "7"
     assert "Changed since its last run: seed." in capsys.readouterr().out
     assert params.load("mine", seed=None).seed == 3
+
+
+def executed(capsys, *options):
+    assert main(["run", "mine.yml", *options]) == 0
+    return re.findall(r"(?m)^\[\d/\d\] (\d\d)_\w+$", capsys.readouterr().out)
+
+
+def states(capsys, *options):
+    assert main(["status", "mine.yml", *options]) == 0
+    return dict(re.findall(r"(?m)^(\d\d)_\w+ +(.*)$", capsys.readouterr().out))
+
+
+def test_a_notebook_of_your_own_is_skipped_until_anything_that_it_read_changes(project, capsys):
+    for name, text in {"numbers.txt": "1", "helper.py": "step = 1"}.items():
+        (project / name).write_text(text)
+    write_notebook("01_first", "import helper; _ = open('sum.txt', 'w').write(open('numbers.txt').read()[0])")
+    write_notebook("02_second", "print(open('sum.txt').read())")
+    assert states(capsys) == {"01": "not run", "02": "not run"} and not (project / "data").exists()
+    assert executed(capsys) == ["01", "02"]
+    (project / "numbers.txt").touch()
+    assert states(capsys) == {"01": "current", "02": "current"} and executed(capsys) == []
+    assert states(capsys, "--set", "limit=6")["02"] == "stale: `limit` has changed"
+
+    (project / "helper.py").write_text("step = 2")
+    (project / "numbers.txt").write_text("1 and more")
+    assert states(capsys) == {"01": "stale: helper.py has changed; numbers.txt has changed", "02": "current"}
+    assert executed(capsys) == ["01"]  # What it wrote has come out the same.
+    write_notebook("02_second", "print('edited')")
+    (project / "sum.txt").unlink()
+    assert states(capsys)["01"] == "stale: its sum.txt is gone"
+    assert "the notebook has been edited" in states(capsys)["02"]
+
+
+def test_force_executes_what_is_current_and_a_failed_run_is_not_current(project, capsys, monkeypatch):
+    write_notebook("01_first", "import os; assert not os.path.exists('broken')")
+    assert executed(capsys) == ["01"]
+    (project / "broken").touch()
+    monkeypatch.setattr("mapreason._report.write_index", lambda *_: 1 / 0)
+    assert main(["run", "mine.yml", "--force"]) == 1
+    assert "AssertionError" in capsys.readouterr().err
+    assert states(capsys) == {"01": "stale: its last run did not finish"}
+
+
+def test_only_the_notebooks_that_run_need_readable_parameters(project):
+    for name, source in {"01_magic": "%matplotlib inline\n!true\nlimit = 1", "02_broken": "limit = = 1"}.items():
+        cell = nbformat.v4.new_code_cell(source, metadata={"tags": ["parameters"]})
+        nbformat.write(nbformat.v4.new_notebook(cells=[cell]), f"notebooks/{name}.ipynb")
+    assert list(make_plan("mine.yml", only="01").steps.values()) == [{"limit": 5}]
+    with pytest.raises(InputError, match=r"02_broken\.ipynb: cannot read"):
+        make_plan("mine.yml")
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"), [("notebooks: [010]", "write 10"), ("seed: 0012", "write 12"), ("seed: 1:30", "in quotes")]
+)
+def test_a_number_that_yaml_would_read_in_another_base_is_refused(project, text, advice):
+    write_notebook("08_other")
+    (project / "mine.yml").write_text(text)
+    with pytest.raises(InputError, match=f"line 1: .*{advice}"):
+        make_plan("mine.yml")
+    (project / "mine.yml").write_text("notebooks: [08]\nseed: 007")
+    assert make_plan("mine.yml").run.seed == 7
+
+
+@pytest.mark.parametrize(
+    ("injected", "refused"),
+    [
+        ('extracts = ["a.pbf"]', True),
+        ('models = [{"backend": "random"}]\nout = "x"', True),
+        ('seed = 3\nout = "x"', False),
+        ('profile = "quickstart"\nextracts = []', False),
+    ],
+)
+def test_bare_papermill_does_not_pour_a_nameless_file_into_the_default_profile(monkeypatch, injected, refused):
+    shell = SimpleNamespace(user_ns={"In": ["", 'profile = "quickstart"', f"# Parameters\n{injected}\n"]})
+    monkeypatch.setattr("IPython.get_ipython", lambda: shell)
+    with pytest.raises(InputError, match="name no `profile`") if refused else nullcontext():
+        assert params.load("quickstart", out=".", seed=None).profile == "quickstart"
+
+
+def test_a_misspelt_profile_is_refused_with_the_near_name_but_a_new_one_with_streets_is_not():
+    with pytest.raises(InputError, match="did you mean 'quickstart'"):
+        params.load("quickstrat", out=".", seed=None)
+    assert params.load("quickstart2", out=".", seed=None, extracts=["data/test.osm.pbf"]).builds

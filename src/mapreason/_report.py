@@ -92,7 +92,7 @@ def list_stale_figures(plan: Plan, standings: Standings) -> list[str]:
             files = set(map(standings.digests.name, plan.run.figures.glob(f"{name[:2]}_*")))
         paths = [standings.digests.path(file) for file in sorted(files) if standing.reasons or file not in made]
         if names := [path.name for path in paths if path.exists()]:
-            why = standing.why or "its last run ended before it came to these"
+            why = standing.why or "its last run did not make these; delete them if you no longer need them"
             lines += [f"\n{name}: {why}", *(f"  {each}" for each in names)]
             found += names
     listing = plan.run.figures / STALE_FIGURES

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = ["begin", "count", "finish", "quote", "say", "stop"]
 
-_store_record: Callable[[bool], None] | None = None
+_store_record: Callable[[], None] | None = None
 
 
 def begin(run: "Run", number: str) -> "Figures":
@@ -34,14 +34,10 @@ def begin(run: "Run", number: str) -> "Figures":
 
 
 def finish() -> None:
-    """End a notebook that has run through, and record what it was made from for `mapreason status`."""
-    _end(ran_through=True)
-
-
-def _end(ran_through: bool) -> None:
+    """End a notebook: record what it was made from, which `mapreason status` sets against how things are now."""
     global _store_record
     if _store_record:
-        _store_record(ran_through)
+        _store_record()
         _store_record = None
 
 
@@ -69,6 +65,6 @@ def quote(text: str) -> None:
 def stop(reason: str) -> NoReturn:
     """End the notebook here without failing it: `reason` says what is missing and how to get it."""
     say(reason)
-    _end(ran_through=False)
+    finish()
     # Papermill takes an error named SystemExit as a clean end, but the real one makes IPython print a warning.
     raise type("SystemExit", (Exception,), {"_render_traceback_": lambda self: ["The notebook ends here."]})()

@@ -71,7 +71,8 @@ def _write_report(plan: Plan, standings: Standings) -> tuple[pd.DataFrame, Path,
     standings.look_again()
     board, stale_figures = leaderboard.current(standings), []
     if not plan.run.shard:
-        leaderboard.save(board, standings)
+        if leaderboard.save(board, standings):
+            print("There are no scores now. leaderboard.csv holds those of an earlier run, marked as stale.")
         stale_figures = _report.list_stale_figures(plan, standings)
     shown = leaderboard.for_people(board, plan.run.benchmark)
     return shown, _report.write_index(plan, standings, shown), stale_figures
@@ -132,7 +133,7 @@ def _execute_and_record(
     try:
         ending = execute(notebook, executed, parameters, manager, write_html, shared)
         if not run.shard:
-            complete(record, run, name, Journal.load(shared), standings.digests, ran_through=not ending)
+            complete(record, run, name, Journal.load(shared), standings.digests)
     finally:
         shared.unlink(missing_ok=True)
     return ending

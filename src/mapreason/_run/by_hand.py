@@ -16,8 +16,8 @@ from .stages import BY_NUMBER
 from .standing import Standings
 
 
-def begin(run: Run, number: str) -> Callable[[bool], None]:
-    """Open the journal of notebook `number`. The result stores its record, given whether it ran through."""
+def begin(run: Run, number: str) -> Callable[[], None]:
+    """Open the journal of notebook `number`. The result stores its record."""
     notebooks = {path.stem: path for path in notebook_files()}
     name = next((name for name in notebooks if name[:2] == number), BY_NUMBER.get(number, number))
     ours, profiles = run.model_dump(mode="json"), _profile_values(run)
@@ -36,7 +36,7 @@ def begin(run: Run, number: str) -> Callable[[bool], None]:
     record, journal = standings.begin(name, {key: ours[key] for key in run._loaded}, mend)
     record.by_hand, record.profile = True, profile_digests(run, record)
     _journal.keep(journal)
-    return lambda ran_through: complete(record, run, name, journal, standings.digests, ran_through)
+    return lambda: complete(record, run, name, journal, standings.digests)
 
 
 def profile_digests(run: Run, record: Record) -> dict[str, str]:

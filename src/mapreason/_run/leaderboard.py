@@ -30,13 +30,14 @@ def current(standings: Standings) -> pd.DataFrame:
     return board.drop(columns="notebook").assign(harm=harms)
 
 
-def save(board: pd.DataFrame, standings: Standings) -> None:
-    """Bring leaderboard.csv up to date. With no score to replace it by, the last one stays, marked."""
+def save(board: pd.DataFrame, standings: Standings) -> bool:
+    """Bring leaderboard.csv up to date. Returns whether, for want of any score, the last one has stayed, marked."""
     path = standings.run.figures / "leaderboard.csv"
     if len(board):
         write_csv(board.drop(columns="harm"), path)
-    elif standings[BY_NUMBER["22" if standings.run.benchmark == "mapqa" else "04"]].state != "not run":
-        keep_last_leaderboard(path)
+        return False
+    scoring = BY_NUMBER["22" if standings.run.benchmark == "mapqa" else "04"]
+    return standings[scoring].state != "not run" and keep_last_leaderboard(path)
 
 
 def for_people(board: pd.DataFrame, benchmark: str) -> pd.DataFrame:

@@ -47,7 +47,7 @@ class Record:
     files: dict[str, str] = field(default_factory=dict)
     results: dict[str, str] = field(default_factory=dict)
     figures: dict[str, str] = field(default_factory=dict)
-    earlier_figures: dict[str, str] = field(default_factory=dict)
+    earlier_figures: list[str] = field(default_factory=list)
     undone: list[str] = field(default_factory=list)
 
     @classmethod
@@ -126,12 +126,8 @@ def handed_on(run: Run, number: str, reader: Stage, digests: Digests) -> str:
     return fingerprint(found) if any(found) else ABSENT
 
 
-def complete(record: Record, run: Run, name: str, journal: Journal, digests: Digests, ran_through: bool) -> None:
-    """Add to `record` what the `journal` saw, and store it.
-
-    A notebook that ran through has made the successors of all its earlier figures. Those that it did not write again
-    move to data/PROFILE/old-figures, unless someone has changed them since.
-    """
+def complete(record: Record, run: Run, name: str, journal: Journal, digests: Digests) -> None:
+    """Add to `record` what the `journal` saw, and store it."""
     own = name not in STAGES
     read = _users_files(journal.read - journal.written - journal.figures, run, own)
     named = [digests.path(file) for file in _files_in(record.keys)]
@@ -144,14 +140,9 @@ def complete(record: Record, run: Run, name: str, journal: Journal, digests: Dig
     record.figures = {digests.name(Path(path)): digests.of(Path(path)) for path in sorted(journal.figures)}
     record.undone = sorted(journal.undone)
 
-    last = Record.read(run, name)
-    for figure, digest in (last.earlier_figures | last.figures if last else {}).items():
-        if figure not in record.figures and digests.of(path := digests.path(figure)) == digest != ABSENT:
-            if ran_through:
-                write_whole(run.data / "old-figures" / path.name, path.read_bytes())
-                path.unlink()
-            else:
-                record.earlier_figures[figure] = digest
+    if last := Record.read(run, name):
+        former = {*last.earlier_figures, *last.figures} - record.figures.keys()
+        record.earlier_figures = sorted(figure for figure in former if digests.path(figure).exists())
     record.write(run, name)
     digests.save()
 

@@ -28,7 +28,7 @@ def clean_ids(ids: pd.Series, path: Path, known: Any = ()) -> pd.Series:
     given = ids.fillna("").astype(str).str.strip()
     ids = given.where(given.isin(known), given.str.replace(r"^(\d+)[.,]0{1,2}$", r"\1", regex=True))
     if len(spoilt := ids[ids.str.fullmatch(r"|\d(?:[.,]\d+)?[eE]\+\d+") & ~ids.isin(known)]):
-        cause = f"{spoilt.iloc[0]} was rounded by a spreadsheet; format that column as text"
+        cause = f"was rounded by a spreadsheet, to {spoilt.iloc[0]}; format that column as text"
         raise InputError(f"{path}, row {spoilt.index[0]}: the id {cause if spoilt.iloc[0] else 'is missing'}")
     return ids
 
@@ -104,11 +104,14 @@ def tie(
     ours = digests[stated == ""].to_dict()
     if scored in history["files"]:
         return
+    saved_under = [each for each in history["sets"] if each["since"] <= path.stat().st_mtime][-1:]
+    if any(_is_same_file(ours, each["answers"]) for each in history["files"] if each["set"] == scored["set"]):
+        saved_under = []
     for earlier in history["sets"][:-1]:
         changed = [key for key in ours if earlier["versions"].get(key, versions[key]) != versions[key]]
         for file in (each["answers"] for each in history["files"] if each["set"] == fingerprint(earlier["versions"])):
             refuse_repeated(path, ours, file, changed)
-        if path.stat().st_mtime < now["since"]:
+        if [earlier] == saved_under:
             refuse_other_items(path, pd.Index(changed), "the file is older than that change")
     history["files"].append(scored)
     write_whole(folder / HISTORY, json.dumps(history))
@@ -116,10 +119,14 @@ def tie(
 
 def refuse_repeated(path: Path, answers: Mapping[str, str], before: Mapping[str, str], changed: Iterable[str]) -> None:
     """If `answers` are much the same as those scored `before`, refuse any that stayed while their item `changed`."""
-    same = [answers[key] == before[key] for key in answers if key in before]
-    if sum(same) >= SAME_FILE_SHARE * len(same):
+    if _is_same_file(answers, before):
         kept = pd.Index([key for key in changed if key in before and answers.get(key) == before[key]])
         refuse_other_items(path, kept, "the same answers were scored before they changed")
+
+
+def _is_same_file(answers: Mapping[str, str], before: Mapping[str, str]) -> bool:
+    same = [answers[key] == before[key] for key in answers if key in before]
+    return bool(same) and sum(same) >= SAME_FILE_SHARE * len(same)
 
 
 def _history(folder: Path, versions: pd.Series, made: Path | None) -> dict[str, Any]:
@@ -128,8 +135,8 @@ def _history(folder: Path, versions: pd.Series, made: Path | None) -> dict[str, 
     empty: dict[str, Any] = {"format_version": FORMAT_VERSION, "sets": [], "files": []}
     remedy = "delete it, and make sure that your files of answers are for the present items"
     history = read_stored(path, FORMAT_VERSION, empty, remedy) if path.exists() else empty
-    present = {"versions": versions.to_dict(), "since": made.stat().st_mtime if made and made.exists() else 0}
-    present = next((each for each in history["sets"] if each["versions"] == present["versions"]), present)
-    history["sets"] = [*(each for each in history["sets"] if each is not present), present]
-    write_whole(path, json.dumps(history))
+    if [each["versions"] for each in history["sets"][-1:]] != [versions.to_dict()]:
+        since = made.stat().st_mtime if made and made.exists() else 0
+        history["sets"].append({"versions": versions.to_dict(), "since": since})
+        write_whole(path, json.dumps(history))
     return history

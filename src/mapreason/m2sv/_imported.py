@@ -67,7 +67,7 @@ def check_versions(path: Path, replies: pd.DataFrame, items: pd.DataFrame, remem
     if "key" in replies and (prompts := list(_prompts(path, folder, replies))):
         now = {key for prompt in prompts for key in _keys(prompt, asked)}
         return refuse_other_items(path, replies.index[~replies["key"].isin(now)], "the log's keys say so")
-    given = replies.reindex(columns=IMAGES).fillna("").astype(str)
+    given = replies.reindex(columns=IMAGES).astype("str").fillna("")
     stated, versions = stated_versions(replies), _versions(items)
     for column in IMAGES:  # Our images are named for all that shaped them.
         names = given[column].str.extract(r"((?:map|street)-[0-9a-f]{16}\.jpg)$")[0].dropna()
