@@ -51,6 +51,7 @@ def test_tiles_laid_row_by_row_give_back_the_map_on_black(tmp_path_factory, widt
     assert not whole[height:].any() and not whole[:, width:].any()
 
 
+@pytest.mark.filterwarnings("ignore:.*it is blank")
 @pytest.mark.parametrize(
     ("mode", "colour", "seen"),
     [
@@ -83,6 +84,7 @@ def test_a_map_stored_on_its_side_is_turned_upright(tmp_path, name):
     assert _maps.map_size(tmp_path / name) == _maps.open_map(tmp_path / name).size == (10, 30)
 
 
+@pytest.mark.filterwarnings("ignore:.*it is blank")
 def test_a_map_past_pillows_own_limit_loads_and_one_past_ours_is_refused_by_name(tmp_path):
     usual = Image.MAX_IMAGE_PIXELS
     Image.new("1", (14_000, 14_000), 1).save(tmp_path / "large.png")

@@ -89,6 +89,18 @@ def test_a_panorama_cropped_above_keeps_its_horizon(studio, tmp_path):
     assert spot(views[1], POLES[90]) == pytest.approx(spot(views[0], POLES[90]), abs=0.01)
 
 
+@pytest.mark.parametrize(("turn", "stored"), [(3, 180), (6, 90), (6, 0)])
+def test_a_panorama_is_turned_upright_unless_that_would_stand_it_on_end(studio, tmp_path, turn, stored):
+    folder = save(tmp_path / "photos" / "a.jpg", panorama(90), exif_heading=90)
+    before = studio.imagery(folder)
+    expected = spot(before.street_view(item(answer_heading=70)), POLES[90])
+    exif = Image.open(tmp_path / "photos" / "a.jpg").getexif()
+    exif[0x0112] = turn
+    panorama(90).rotate(stored, expand=True).save(tmp_path / "photos" / "a.jpg", exif=exif)
+    view = studio.imagery(folder).street_view(item(answer_heading=70))
+    assert spot(view, POLES[90]) == pytest.approx(expected, abs=0.01)
+
+
 def test_each_unusable_file_is_named_with_its_reason(studio, tmp_path):
     small, photos = texture(64, 32), tmp_path / "photos"
     cases = {

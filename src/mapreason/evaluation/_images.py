@@ -3,8 +3,10 @@
 import hashlib
 import io
 import os
+import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from threading import Event
 from typing import TypeVar
@@ -12,9 +14,11 @@ from typing import TypeVar
 from PIL import Image
 
 from .._errors import InputError
+from .._pictures import UNREADABLE, corrected, doubts, is_bare_jpeg, open_picture, read_header
 from .._progress import progress
 
 READING_THREADS = 2
+SERVED_FORMATS = ("JPEG", "MPO", "PNG", "WEBP")
 
 Found = TypeVar("Found")
 
@@ -26,24 +30,71 @@ def media_type(data: bytes) -> str:
     return Image.open(io.BytesIO(data)).get_format_mimetype() or ""
 
 
+def for_server(path: Path) -> bytes:
+    """The stored bytes, unless a server might refuse them or see another picture in them than a viewer does."""
+    data = path.read_bytes()
+    if is_bare_jpeg(data):
+        return data
+    if (seen := corrected(data)) is None:
+        with Image.open(io.BytesIO(data)) as image:
+            if image.format in SERVED_FORMATS and image.mode != "CMYK" and not _is_animation(image):
+                return data
+        seen = open_picture(path)
+    seen.info.clear()
+    if data.startswith(b"\xff\xd8\xff"):  # As a PNG, a photograph could pass a server's size limit.
+        seen.save(encoded := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+    else:
+        seen.save(encoded := io.BytesIO(), "PNG", compress_level=3)
+    return encoded.getvalue()
+
+
+def _is_animation(image: Image.Image) -> bool:
+    return image.format != "MPO" and getattr(image, "is_animated", False)
+
+
 def image_digests(paths: Iterable[Path | str]) -> dict[Path | str, str]:
-    """The digest of each distinct path's bytes. A file that is missing is refused."""
-    return _for_each(lambda path: hashlib.sha256(path.read_bytes()).hexdigest()[:16], paths)
+    """A digest for each distinct path, of its bytes and of any correction to them. A missing file is refused."""
+    return _for_each(_digest, paths)
+
+
+def _digest(path: Path) -> str:
+    digest = hashlib.sha256(data := path.read_bytes())
+    # A reply to the uncorrected picture, white or on its side, is no reply to this one.
+    with suppress(*UNREADABLE):  # `refuse_damaged` names it, if it is to be sent.
+        if corrected(data):
+            digest.update(b"as seen")
+    return digest.hexdigest()[:16]
 
 
 def refuse_damaged(paths: Iterable[Path | str]) -> None:
-    """Refuse a file that is no image or is cut short. A server might take it, and bill for a reply to half a map."""
-    _for_each(_verify, paths)
+    """Refuse a file that is no image or is cut short. A server might take it, and bill for a reply to half a map.
+
+    One that is blank, or has several pages, gets a warning.
+    """
+    found = sorted(f"{Path(path).name} ({'; '.join(said)})" for path, said in _for_each(_verify, paths).items() if said)
+    if found:
+        more = f" and {len(found) - 5:,} more" * (len(found) > 5)
+        warnings.warn(f"these images are used, but look at them: {', '.join(found[:5])}{more}", stacklevel=3)
 
 
-def _verify(path: Path) -> None:
-    with path.open("rb") as file, Image.open(file) as image:
-        if image.format == "PNG":
-            return image.verify()
-        file.seek(-2, os.SEEK_END)
+def _verify(path: Path) -> list[str]:
+    with path.open("rb") as file:
+        bare, header = is_bare_jpeg(file.read(22)), read_header(file)
+        if header.format == "TIFF":
+            return doubts(header, open_picture(path, header))
+        size = file.seek(-2, os.SEEK_END) + 2
         # Decoding would take longer than all the rest of a request, and show no more than a JPEG's end mark does.
-        if image.format != "JPEG" or file.read() != b"\xff\xd9":
-            image.load()
+        whole = header.format == "JPEG" and file.read() == b"\xff\xd9"
+        if whole and bare:  # So are our own tiles and probes, some of which are rightly blank.
+            return []
+        with Image.open(file) as image:
+            transparent = image.has_transparency_data
+            if header.format == "PNG":
+                image.verify()
+                whole = True
+    # What compresses badly cannot be blank.
+    detailed = size > 5000 + header.size[0] * header.size[1] / 16 and not (header.deep or transparent)
+    return doubts(header, None if whole and detailed else open_picture(path, header))
 
 
 def _for_each(read: Callable[[Path], Found], paths: Iterable[Path | str]) -> dict[Path | str, Found]:
@@ -59,7 +110,7 @@ def _for_each(read: Callable[[Path], Found], paths: Iterable[Path | str]) -> dic
                 found[path] = read(Path(path))
             except Image.DecompressionBombError:
                 raise InputError(f"{path}: too many pixels to send to a model; shrink it or cut it up") from None
-            except (OSError, SyntaxError, ValueError) as error:
+            except UNREADABLE as error:
                 cause = getattr(error, "strerror", None) or "not a readable image, or cut short"
                 raise InputError(f"{path}: {cause}") from None
             bar.update()

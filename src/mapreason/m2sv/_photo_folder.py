@@ -11,9 +11,10 @@ from PIL import ExifTags, Image
 
 from .._errors import InputError
 from .._files import file_digest
+from .._pictures import UNREADABLE, doubts
 from ._geometry import angle_between
 from ._imagery import Item
-from ._photo_panorama import cut_view
+from ._photo_panorama import cut_view, panorama_header
 from ._photo_settings import Folder
 from ._photo_sources import MAX_PIXELS, MAX_TILT_DEG, Camera, StreetSource, box_around
 from ._rendering_settings import Rendering
@@ -35,6 +36,7 @@ class FolderViews(StreetSource):
         self._cameras: list[Camera] = []
         self._tops: dict[str, float | None] = {}
         self._digests: dict[str, str] = {}
+        self._editions: dict[str, str] = {}
         self.skipped: dict[str, str] = {}
         for path in sorted(settings.path.rglob("*")):
             name = path.relative_to(settings.path).as_posix()
@@ -45,7 +47,7 @@ class FolderViews(StreetSource):
                     self.skipped[name] = str(problem)
                 except Image.DecompressionBombError:
                     self.skipped[name] = f"over {MAX_PIXELS / 1e6:g} megapixels; scale it down"
-                except (OSError, ValueError, TypeError, SyntaxError, ArithmeticError):
+                except (*UNREADABLE, TypeError, ArithmeticError):
                     self.skipped[name] = "the picture or its tags cannot be read"
         if not self._cameras:
             reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(self.skipped.items())[:5])
@@ -55,9 +57,10 @@ class FolderViews(StreetSource):
     def _add(self, path: Path, name: str) -> None:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
             exif, xmp = image.getexif(), dict(_leaves(image.getxmp()))
-            gps, width, height = exif.get_ifd(ExifTags.IFD.GPSInfo), image.width, image.height
+            gps, header = exif.get_ifd(ExifTags.IFD.GPSInfo), panorama_header(path)
+            corrected = header.edition or header.turn > 1 or image.has_transparency_data
             taken = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal, "")
-        top = _top(xmp, width, height)
+        top = _top(xmp, *header.size)
         tilt = (math.remainder(float(xmp.get(f"Pose{axis}Degrees", 0)), 360) for axis in ("Pitch", "Roll"))
         if math.hypot(*tilt) > MAX_TILT_DEG:
             raise _UnusableError(f"tilted by over {MAX_TILT_DEG}°; level it first")
@@ -67,6 +70,9 @@ class FolderViews(StreetSource):
         credit, date = self._settings.credit or "own photographs", str(taken)[:7].replace(":", "-")
         self._cameras.append(Camera(name, lat, lng, credit, self._settings.licence, date, self._heading(gps, xmp)))
         self._tops[name] = top
+        self._editions[name] = "-seen" if corrected else ""  # Views cut from its pixels as stored are not reused.
+        for doubt in doubts(header, None):
+            warnings.warn(f"the panorama {name} is used, but look at it: {doubt}", stacklevel=2)
 
     def _heading(self, gps: dict[int, Any], xmp: dict[str, str]) -> float:
         """Of the centre column, in degrees clockwise from true north."""
@@ -100,7 +106,7 @@ class FolderViews(StreetSource):
     def identity(self, item: Item) -> object:
         name = item["camera"].id
         if name not in self._digests:
-            self._digests[name] = file_digest(self._settings.path / name)
+            self._digests[name] = file_digest(self._settings.path / name) + self._editions[name]
         turn = round((item["answer_heading"] - item["camera"].heading) % 360, 3)
         return [self._digests[name], turn, self._rendering.fov]
 

@@ -13,6 +13,7 @@ from PIL import Image
 from .._errors import InputError
 from .._files import file_digest
 from .._http import Reply, Service, UnavailableError, secret
+from .._pictures import open_picture
 from ..osm._sphere import EQUATOR_RADIUS_M
 from ._imagery import Item
 from ._photo_settings import GeoTiff, Orthophotos
@@ -31,13 +32,6 @@ def _covered(image: Image.Image) -> Image.Image:
     if void.mean() > MAX_VOID_SHARE or flat_colour(image) is not None:
         raise UnavailableError("the orthophoto is blank here, or ends within the map")
     return image
-
-
-def _on_white(body: bytes) -> Image.Image:
-    image = Image.open(io.BytesIO(body))
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-    return image.convert("RGB")
 
 
 def _mercator(lng: float, lat: float) -> tuple[float, float]:
@@ -103,7 +97,8 @@ class ServedOrthophotos(OverheadSource):
         return [self.urls(item), item["lat"], item["lng"], self._rendering.map_width_m]
 
     def image(self, item: Item) -> Image.Image:
-        pieces, size = [_on_white(self.images.get(url)) for url in self.urls(item)], (self._rendering.size,) * 2
+        pieces = [open_picture(io.BytesIO(self.images.get(url))) for url in self.urls(item)]
+        size = (self._rendering.size,) * 2
         if not self._tiled:
             if pieces[0].size != size:
                 raise UnavailableError(f"{self.images.name}: sent a picture of another size than was asked for")
@@ -140,12 +135,15 @@ class LocalOrthophoto(OverheadSource):
             with warnings.catch_warnings(action="ignore"), rasterio.open(self._path) as raster:
                 placed, kinds = raster.crs and not raster.transform.is_identity, set(raster.dtypes)
                 colours, self._files = [each.name for each in raster.colorinterp], raster.files
+                pages = len(raster.subdatasets)
         except rasterio.errors.RasterioIOError:
             raise InputError(f"{self._path}: not a GeoTIFF, or another raster that GDAL reads") from None
         if not placed:
             raise InputError(f"{self._path}: has no coordinate system or position; add them with gdal_translate")
         if kinds != {"uint8"} or "palette" in colours:
             raise InputError(f"{self._path}: not 8-bit colour; use gdal_translate with -ot Byte -scale, or -expand rgb")
+        if pages > 1:
+            warnings.warn(f"{self._path.name} has {pages} pages, and the first is used", stacklevel=2)
         # A fourth band is often near-infrared, whatever it is tagged as, so it is never read.
         self._bands = [1, 2, 3] if len(colours) >= 3 else [1]
         if {"red", "green", "blue"} <= set(colours):

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from .._http import UnavailableError
+from .._pictures import UNREADABLE, Header, open_picture, read_header
 from ._photo_sources import flat_colour
 from ._rendering_settings import Rendering
 
@@ -16,6 +17,12 @@ from ._rendering_settings import Rendering
 def width_needed(rendering: Rendering) -> int:
     """The width in pixels of a panorama that is as sharp as the middle of the view."""
     return math.ceil(math.pi * rendering.size / math.tan(math.radians(rendering.fov) / 2))
+
+
+def panorama_header(file: Path | IO[bytes]) -> Header:
+    """A tag that would stand a panorama on end tells how the phone was held while it stitched, and is ignored."""
+    header = read_header(file)
+    return header._replace(turn=1) if header.turn >= 5 and header.size[0] < header.size[1] else header
 
 
 def cut_view(file: Path | IO[bytes], turn_deg: float, rendering: Rendering, top: float | None = None) -> Image.Image:
@@ -27,12 +34,9 @@ def cut_view(file: Path | IO[bytes], turn_deg: float, rendering: Rendering, top:
     # The view's edges are magnified, so some more than its middle needs is kept.
     most = 2 * width_needed(rendering)
     try:
-        with Image.open(file) as opened:
-            opened.draft("RGB", (most, most * opened.height // opened.width))
-            opened.load()
-    except OSError:
+        band = open_picture(file, panorama_header(file), most)
+    except UNREADABLE:
         raise UnavailableError("the panorama's file is damaged") from None
-    band = opened if opened.mode == "RGB" else opened.convert("RGB")
     if band.width < 1.98 * band.height:
         raise UnavailableError(f"a picture of {band.width} x {band.height} is not equirectangular")
     band.thumbnail((most, most), Image.Resampling.LANCZOS)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._errors import InputError
 from .._files import fingerprint, read_stored, write_whole
-from ._maps import map_digest
+from ._maps import map_version
 from ._questions import as_table, first_few, is_file, records, where
 
 FORMAT_VERSION = 1
@@ -68,7 +68,7 @@ def load_questions(data: str | Path) -> pd.DataFrame:
 def version(data: str | Path) -> str:
     """A fingerprint of the saved set and of its images' bytes, wherever they lie. It is "" if there is no set."""
     saved = _saved(Path(data))
-    digests = {name: map_digest(file) for name, file in _files(saved, Path(data)).items()}
+    digests = {name: map_version(file) for name, file in _files(saved, Path(data)).items()}
     rows = [row | {"images": [digests[name] for name in row["images"]]} for row in saved["questions"]]
     return fingerprint(saved | {"questions": rows}) if rows else ""
 

@@ -1,7 +1,6 @@
 """The images that a model gets of a map. They are cut once, and kept in the run's folder."""
 
 import io
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,12 +8,14 @@ from typing import NamedTuple
 from PIL import Image, ImageOps
 
 from .._files import fingerprint, write_whole
+from .._pictures import doubts
 from .._progress import progress
 from ..evaluation._models import Model
 from ._layout import Cut, explain, lay_out
-from ._maps import map_digest, map_size, open_map
+from ._maps import map_header, map_size, map_version, open_map, remark
 
 DEFAULT_TILE = 2000
+DOUBTS = "doubts.txt"  # Beside a map's tiles, so that each later run says them again without decoding it.
 NO_MAP = "The map is not available, so give your best guess."
 JOINED = "The image shows the map's sheets side by side, such as a chart and its legend."
 
@@ -41,18 +42,20 @@ def prepare(wanted: Iterable[tuple[Sequence[Path], Model, str]], folder: Path) -
     wanted = [(() if view == "blind" else tuple(map(Path, paths)), model, view) for paths, model, view in wanted]
     # Every header is read first, so that a map past the limit is refused before any is decoded.
     sizes = {path: map_size(path) for path in dict.fromkeys(path for paths, _, _ in wanted for path in paths)}
-    homes = {path: Path(folder) / "tiles" / map_digest(path) for path in sizes}
+    homes = {path: Path(folder) / "tiles" / map_version(path) for path in sizes}
     keys = [(paths, tile_side(model), model.max_images, view) for paths, model, view in wanted]
     layouts = {key: lay_out([sizes[path] for path in key[0]], *key[1:]) for key in dict.fromkeys(keys)}
 
-    missing: dict[Path, set[Cut]] = defaultdict(set)
+    missing: dict[Path, set[Cut]] = {path: set() for path in sizes if not (homes[path] / DOUBTS).exists()}
     for (paths, *_), layout in layouts.items():
         for path, cuts in zip(paths, layout, strict=True):
             for cut in cuts:
                 if not all(file.exists() for file in _files(homes[path], cut)):
-                    missing[path].add(cut)
+                    missing.setdefault(path, set()).add(cut)
     for path in progress(missing, description="cutting maps", unit="map"):
         _write_cuts(path, missing[path], homes[path])
+    for path, home in homes.items():
+        remark(path, (home / DOUBTS).read_text(encoding="utf-8").splitlines())
 
     def shown(paths: tuple[Path, ...], tile: int, max_images: int, view: str) -> Shown:
         if not paths:
@@ -78,6 +81,7 @@ def _write_cuts(path: Path, cuts: Iterable[Cut], home: Path) -> None:
     for cut in cuts:
         for file, piece in zip(_files(home, cut), pieces(sheet, cut), strict=True):
             _write(piece, file)
+    write_whole(home / DOUBTS, "\n".join(doubts(map_header(path), sheet)))
 
 
 def pieces(sheet: Image.Image, cut: Cut) -> Iterator[Image.Image]:

@@ -3,8 +3,9 @@
 import hashlib
 import io
 
-from PIL import Image, ImageOps
+from PIL import Image
 
+from .._pictures import corrected, open_picture
 from ._store import RefusedError
 from ._task import Item
 
@@ -22,12 +23,13 @@ def for_browser(item: Item, index: int) -> tuple[bytes, str]:
         data = b""
     if not hashlib.sha256(data).hexdigest().startswith(item.digests[index]):
         raise RefusedError("Its file has changed since the study was started. Please tell the person running it.")
-    with Image.open(io.BytesIO(data)) as image:
-        if image.format == "PNG":
-            image.load()  # text may follow the pixels
-        if image.format in ("PNG", "JPEG") and image.info.keys() <= PLAIN:
-            return data, Image.MIME[image.format]
-        pixels = ImageOps.exif_transpose(image).convert("RGBA" if image.has_transparency_data else "RGB")
+    if (pixels := corrected(data)) is None:
+        with Image.open(io.BytesIO(data)) as image:
+            if image.format == "PNG":
+                image.load()  # text may follow the pixels
+            if image.format in ("PNG", "JPEG") and image.info.keys() <= PLAIN:
+                return data, Image.MIME[image.format]
+        pixels = open_picture(io.BytesIO(data))
     pixels.info.clear()
     pixels.save(lossless := io.BytesIO(), "PNG", compress_level=1)
     return lossless.getvalue(), "image/png"

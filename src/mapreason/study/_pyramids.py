@@ -7,7 +7,7 @@ import io
 import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -15,6 +15,7 @@ from PIL import Image
 
 from .._errors import InputError
 from .._files import file_digest, write_whole
+from .._pictures import UNREADABLE, any_size, read_header
 
 FORMAT_VERSION = 1
 TILE = 512
@@ -31,14 +32,25 @@ class Pyramids:
     folder: Path
     pixels: Callable[[Path], Image.Image]
     size: Callable[[Path], tuple[int, int]]
+    _archives: dict[str, Path] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def read(self, path: Path, digest: str, place: tuple[int, int, int] | None) -> bytes:
         """The JPEG at a level, column and row, or with None the overview. Level 0 is the map's own resolution."""
-        archive = self.folder / f"{digest}-v{FORMAT_VERSION}.zip"
+        archive = self._archive(path, digest)
         if not archive.exists():
             _cutter.submit(self._cut, path, digest, archive).result()
         with ZipFile(archive) as tiles:
             return tiles.read("overview" if place is None else "{}/{}/{}".format(*place))
+
+    def _archive(self, path: Path, digest: str) -> Path:
+        if digest not in self._archives:
+            try:
+                with any_size():
+                    edition = read_header(path).edition
+            except UNREADABLE:
+                raise InputError(f"{path} has changed since the study was started; start it again") from None
+            self._archives[digest] = self.folder / f"{digest}{edition}-v{FORMAT_VERSION}.zip"
+        return self._archives[digest]
 
     def _cut(self, path: Path, digest: str, archive: Path) -> None:
         if archive.exists():
