@@ -64,6 +64,17 @@ def variants(item, sheet):
     ]
 
 
+def manifest(version, sheets=1):
+    """A IIIF manifest of version 2 or 3, whose canvases end in 101, 102 and so on."""
+    services = [f"https://iiif.example/sheet-{sheet:04}" for sheet in range(1, sheets + 1)]
+    if version == 2:
+        images = [{"@id": f"{each}/full/200,/0/default.jpg", "service": {"@id": each}} for each in services]
+        return {"sequences": [{"canvases": [{"images": [{"resource": image}]} for image in images]}]}
+    images = [{"id": f"{each}/full/full/0/default.jpg", "service": [{"@id": each}]} for each in services]
+    pages = [[{"items": [{"body": image}]}] for image in images]
+    return {"items": [{"id": f"https://iiif.example/canvas/{101 + n}", "items": page} for n, page in enumerate(pages)]}
+
+
 def by_contract(url):
     """Every item has three sheets, every capture is a PDF, and every other .jpg exists."""
     parts = urlsplit(url)
@@ -74,6 +85,8 @@ def by_contract(url):
         if found[1] == "resource":
             return {"page": variants(found[2], int(query.get("sp", [1])[0]))}
         return {"resources": [{"files": [variants(found[2], sheet) for sheet in (1, 2, 3)]}]}
+    if re.search(r"-\d{4}/info.json$", url):
+        return {"width": SCAN[0], "height": SCAN[1]}
     if found := re.search(r"-(\d{4})/full/(full|max|pct:25|\d+,)/0/default.jpg$", url):
         width = {"full": SCAN[0], "max": SCAN[0], "pct:25": SCAN[0] // 4}.get(found[2]) or int(found[2][:-1])
         return picture((width, width * 3 // 4), COLOURS[int(found[1]) - 1])

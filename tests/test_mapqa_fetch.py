@@ -1,15 +1,19 @@
 """Getting the release and its maps, from a loopback stand-in for every host."""
 
 import itertools
+import json
 import struct
 import time
 import zlib
 
+import numpy as np
 import pytest
-from fake_archives import CAPTCHA, CAPTURED, archives, json_lines, pdf, picture, released_row
+from fake_archives import CAPTCHA, CAPTURED, archives, json_lines, manifest, pdf, picture, released_row
+from picture_files import GREY, tiff_of, turned
 from PIL import Image
 
 from mapreason import InputError, _http, mapqa
+from mapreason._files import fingerprint
 from mapreason.mapqa import _fetch_hosts
 from mapreason.mapqa._fetch_settings import Maps
 
@@ -17,6 +21,7 @@ ITEM = "https://www.loc.gov/item/farms/"
 VIEWER = "https://www.loc.gov/resource/g1.farms/"
 CHART = "https://web.archive.org/web/20241107010203/https://aeronav.faa.gov/visual/Chart.pdf"
 DIRECT = "https://maps.example/park.jpg"
+SCAN = "https://tile.loc.gov/image-services/iiif/service:gmd:charts-0002/full/full/0/default.jpg"
 REAL_PER_MINUTE = dict(_fetch_hosts.PER_MINUTE)
 
 
@@ -149,6 +154,8 @@ def test_a_bad_reply_is_listed_by_name_and_never_kept(server, fetch, reason):
         ("a.png", "https://www.loc.gov/collections/sanborn-maps/", "not one item"),
         ("a.png", f"{ITEM}?sp=0", "no page number"),
         ("Honolulu Inset.png", CHART, "an inset"),
+        ("JuneauInset2.jpg", CHART, "an inset"),
+        ("juneau_SEC_INSET.jpg", CHART, "an inset"),
         ("Mariana_Islands.png", CHART.replace("Chart", "Hawaiian_Islands"), "an inset"),
     ],
 )
@@ -172,23 +179,190 @@ def test_a_capture_of_another_day_is_used_with_a_warning(server, fetch):
     assert list(fetched.maps.caveat) == ["the nearest capture is of 2024-11-07, and may be another edition"]
 
 
-@pytest.mark.parametrize("block", [(429, b""), (403, CAPTCHA), (503, CAPTCHA), CAPTCHA])
-def test_a_block_by_the_library_is_waited_out_even_across_restarts(server, fetch, block, monkeypatch):
+def test_a_name_that_only_holds_the_letters_of_inset_is_fetched(fetch):
+    names = ["Poinsett_County.jpg", "MainSettlement.png", "WINSETT.png", "insets/Juneau.png", "Juneau_with_insets.png"]
+    fetched = fetch(*((name, CHART) for name in names), ("Honolulu.png", CHART.replace("aeronav.faa", "hawaii")))
+    assert len(fetched.questions) == 6
+
+
+@pytest.mark.parametrize("block", [(429, b""), (429, CAPTCHA), (403, b"Forbidden"), b"<html>Slow down"])
+def test_a_block_by_one_of_the_librarys_hosts_is_waited_out_even_across_restarts(server, fetch, block, monkeypatch):
     maps = [f"{VIEWER}?sp=1", f"{VIEWER}?sp=2", f"{VIEWER}?sp=3", "https://tile.loc.gov/b.jpg", DIRECT]
     server.replies["sp=2"] = block
-    with pytest.raises(InputError, match=r"'map1.png'.*blocked this address.*61 minutes\. 2 of 5 maps are kept"):
-        fetch(*maps)
-    assert server.asked[2:] == [f"{VIEWER}?fo=json&sp=2", DIRECT]
+    fetched = fetch(*maps)
+    assert fetched.by_hand.reason.str.match("www.loc.gov: it has blocked this address.*61 minutes").all()
+    assert server.asked[2:] == [f"{VIEWER}?fo=json&sp=2", *maps[3:]]
 
     server.replies.clear()
-    with pytest.raises(InputError, match="blocked this address; run again in 61 minutes"):
-        fetch(*maps)
-    assert len(fetch(*maps, download=False).questions) == 2
-    assert len(server.asked) == 4
+    assert fetch(*maps).to_retry == fetched.to_retry == ["map1.png", "map2.png"]
+    assert fetch(*maps, download=False).to_retry == []
+    assert len(server.asked) == 5
 
     monkeypatch.setattr(_fetch_hosts, "BLOCK_S", 0)
     assert len(fetch(*maps).questions) == 5
     assert len(server.asked) == 9
+
+
+@pytest.mark.parametrize("site", [VIEWER, DIRECT])
+@pytest.mark.parametrize("reply", [(403, CAPTCHA), (503, CAPTCHA), CAPTCHA, (403, b"", {"cf-mitigated": "challenge"})])
+def test_a_challenge_is_named_and_holds_up_only_its_own_host_for_this_run(server, fetch, site, reply):
+    maps, server.replies[site] = [f"{site}?sp=1", f"{site}?sp=2", SCAN], reply
+    fetched = fetch(*maps)
+    assert list(fetched.maps.name) == ["map2.png"] and sum(site in url for url in server.asked) == 1
+    assert fetched.by_hand.reason.str.contains("challenge.*Cloudflare.*browser.*by hand").tolist() == [True] * 2
+    server.replies.clear()
+    assert len(fetch(*maps).questions) == 3
+
+
+@pytest.mark.parametrize(("headers", "attempts"), [({}, _http.ATTEMPTS), ({"Retry-After": "1800"}, 1)])
+def test_a_throttled_hosts_map_waits_and_the_rest_go_on(server, fetch, headers, attempts):
+    server.replies[DIRECT] = (429, b"", headers)
+    fetched = fetch(DIRECT, SCAN, ("Honolulu Inset.png", CHART))
+    assert (list(fetched.maps.name), fetched.to_retry) == (["map1.png"], ["map0.png"])
+    assert "HTTP 429" in fetched.by_hand.reason[0] and "run again" in fetched.by_hand.reason[0]
+    assert server.asked.count(DIRECT) == attempts
+    server.replies.clear()
+    assert len(fetch(DIRECT, SCAN).questions) == 2
+
+
+@pytest.mark.parametrize(
+    ("url", "replies", "last_asked"),
+    [
+        (SCAN, {}, "400,"),
+        (SCAN.replace("full/0", "max/0"), {}, "400,"),
+        (SCAN.replace("full/0", "pct:100/0").replace("tile.loc.gov", "iiif.example"), {}, "400,"),
+        (SCAN, {"info.json": (404, b""), "!400,400": picture((400, 300), "lime")}, "!400,400"),
+        (SCAN, {"/400,/": (400, b"")}, "full"),
+        (SCAN.replace("full/0", "700,/0"), {}, "700,"),
+    ],
+)
+def test_the_longest_side_holds_for_the_address_of_a_iiif_image(server, fetch, url, replies, last_asked):
+    server.replies = replies
+    fetched = fetch(url)
+    assert (Image.open(fetched.maps.path[0]).size, colours(fetched)) == ((400, 300), "G")
+    assert server.asked[-1].endswith(f"/full/{last_asked}/0/default.jpg")
+
+
+def test_a_iiif_servers_own_limit_is_kept_and_named(server, fetch):
+    server.replies["info.json"] = {"width": 800, "height": 600, "profile": ["level2", {"maxArea": 30_000}]}
+    assert fetch(SCAN).maps[["width", "caveat"]].values.tolist() == [[200, "only a reduced copy could be had"]]
+
+
+def test_earlier_downloads_stay_in_use_and_their_records_are_put_right(server, fetch, tmp_path):
+    def kept_earlier(url, page, content):
+        key, folder = fingerprint(1, ["file", url, page], 400), tmp_path / "cache/mapqa/maps"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{key}.jpg").write_bytes(content)
+        width, height = Image.open(folder / f"{key}.jpg").size
+        about = {"format_version": 1, "file": f"{key}.jpg", "width": width, "height": height, "caveat": ""}
+        (folder / f"{key}.json").write_text(json.dumps(about | {"bytes": len(content)}))
+
+    kept_earlier(SCAN, 0, picture((800, 600)))
+    kept_earlier(DIRECT, 0, turned("MPO", 6))
+    kept_earlier("https://maps.example/a.tif", 2, tiff_of((GREY, 0), (GREY[:20], 0)))
+    maps = fetch(SCAN, DIRECT, "https://maps.example/a.tif#page=2").maps
+    assert maps[["width", "height"]].values.tolist() == [[800, 600], [48, 32], [48, 20]]
+    assert maps.path[0].read_bytes() == picture((800, 600)) and server.asked == []
+
+
+YALE = "https://collections.library.yale.edu/catalog/77"
+HARVARD = "https://curiosity.lib.harvard.edu/scanned-maps/catalog/44-99"
+PARIS = "https://www.parismuseescollections.paris.fr/es/node/77"
+POST = "https://www.reddit.com/r/maps/comments/ab12/a_map/"
+LARGE = picture((800, 600), "lime")
+
+
+def wiki_file(**info):
+    return {"query": {"pages": {"-1": {"imageinfo": [{"width": 800, "height": 600} | info]}}}}
+
+
+def reddit_post(**post):
+    return json.dumps([{"data": {"children": [{"data": post}]}}]).encode()
+
+
+PAGES = {
+    f"{YALE}?child_oid=102": {"collections.library.yale.edu/manifests/77": manifest(3, 3)},
+    "https://digital.library.yale.edu/catalog/77#page=2": {"digital.library.yale.edu/manifests/77": manifest(3, 3)},
+    "https://www.davidrumsey.com/luna/servlet/detail/RUMSEY~8~1~25~55:Title?qvq=x": {
+        "iiif/RUMSEY~8~1~25~55/info.json": {"width": 800, "height": 600},
+        "iiif/RUMSEY~8~1~25~55/full/400,/": LARGE,
+    },
+    f"{HARVARD}#page=2": {
+        HARVARD: b'<html><script src="recaptcha.js"></script><iframe '
+        b'src="https://iiif.lib.harvard.edu/manifests/view/ids:77$1i">',
+        "harvard.edu/manifests/ids:77": manifest(2, 2),
+    },
+    f"{HARVARD}_FHCL:77#page=2": {"nrs.harvard.edu/urn-3:FHCL:77:MANIFEST": manifest(2, 2)},
+    "https://iiif.lib.harvard.edu/manifests/view/drs:77$2i": {"harvard.edu/manifests/drs:77": manifest(2, 2)},
+    PARIS: {
+        PARIS: b'<html><a href="https://apicollections.parismusees.paris.fr/iiif/32/manifest">',
+        "/iiif/32/manifest": {
+            "sequences": [{"canvases": [{"images": [{"resource": {"@id": "https://p.example/4k"}}]}]}]
+        },
+        "p.example/4k": LARGE,
+    },
+    "https://www.nps.gov/media/photo/collection-item.htm?pg=1&cid=aa&id=75fe-88&sid=bb": {
+        "npgallery.nps.gov/GetAsset/75fe-88/proxyhires": LARGE
+    },
+    "https://commons.wikimedia.org/wiki/File:Carte_%C3%A9tat.pdf": {
+        "titles=File%3ACarte_%C3%A9tat.pdf": wiki_file(url="https://upload.example/a"),
+        "upload.example/a": LARGE,
+    },
+    "https://en.wikipedia.org/wiki/Ohio#/media/File:Ohio.svg": {
+        "titles=File%3AOhio.svg": wiki_file(mime="image/svg+xml", url="x", thumburl="https://thumb.example/a"),
+        "thumb.example/a": LARGE,
+    },
+    POST: {f"{POST}.json": reddit_post(url="https://i.redd.it/a"), "i.redd.it/a": LARGE},
+    "https://www.reddit.com/media?url=https%3A%2F%2Fi.redd.it%2Fa": {"i.redd.it/a": LARGE},
+    "https://library.example/77/manifest.json#page=2": {"manifest.json": manifest(3, 2)},
+}
+
+
+@pytest.mark.parametrize("url", PAGES)
+def test_a_page_of_a_known_site_gives_its_map_once(server, fetch, url):
+    server.replies = PAGES[url]
+    fetched, asked = fetch(url), len(server.asked)
+    assert fetched.maps[["width", "height", "caveat"]].values.tolist() == [[400, 300, ""]] and colours(fetched) == "G"
+    assert fetch(url).maps.equals(fetched.maps) and len(server.asked) == asked
+
+
+def test_the_first_of_a_works_sheets_is_named_as_such(server, fetch):
+    server.replies["/manifests/"] = manifest(3, 2)
+    assert list(fetch(YALE).maps.caveat) == ["the first of 2 sheets, as none is named"]
+
+
+@pytest.mark.parametrize(
+    ("url", "reply", "reason", "saved_as"),
+    [
+        (YALE, {"items": [{"items": None}]}, "unknown form", "park.jpg"),
+        (f"{YALE}?child_oid=9", manifest(3), "no sheet 9", "PARK.png"),
+        (PARIS, b"<html>", "links to no IIIF manifest", "park.jpg.webp"),
+        (POST, (403, b"<html>Log in"), "HTTP 403", "park.jfif"),
+        (POST, reddit_post(is_gallery=True), "not one picture", "park"),
+        ("https://commons.wikimedia.org/wiki/File:A.jpg", {"query": {"pages": {"-1": {}}}}, "no such file", "park.tif"),
+        ("https://town.example/maps", b"<html>", "a web page", "park.jpg"),
+        (f"{VIEWER}?sp=27", (403, CAPTCHA), "challenge", "park.pdf"),
+    ],
+)
+def test_a_page_that_gives_no_map_is_listed_and_the_saved_file_is_used(server, fetch, url, reply, reason, saved_as):
+    server.replies[""] = reply
+    fetched = fetch(("park.jpg", url))
+    assert reason in fetched.by_hand.reason.item() and fetched.by_hand.save_as.item() == "park.jpg"
+    (fetched.folder / saved_as).write_bytes(picture(colour="blue", kind="PDF" if "pdf" in saved_as else "PNG"))
+    assert colours(fetch(("park.jpg", url))) == "B"
+
+
+def test_a_page_of_a_users_file_is_chosen_or_named_and_so_is_a_blank(fetch, tmp_path):
+    (tmp_path / "a.tif").write_bytes(tiff_of((GREY, 0), (GREY[::2, ::2], 1), (255 - GREY, 0)))
+    (tmp_path / "a.pdf").write_bytes(pdf())
+    (tmp_path / "white.jpg").write_bytes(picture(colour="white"))
+    names = ["../a.tif", "../a.tif#page=1", "../a.tif#page=2, ../a.pdf#page=3", "../white.jpg"]
+    maps = fetch(rows=[released_row(n, name, "", multi_map=None) for n, name in enumerate(names)], released=False).maps
+    assert list(maps.caveat) == ["the first of 2 pages, as none is named", "", "", "", "it is blank"]
+    assert np.array_equal(Image.open(maps.path[2]).convert("L"), 255 - GREY)
+    assert Image.open(maps.path[3]).getpixel((5, 5))[2] > 250
+    with pytest.raises(InputError, match=r"line 1: .*a\.tif: it has no page 3, only 2"):
+        fetch(("../a.tif#page=3", ""), released=False)
 
 
 def test_the_librarys_rates_hold_across_restarts_and_redirects(server, fetch, monkeypatch):

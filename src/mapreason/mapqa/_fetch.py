@@ -18,9 +18,10 @@ from ._fetch_addresses import Source, source_of
 from ._fetch_cache import MapCache, Picture
 from ._fetch_settings import Maps
 from ._question_set import absolute, in_asking_order
-from ._questions import ADDRESS, PICTURE_SUFFIXES, as_read, first_few, is_file, where
+from ._questions import ADDRESS, PAGE, PICTURE_SUFFIXES, as_read, first_few, is_file, where
 
 SUFFIXES = (*PICTURE_SUFFIXES, ".pdf")
+_FURTHER_SUFFIXES = (".jfif", ".avif", ".mpo")  # What a browser or a phone may save a map as.
 
 
 class Fetched(NamedTuple):
@@ -29,6 +30,11 @@ class Fetched(NamedTuple):
     maps: pd.DataFrame  # name, address, questions, path, width, height, caveat
     by_hand: pd.DataFrame  # name, address, questions, reason, save_as
     folder: Path  # Where those go.
+
+    @property
+    def to_retry(self) -> list[str]:
+        """The names of the maps whose download failed or had to wait. The next run asks for them again."""
+        return self.by_hand.attrs.get("to_retry", [])
 
 
 @dataclass
@@ -56,8 +62,9 @@ def fetch_maps(
     """Get the maps of `questions`, which were read from the file `path`. What has been fetched is never fetched again.
 
     A map is looked for beside that file, then among those fetched by hand, and then at its address. One that cannot
-    be fetched is listed, and its questions are left out. One of the user's own that is missing or unreadable is an
-    error. The names in a `released` file cannot lead out of its folder. `announce` is told the cost beforehand.
+    be fetched is listed, and its questions are left out; no server stops the others. One of the user's own that is
+    missing or unreadable is an error. The names in a `released` file cannot lead out of its folder. `announce` is
+    told the cost beforehand.
     """
     store, folder = MapCache(Path(cache), settings), settings.folder or Path(cache).absolute() / "maps-by-hand"
     taken = questions["id"].isin(in_asking_order(questions, seed)["id"][: settings.limit])
@@ -76,6 +83,11 @@ def fetch_maps(
     columns = ["name", "address", "questions"]
     if len(found) < len(maps):
         folder.mkdir(parents=True, exist_ok=True)
+    by_hand = pd.DataFrame(
+        [[*row, each.reason, each.save_as] for each, row in about if not each.picture],
+        columns=[*columns, "reason", "save_as"],
+    )
+    by_hand.attrs["to_retry"] = [each.name for each in maps if settings.download and each.source and not each.picture]
     return Fetched(
         kept.assign(images=kept["images"].map(lambda images: [found[str(name)] for name in images])),
         questions.assign(reason=reasons)[reasons != ""],
@@ -83,10 +95,7 @@ def fetch_maps(
             [[*row, *each.picture] for each, row in about if each.picture],
             columns=[*columns, "path", "width", "height", "caveat"],
         ),
-        pd.DataFrame(
-            [[*row, each.reason, each.save_as] for each, row in about if not each.picture],
-            columns=[*columns, "reason", "save_as"],
-        ),
+        by_hand,
         folder,
     )
 
@@ -122,19 +131,24 @@ def _read_addresses(each: _Map, library: str) -> None:
 def _look_locally(maps: list[_Map], path: Path, folder: Path, store: MapCache, released: bool) -> None:
     by_hand = defaultdict(list)
     for file in sorted(folder.glob("*")):
-        if file.is_file() and file.suffix.lower() in (*SUFFIXES, ""):
-            by_hand[_stem(file.name)].append(file)
+        if file.is_file() and file.suffix.lower() in (*SUFFIXES, *_FURTHER_SUFFIXES, ""):
+            # A browser adds its own suffix to the name that is typed, as in park.jpg.webp.
+            for stem in {_stem(file.name), _stem(file.stem)}:
+                by_hand[stem].append(file)
     problems = []
     for each in progress(maps, description="Checking maps", unit="map"):
-        named = _as_path(each.name)
+        paged = None if is_file(path.parent / each.name) else PAGE.search(each.name)
+        name = each.name[: paged.start()] if paged else each.name
+        named = _as_path(name)
         allowed = not (
             ADDRESS.match(each.name) or (released and (named.anchor or ":" in each.name or ".." in named.parts))
         )
-        files = [path.parent / each.name, path.parent / named] if allowed else []
-        files += sorted(by_hand[_stem(each.save_as)], key=lambda file: file.name != each.save_as)
+        beside = [path.parent / name, path.parent / named] if allowed else []
+        saved = sorted(by_hand[_stem(each.save_as)], key=lambda file: file.name != each.save_as)
+        page = int(paged[1]) if paged else each.source.page if each.source else 0
         try:
-            if found := next(filter(is_file, files), None):
-                each.picture = store.local(absolute(found), each.source.page if each.source else 0)
+            if found := next(filter(is_file, [*beside, *saved]), None):
+                each.picture = store.local(absolute(found), page, of_source=not (paged and found in beside))
             elif not (each.urls or released):
                 raise InputError(f"there is no image {path.parent / named}")
         except InputError as error:
@@ -165,13 +179,6 @@ def _download(maps: list[_Map], store: MapCache, allowed: bool, announce: Callab
             reason = str(error)
         for each in sharing:
             each.picture, each.reason = picture, reason
-    if store.stopped:
-        first = next((each.name for each in maps if each.reason in store.stopped), maps[0].name)
-        raise InputError(
-            f"Fetching stopped at the map '{first}'. {' '.join(cause.rstrip('.') + '.' for cause in store.stopped)} "
-            f"{sum(bool(each.picture) for each in maps):,} of {len(maps):,} maps are kept; "
-            "to go on with those alone, set maps.download to false."
-        )
 
 
 def _as_path(name: str) -> PurePosixPath:
@@ -180,4 +187,5 @@ def _as_path(name: str) -> PurePosixPath:
 
 def _stem(name: str) -> str:
     """A file's name as it is compared: a map may be saved in another format, or another letter case."""
-    return as_read(name.rpartition(".")[0] if name.lower().endswith(SUFFIXES) else name).casefold()
+    has_suffix = name.lower().endswith((*SUFFIXES, *_FURTHER_SUFFIXES))
+    return as_read(name.rpartition(".")[0] if has_suffix else name).casefold()

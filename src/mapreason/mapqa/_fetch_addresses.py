@@ -7,28 +7,26 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from pydantic import BaseModel, ValidationError
 
 from .._http import UnavailableError
+from ._fetch_iiif import REDUCED, Copy, iiif_image
+from ._fetch_pages import is_known_page
 
 _CAPTURE = re.compile(r"(?i)(https?://[^/]+/web/)(\d{1,14})(?:[a-z]{2}_)?/(.+)")
 _LIBRARY_PAGE = re.compile(r"/(item|resource)/[^/]")
 _EDITION = re.compile(r"\d\d-\d\d-\d{4}|\d{4}-?\d\d-?\d\d")
+_WORD_BREAK = re.compile(r"[\W\d_]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _HAWAIIAN_INSET = re.compile(r"(?i)honolulu|mariana|guam|samoa")
 
 
 class Source(NamedTuple):
     """One picture's place. Addresses that differ only in the region that they point at are the same source."""
 
-    kind: Literal["library page", "iiif", "file"]
+    kind: Literal["library page", "other page", "iiif", "file"]
     url: str
     page: int = 0  # From 1; 0 where the address names none.
 
     @property
     def is_pdf(self) -> bool:
-        return urlsplit(self.url).path.lower().endswith(".pdf")
-
-
-class Copy(NamedTuple):
-    url: str
-    caveat: str = ""
+        return self.kind == "file" and urlsplit(self.url).path.lower().endswith(".pdf")
 
 
 def source_of(url: str, name: str, library: str) -> Source:
@@ -44,6 +42,8 @@ def source_of(url: str, name: str, library: str) -> Source:
         sheet = _number(parts.query, "sp")
         query = f"fo=json&sp={sheet}" if sheet else "fo=json"
         return Source("library page", f"{library}{parts.path.rstrip('/')}/?{query}", sheet)
+    if parts.fragment.startswith("/media/") and _under(parts.hostname, "wikipedia.org"):  # An article's viewer.
+        parts = parts._replace(path=f"/wiki/{parts.fragment.removeprefix('/media/')}", query="")
     url = parts._replace(fragment="").geturl()
     if found := _CAPTURE.fullmatch(url):
         url = f"{found[1]}{found[2]}id_/{found[3]}"  # Without id_, the archive sends its viewer.
@@ -51,10 +51,21 @@ def source_of(url: str, name: str, library: str) -> Source:
         raise UnavailableError("the FAA replaces its charts, and today's may contradict the answers; find the edition")
     elif is_library(url, library) and parts.hostname != "tile.loc.gov" and not re.search(r"\.\w{3,4}$", parts.path):
         raise UnavailableError("a page of the Library that is not one item")
+    elif is_known_page(url):
+        return Source("other page", url, _number(parts.fragment, "page"))
     source = Source("iiif" if parts.path.endswith("/info.json") else "file", url, _number(parts.fragment, "page"))
-    if source.is_pdf and ("inset" in name.lower() or ("hawaii" in url.lower() and _HAWAIIAN_INSET.search(name))):
+    if source.is_pdf and _is_inset(name, parts.path):
         raise UnavailableError("an inset, to be cut out of this chart; its corners are not given")
     return source
+
+
+def _is_inset(name: str, chart: str) -> bool:
+    """By a word of the file's own name, as in Juneau_inset2.jpg or HonoluluInset.jpg but not Poinsett.jpg."""
+    name = re.split(r"[/\\]", name)[-1]
+    if name == chart.rpartition("/")[2] and name.lower().endswith(".pdf"):
+        return False  # It is the whole of that file.
+    hawaiian = "hawaiian" in chart.rpartition("/")[2].lower() and _HAWAIIAN_INSET.search(name)
+    return bool(hawaiian) or "inset" in map(str.lower, _WORD_BREAK.split(name))
 
 
 def is_library(url: str, library: str) -> bool:
@@ -99,16 +110,10 @@ def library_copies(reply: dict[str, Any], source: Source, longest_side: int) -> 
     urls += [str(each.url) for each in [*([jpeg] if jpeg and not reduced else []), *scans]]
     copies = [Copy(url, caveat) for url in urls]
     if jpeg and reduced:
-        copies.append(Copy(str(jpeg.url), "; ".join(filter(None, [caveat, "only a reduced copy could be had"]))))
+        copies.append(Copy(str(jpeg.url), "; ".join(filter(None, [caveat, REDUCED]))))
     if not copies:
         raise UnavailableError("the Library lists no picture of this sheet")
     return [copy._replace(url=re.sub("^//", "https://", copy.url).partition("#")[0]) for copy in copies]
-
-
-def iiif_image(info_url: str, width: int, height: int, longest_side: int, whole: str = "full") -> str:
-    """The whole of an IIIF image, scaled down by the server if it is larger than `longest_side`."""
-    size = f"{max(1, width * longest_side // max(width, height))}," if max(width, height) > longest_side else whole
-    return f"{info_url.removesuffix('/info.json')}/full/{size}/0/default.jpg"
 
 
 def _sheet(reply: dict[str, Any], source: Source) -> tuple[list[_Variant], str]:

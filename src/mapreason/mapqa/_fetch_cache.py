@@ -2,17 +2,20 @@
 
 import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from .._errors import InputError
 from .._files import file_digest, fingerprint, write_whole
 from .._http import UnavailableError
-from ._fetch_addresses import Copy, Source, iiif_image, is_library, library_copies
+from .._pictures import doubts
+from ._fetch_addresses import Source, captured_at, is_library, library_copies
 from ._fetch_hosts import PER_MINUTE, Host, Library, json_object
-from ._fetch_pictures import checked_picture, is_pdf, pdf_page
+from ._fetch_iiif import IMAGE, Copy, image_copies, service_copy
+from ._fetch_pages import Asking, page_copies
+from ._fetch_pictures import checked_picture, is_pdf, pdf_page, pdf_pages
 from ._fetch_settings import Maps
-from ._maps import open_map
+from ._maps import map_header, open_map
 
 FORMAT_VERSION = 1
 
@@ -29,13 +32,8 @@ class MapCache:
         self._folder, self._settings = (cache / "mapqa" / "maps").resolve(), settings
         self._hosts: dict[str, Host] = {}
 
-    @property
-    def stopped(self) -> list[str]:
-        """What each server that is to be asked no more has said."""
-        return [host.stopped for host in self._hosts.values() if host.stopped]
-
     def kept(self, source: Source) -> Picture | None:
-        return self._recall(self._key(source))
+        return self._recall(self._key(source), _page_in_file(source))
 
     def cost(self, sources: list[Source]) -> tuple[int, float]:
         """The fewest requests that fetch `sources`, and the seconds that the rate limits make them take."""
@@ -44,7 +42,8 @@ class MapCache:
             budget = self._host(url).budget(url)
             requests, seconds[budget] = requests + 1, seconds[budget] + 60 / PER_MINUTE[budget]
         # A page's picture is fetched during the wait for the next page.
-        return requests + len({source for source in sources if source.kind != "file"}), sum(seconds.values())
+        further = {source for source in sources if source.kind != "file" or _is_iiif_image(source)}
+        return requests + len(further), sum(seconds.values())
 
     def fetch(self, source: Source) -> Picture:
         """The best copy that can be had, or UnavailableError with what was wrong with the last that was tried."""
@@ -58,65 +57,99 @@ class MapCache:
                 continue
         return self._fetch_copy(source, last)
 
-    def local(self, path: Path, page: int) -> Picture:
-        """A user's own file, decoded once to check it. A PDF is drawn."""
-        drawn = [page, self._settings.longest_side] if path.suffix.lower() == ".pdf" else []
+    def local(self, path: Path, page: int, of_source: bool = False) -> Picture:
+        """A user's own file, decoded once to check it. A PDF is drawn, and a later page of a picture is taken out.
+
+        A `page` `of_source` is that of the map's address. A file of one page is then taken to be that page.
+        """
         try:
-            key = fingerprint(file_digest(path), drawn)
-            if drawn:
-                return self._recall(key) or self._keep(key, *pdf_page(path.read_bytes(), *drawn))
+            if path.suffix.lower() == ".pdf":
+                return self._drawn(path, page, of_source)
+            page = 0 if of_source and map_header(path).pages == 1 else page
+            header, key = map_header(path, page), fingerprint(file_digest(path), "page", page)
+            if page > 1:
+                return self._recall(key) or self._keep(key, path.read_bytes(), "", page)
         except (UnavailableError, OSError) as error:
             raise InputError(f"{path}: {getattr(error, 'strerror', error)}") from None
-        checked = self._folder / "checked" / f"{key}.json"
+        checked = self._folder / "checked" / f"{key}.txt"
         if not checked.is_file():
-            write_whole(checked, json.dumps(open_map(path).size))
-        width, height = json.loads(checked.read_bytes())
-        return Picture(path, width, height, "")
+            write_whole(checked, "; ".join(doubts(header, open_map(path), page)))
+        return Picture(path, *header.size, checked.read_text(encoding="utf-8"))
+
+    def _drawn(self, path: Path, page: int, of_source: bool) -> Picture:
+        content, side = path.read_bytes(), self._settings.longest_side
+        page = min(page, 1) if of_source and pdf_pages(content) == 1 else page
+        key = fingerprint(file_digest(path), [page, side])
+        return self._recall(key) or self._keep(key, *pdf_page(content, page, side))
 
     def _copies(self, source: Source) -> list[Copy]:
-        host, side = self._host(source.url), self._settings.longest_side
-        if source.kind == "file":
-            return [Copy(source.url)]
+        side = self._settings.longest_side
         if source.kind == "library page":
-            return library_copies(json_object(host.get(source.url)), source, side)
-        info = json_object(host.fetch(source.url))
-        if not all(isinstance(info.get(key), int) and info[key] > 0 for key in ("width", "height")):
-            raise UnavailableError("info.json does not give the picture's size")
-        whole = "max" if info.get("type") == "ImageService3" else "full"
-        return [Copy(iiif_image(source.url, info["width"], info["height"], side, whole))]
+            return library_copies(json_object(self._host(source.url).get(source.url)), source, side)
+        if source.kind == "other page":
+            return page_copies(source.url, Asking(self._text, self._json, side, source.page))
+        if source.kind == "iiif":
+            return [service_copy(source.url, self._json, side)]
+        return list(image_copies(source.url, self._json, side)) if _is_iiif_image(source) else [Copy(source.url)]
+
+    def _text(self, url: str) -> str:
+        return self._host(url).fetch(url).decode(errors="replace")
+
+    def _json(self, url: str) -> dict[str, Any]:
+        return json_object(self._host(url).fetch(url))
 
     def _fetch_copy(self, source: Source, copy: Copy) -> Picture:
-        host = self._host(copy.url)
+        host, side = self._host(copy.url), self._settings.longest_side
         # A PDF is kept, since it may hold several maps.
         content = host.get(copy.url) if source.is_pdf else host.fetch(copy.url)
-        caveats = [copy.caveat, host.other_capture(copy.url)]
+        caveats, page = [copy.caveat, host.other_capture(copy.url)], _page_in_file(source)
         if is_pdf(content):
-            content, caveat = pdf_page(content, source.page, self._settings.longest_side)
-            caveats.append(caveat)
-        return self._keep(self._key(source), content, "; ".join(filter(None, caveats)))
+            content, caveat = pdf_page(content, source.page, side)
+            caveats, page = [*caveats, caveat], 0
+        return self._keep(self._key(source), content, "; ".join(filter(None, caveats)), page, side * copy.shrink)
 
     def _host(self, url: str) -> Host:
-        name = "" if is_library(url, self._settings.library) else urlsplit(url).netloc.rpartition("@")[2] or "no host"
+        try:
+            name = urlsplit(url).netloc.rpartition("@")[2] or "no host"
+        except ValueError:
+            raise UnavailableError("its site names an address that cannot be read") from None
         if name not in self._hosts:
-            self._hosts[name] = Host(name, self._folder / "hosts") if name else Library(self._folder / "hosts")
+            folder, library = self._folder / "hosts", self._settings.library
+            is_site = name == urlsplit(library).netloc
+            self._hosts[name] = Library(name, folder, is_site) if is_library(url, library) else Host(name, folder)
         return self._hosts[name]
 
     def _key(self, source: Source) -> str:
         return fingerprint(FORMAT_VERSION, source, self._settings.longest_side)
 
-    def _keep(self, key: str, content: bytes, caveat: str) -> Picture:
-        suffix, (width, height) = checked_picture(content)
-        path = self._folder / f"{key}{suffix}"
+    def _keep(self, key: str, content: bytes, caveat: str, page: int = 0, longest_side: int = 0) -> Picture:
+        content, suffix, (width, height), found = checked_picture(content, page, longest_side)
+        path, caveat = self._folder / f"{key}{suffix}", "; ".join(filter(None, [caveat, *found]))
         write_whole(path, content)
         about = {"format_version": FORMAT_VERSION, "file": path.name, "width": width, "height": height}
-        write_whole(path.with_suffix(".json"), json.dumps(about | {"bytes": len(content), "caveat": caveat}))
+        about |= {"bytes": len(content), "caveat": caveat, "as_seen": True}
+        write_whole(path.with_suffix(".json"), json.dumps(about))
         return Picture(path, width, height, caveat)
 
-    def _recall(self, key: str) -> Picture | None:
+    def _recall(self, key: str, page: int = 0) -> Picture | None:
         try:
             about = json.loads((self._folder / f"{key}.json").read_bytes())
             path = self._folder / about["file"]
-            whole = path.stat().st_size == about["bytes"]
-        except (OSError, ValueError):
+            if path.stat().st_size != about["bytes"]:
+                return None
+            # Without `as_seen`, the record may be of another page, or of the picture on its side.
+            if "as_seen" not in about and ((header := map_header(path)).edition or header.pages > 1):
+                return self._keep(key, path.read_bytes(), about["caveat"], page)
+        except (OSError, ValueError, UnavailableError):
             return None
-        return Picture(path, about["width"], about["height"], about["caveat"]) if whole else None
+        return Picture(path, about["width"], about["height"], about["caveat"])
+
+
+def _page_in_file(source: Source) -> int:
+    """A page number in any other address counts the sheets of a work, each of which is a file."""
+    return source.page if source.kind == "file" else 0
+
+
+def _is_iiif_image(source: Source) -> bool:
+    # An archive holds only the size that it captured.
+    return source.kind == "file" and not captured_at(source.url) and bool(IMAGE.fullmatch(source.url))

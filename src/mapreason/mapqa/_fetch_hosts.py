@@ -12,7 +12,7 @@ import requests
 from filelock import FileLock
 
 from .._errors import InputError
-from .._files import write_whole
+from .._files import fingerprint, write_whole
 from .._http import ATTEMPTS, TIMEOUT_S, USER_AGENT, BusyError, MissingError, Reply, Service, UnavailableError
 from ._fetch_addresses import captured_at
 from ._fetch_pictures import check_pdf, is_pdf
@@ -24,6 +24,8 @@ ARCHIVE_PAUSE_S = 60
 MAX_FILE_BYTES = 500_000_000  # A sectional chart's PDF can be larger than `Service` allows.
 MAX_REDIRECTS = 5
 SILENCES_TO_STOP = 2 * ATTEMPTS
+LONGEST_PAUSE_S = 10  # A host that asks for more is left until the next run, since all the others would wait too.
+_CHALLENGE_TITLE = re.compile(rb"(?i)<title>\s*(just a moment|attention required|[^<]{0,40}captcha)")
 
 
 class Host(Service):
@@ -49,6 +51,14 @@ class Host(Service):
 
     def accept(self, url: str, reply: Reply) -> bytes:
         capture = reply.headers.get("Memento-Datetime", "")
+        if not capture and self._is_challenge(url, reply):
+            raise InputError(
+                "it sends a challenge (Cloudflare's, or a CAPTCHA) that only a person can pass; "
+                "open the address in a browser and save the map by hand"
+            )
+        pause = reply.headers.get("Retry-After", "")
+        if reply.status in (429, 503) and pause.isdecimal() and int(pause) > LONGEST_PAUSE_S and not captured_at(url):
+            raise InputError(f"HTTP {reply.status}; run again in {math.ceil(int(pause) / 60)} minute(s), as it asks")
         if reply.status in (401, 403) or (capture and reply.status != 200):
             raise UnavailableError(f"HTTP {reply.status}{' is what was archived' if capture else ''}")
         body = super().accept(url, reply)
@@ -68,6 +78,10 @@ class Host(Service):
             return ""
         same = f"{day:%Y%m%d}".startswith(captured_at(url)[:8])
         return "" if same else f"the nearest capture is of {day:%Y-%m-%d}, and may be another edition"
+
+    def _is_challenge(self, url: str, reply: Reply) -> bool:
+        marked = reply.headers.get("cf-mitigated") == "challenge" or "x-amzn-waf-action" in reply.headers
+        return marked or (_is_web_page(reply) and bool(_CHALLENGE_TITLE.search(reply.body)))
 
     def _send(self, address: str) -> Reply:
         """Redirects are followed here, so that each counts against the limit and none leads out of an archive."""
@@ -114,34 +128,44 @@ class Host(Service):
 
 
 class Library(Host):
-    """The Library of Congress. It blocks an address for an hour, and each further request starts the hour again."""
+    """One host of the Library of Congress. It blocks an address for an hour, and each request starts the hour again.
 
-    def __init__(self, cache: Path) -> None:
+    The hosts share a folder, and so their pace, but one that has blocked us says nothing about another.
+    """
+
+    def __init__(self, name: str, cache: Path, is_site: bool) -> None:
         super().__init__("Library of Congress", cache)
+        self.name, self._blocked = name, self.folder / ("blocked" if is_site else f"blocked {fingerprint(name)}")
 
     def budget(self, url: str) -> str:
-        return "library files" if re.search(r"\.(jpe?g|jp2|tiff?|gif|png|pdf)$", url) else "library pages"
+        return "library files" if re.search(r"(\.(jpe?g|jp2|tiff?|gif|png|pdf)|/info\.json)$", url) else "library pages"
 
     def accept(self, url: str, reply: Reply) -> bytes:
-        is_web_page = reply.body[:1024].lstrip().startswith(b"<")
-        is_challenge = is_web_page and re.search(rb"(?i)captcha|just a moment", reply.body)
-        wants_data = "fo=json" in url or self.budget(url) == "library files"
-        if reply.status in (403, 429) or (wants_data and is_web_page and reply.status == 200):
+        # Cloudflare challenges a first request too, so a challenge is no sign of having asked too often.
+        refused = reply.status == 403 or (reply.status == 200 and self._wants_data(url) and _is_web_page(reply))
+        if reply.status == 429 or (refused and not self._is_challenge(url, reply)):
             raise self._block(f"HTTP {reply.status}")
-        if is_challenge and reply.status >= 500:
-            raise self._block("a CAPTCHA")
         body = super().accept(url, reply)
         if "fo=json" in url and not {"page", "resources"} & json_object(body).keys():
             raise UnavailableError("it lists no files")
         return body
 
+    def _wants_data(self, url: str) -> bool:
+        return "fo=json" in url or self.budget(url) == "library files"
+
+    def _is_challenge(self, url: str, reply: Reply) -> bool:
+        unwanted = _is_web_page(reply) and (
+            reply.status in (403, 503) or (reply.status == 200 and self._wants_data(url))
+        )
+        return super()._is_challenge(url, reply) or (unwanted and b"captcha" in reply.body.lower())
+
     def _wait_turn(self, budget: str) -> None:
         super()._wait_turn(budget)
-        if (left_s := _time_in(self.folder / "blocked") + BLOCK_S - time.time()) > 0:
+        if (left_s := _time_in(self._blocked) + BLOCK_S - time.time()) > 0:
             raise InputError(f"it has blocked this address; run again in {math.ceil(left_s / 60)} minutes")
 
     def _block(self, sign: str) -> InputError:
-        write_whole(self.folder / "blocked", repr(time.time()))
+        write_whole(self._blocked, repr(time.time()))
         return InputError(f"it has blocked this address ({sign}); run again in {BLOCK_S // 60} minutes")
 
 
@@ -153,6 +177,10 @@ def json_object(body: bytes) -> dict:
     if not isinstance(given, dict):
         raise UnavailableError("the reply is not whole JSON")
     return given
+
+
+def _is_web_page(reply: Reply) -> bool:
+    return reply.body[:1024].lstrip().startswith(b"<")
 
 
 def _time_in(path: Path) -> float:

@@ -5,11 +5,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from PIL import Image
 
 from .._errors import InputError
 from .._http import UnavailableError
-from ._maps import open_map
+from .._pictures import doubts
+from ._maps import map_header, open_map
 
 TRUNCATED_BYTES = 1_048_576
 MAX_DPI = 300
@@ -22,6 +25,13 @@ _SUFFIXES = {
     b"RIFF": ".webp",
     b"\x00\x00\x00\x0cjP": ".jp2",
 }
+
+
+class Checked(NamedTuple):
+    content: bytes
+    suffix: str
+    size: tuple[int, int]
+    doubts: list[str]
 
 
 def is_pdf(content: bytes) -> bool:
@@ -40,6 +50,11 @@ def check_pdf(content: bytes) -> None:
         pass
 
 
+def pdf_pages(content: bytes) -> int:
+    with _document(content) as document:
+        return len(document)
+
+
 def pdf_page(content: bytes, page: int, longest_side: int) -> tuple[bytes, str]:
     """One page, counted from 1, as a PNG, and a caveat if `page` is 0 and there are several."""
     with _document(content) as document:
@@ -54,18 +69,33 @@ def pdf_page(content: bytes, page: int, longest_side: int) -> tuple[bytes, str]:
     return png.getvalue(), f"the first of {pages} pages, as none is named" if pages > 1 and not page else ""
 
 
-def checked_picture(content: bytes) -> tuple[str, tuple[int, int]]:
-    """The suffix and size of a picture that decodes to its end and is within the pixel limit."""
+def checked_picture(content: bytes, page: int = 0, longest_side: int = 0) -> Checked:
+    """A picture that decodes to its end and is within the pixel limit.
+
+    It stays as it came, unless it is larger than a `longest_side` that is given, or a `page` after its first is named.
+    """
     suffix = next((suffix for start, suffix in _SUFFIXES.items() if content.startswith(start)), "")
     if not suffix:
-        raise UnavailableError("the address gives a web page or some other file, not a picture")
+        raise UnavailableError(
+            "the address gives a web page or some other file, not a picture; save the map that it shows"
+        )
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "map")
         path.write_bytes(content)
         try:
-            return suffix, open_map(path).size
+            header, image = map_header(path, page), open_map(path, page)
         except InputError as error:
             raise UnavailableError(str(error).removeprefix(f"{path}: ")) from None
+    if page > 1 or 0 < longest_side < max(image.size):
+        image.thumbnail((longest_side or max(image.size),) * 2, Image.Resampling.LANCZOS)
+        image.info.clear()
+        if suffix == ".jpg":
+            image.save(encoded := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+        else:
+            image.save(encoded := io.BytesIO(), "PNG", compress_level=3)
+            suffix = ".png"
+        content = encoded.getvalue()
+    return Checked(content, suffix, image.size, doubts(header, image, page))
 
 
 @contextmanager

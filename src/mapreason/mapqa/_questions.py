@@ -31,7 +31,9 @@ COLUMNS: dict[str, Any] = {
 PROBLEMS_SHOWN = 10
 ADDRESS = re.compile(r"(?i)https?://")
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".gif", ".bmp", ".jp2")
-_AFTER_PICTURE = re.compile("(?i)(?:{})(?:, | ?[;|\n])".format("|".join(f"(?<=\\{end})" for end in PICTURE_SUFFIXES)))
+PAGE = re.compile(r"#page=([1-9][0-9]{0,5})$")
+_PICTURE_END = "(?:{}|#page=[0-9]+)".format("|".join(map(re.escape, PICTURE_SUFFIXES)))
+_LEGEND = re.compile("(?i:legends?)(?![a-z])")
 
 # An answer of true is text like any other.
 Text = Annotated[str, BeforeValidator(lambda value: json.dumps(value) if isinstance(value, bool) else value)]
@@ -207,10 +209,10 @@ def _images(value: str | list[str], several: bool | None, folder: Path) -> list[
     if (given := _as_list(value)) is not None:
         return given
     text = str(value)
-    parts = [part.strip() for part in _AFTER_PICTURE.split(text)]
+    parts = [part.strip() for part in re.sub(f"({_PICTURE_END})(?:, | ?[;|\n])", "\\1\0", text, flags=re.I).split("\0")]
     if several:
         return parts if len(parts) > 1 else [part.strip() for part in text.split(", ")]
-    plainly_several = several is None and len(parts) > 1 and parts[-1].lower().endswith(PICTURE_SUFFIXES)
+    plainly_several = several is None and len(parts) > 1 and re.search(f"(?i){_PICTURE_END}$", parts[-1])
     return parts if plainly_several and not is_file(folder / text) else [text]
 
 
@@ -233,7 +235,7 @@ def _joined(items: list[str], separator: str, read_back: list[str]) -> str | lis
 
 def _map_names(images: Iterable[list[str]]) -> list[str]:
     """Each question's main image, which is not its legend: by file name, or by path where two share a name."""
-    mains = [min(names, key=lambda name: "legend" in posixpath.basename(name).lower()) for names in images]
+    mains = [min(names, key=lambda name: bool(_LEGEND.search(posixpath.basename(name)))) for names in images]
     paths = [name if ADDRESS.match(name) else posixpath.normpath(name.replace("\\", "/")) for name in mains]
     sharing = Counter(posixpath.basename(path) for path in set(paths))
     return [path if ADDRESS.match(path) or sharing[name := posixpath.basename(path)] > 1 else name for path in paths]
