@@ -66,7 +66,7 @@ def read_header(file: File, page: int = 0) -> Header:
         if directories:
             frames = [frame for frame, tags in enumerate(directories) if _is_page(tags)] or [0]
             tags = directories[frame := _chosen(frames, page)]
-            size = tags.get(Tag.ImageWidth), tags.get(Tag.ImageLength)
+            size: Any = tags.get(Tag.ImageWidth), tags.get(Tag.ImageLength)
             if not all(isinstance(side, int) and side > 0 for side in size):
                 raise OSError("the TIFF has no size")
             # Only grey and RGB samples are levels of light.
@@ -146,7 +146,9 @@ def _is_blank(image: Image.Image | None) -> bool:
     """One even white, black, grey or paper tone. A strong colour is a swatch, and no failed scan."""
     if image is None:
         return False
-    ranges: Any = image.getextrema()
+    counts = image.histogram()  # getextrema would copy each band.
+    used = [[level for level in range(256) if counts[band + level]] for band in (0, 256, 512)]
+    ranges = [(levels[0], levels[-1]) for levels in used]
     lows, highs = zip(*ranges, strict=True)
     return all(high - low <= 8 for low, high in ranges) and max(highs) - min(lows) <= 48
 

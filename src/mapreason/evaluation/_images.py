@@ -81,7 +81,7 @@ def _verify(path: Path) -> list[str]:
     with path.open("rb") as file:
         bare, header = is_bare_jpeg(file.read(22)), read_header(file)
         if header.format == "TIFF":
-            return doubts(header, open_picture(path, header))
+            return doubts(header, open_picture(file, header))
         size = file.seek(-2, os.SEEK_END) + 2
         # Decoding would take longer than all the rest of a request, and show no more than a JPEG's end mark does.
         whole = header.format == "JPEG" and file.read() == b"\xff\xd9"
@@ -92,9 +92,9 @@ def _verify(path: Path) -> list[str]:
             if header.format == "PNG":
                 image.verify()
                 whole = True
-    # What compresses badly cannot be blank.
-    detailed = size > 5000 + header.size[0] * header.size[1] / 16 and not (header.deep or transparent)
-    return doubts(header, None if whole and detailed else open_picture(path, header))
+        # What compresses badly cannot be blank.
+        detailed = size > 5000 + header.size[0] * header.size[1] / 16 and not (header.deep or transparent)
+        return doubts(header, None if whole and detailed else open_picture(file, header))
 
 
 def _for_each(read: Callable[[Path], Found], paths: Iterable[Path | str]) -> dict[Path | str, Found]:

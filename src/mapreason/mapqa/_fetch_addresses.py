@@ -47,7 +47,7 @@ def source_of(url: str, name: str, library: str) -> Source:
     url = parts._replace(fragment="").geturl()
     if found := _CAPTURE.fullmatch(url):
         url = f"{found[1]}{found[2]}id_/{found[3]}"  # Without id_, the archive sends its viewer.
-    elif _under(parts.hostname, "faa.gov") and not _EDITION.search(parts.path):
+    elif _under(parts.hostname or "", "faa.gov") and not _EDITION.search(parts.path):
         raise UnavailableError("the FAA replaces its charts, and today's may contradict the answers; find the edition")
     elif is_library(url, library) and parts.hostname != "tile.loc.gov" and not re.search(r"\.\w{3,4}$", parts.path):
         raise UnavailableError("a page of the Library that is not one item")
