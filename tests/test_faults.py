@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import os
+import shutil
 import signal
 import threading
 import time
@@ -62,7 +63,7 @@ def test_a_disk_that_fills_stops_the_paying_and_the_replies_in_flight_are_kept(s
 
 
 def test_a_reply_that_fits_nowhere_is_counted_and_spoils_no_other(tmp_path):
-    with serving(lambda request: completion("x" * 30_000)) as server:
+    with serving(lambda request: completion("x" * 15_000)) as server:
         with files_limited_to(100_000), pytest.raises(OSError, match="All but the last 1 of its replies are kept"):
             ask(server, questions(9), tmp_path, concurrency=1)
         assert len(server.seen) == 4
@@ -234,13 +235,20 @@ def hub(tmp_path, monkeypatch):
         path = request.path.partition("?")[0]
         if hub.outage:
             return hub.outage()
+        commit = next((each for each in hub.commits if each in path), list(hub.commits)[-1])
+        files = hub.commits[commit]
+        blobs = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
         if "/resolve/" in path:
-            content = MODEL_FILES[path.rpartition("/")[2]]
-            return 200, content, {"X-Repo-Commit": COMMIT, "ETag": f'"{hashlib.sha1(content).hexdigest()}"'}
-        listed = [{"type": "file", "path": name, "size": len(x), "oid": "0" * 40} for name, x in MODEL_FILES.items()]
-        return listed if "/tree/" in path else {"id": "some/model", "sha": COMMIT}
+            name = path.rpartition("/")[2]
+            return 200, files[name], {"X-Repo-Commit": commit, "ETag": f'"{blobs[name]}"'}
+        if "/tree/" in path:
+            return [{"type": "file", "path": name, "size": len(x), "oid": blobs[name]} for name, x in files.items()]
+        return {"id": "some/model", "sha": commit, "siblings": [{"rfilename": x, "blobId": blobs[x]} for x in files]}
 
-    hub = SimpleNamespace(outage=None, model=evaluation.TransformersModel(model="some/model"))
+    model = evaluation.TransformersModel(model="some/model")
+    hub = SimpleNamespace(
+        outage=None, model=model, commits={COMMIT: MODEL_FILES}, cache=tmp_path / "models--some--model"
+    )
     with serving(respond) as server:
         template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
         settings = {"ENDPOINT": server.url, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_ETAG_TIMEOUT": 30}
@@ -277,6 +285,37 @@ def test_a_download_moves_one_bar_and_says_when_the_disk_is_full(hub, monkeypatc
     capsys.readouterr()
     hub.model.identity()
     assert (bar.n, bar.total, capsys.readouterr().err) == (3, 3, "")
+
+
+def test_a_commit_that_leaves_the_model_files_alone_keeps_the_identity_that_the_first_release_stored(hub):
+    from huggingface_hub import scan_cache_dir, snapshot_download
+
+    def commit(letter, **changed):
+        hub.commits[letter * 40] = MODEL_FILES | {name.replace("_", "."): text for name, text in changed.items()}
+
+    # The first release used two commits in turn, and its latest work is under the second.
+    snapshot_download("some/model")
+    commit("d", README_md=b"one")
+    snapshot_download("some/model")
+    commit("a", README_md=b"two", LICENSE_txt=b"free")
+    assert hub.model.identity()["weights"] == f"some/model@{'d' * 40}"
+    assert _weights.weights_version(_weights.weights_folder("some/model")) == f"some/model@{'d' * 40}"
+    assert hub.model.model_copy(update={"revision": COMMIT}).identity()["weights"] == f"some/model@{COMMIT}"
+    for letter, changed in [("e", "model_safetensors"), ("f", "config_json"), ("b", "template_jinja")]:
+        commit(letter, **{changed: b"[]"})
+        assert hub.model.identity()["weights"] == f"some/model@{letter * 40}"
+    assert not scan_cache_dir(hub.cache.parent).warnings
+
+
+@pytest.mark.parametrize(("changed", "reused"), [("README.md", True), ("model.safetensors", False)])
+def test_replies_follow_the_weights_to_a_machine_that_has_only_a_later_commit(hub, monkeypatch, changed, reused):
+    monkeypatch.setattr(evaluation.TransformersModel, "open", lambda _: evaluation.ConstantModel().open())
+    logs = hub.cache.with_name("logs")
+    evaluation.evaluate(hub.model, questions(2), logs)
+    shutil.rmtree(hub.cache)
+    hub.commits["d" * 40] = MODEL_FILES | {changed: b"new"}
+    assert not evaluation.evaluate(hub.model.model_copy(update={"seed": 1}), questions(2), logs).reused.any()
+    assert list(evaluation.evaluate(hub.model, questions(2), logs).reused) == [reused] * 2
 
 
 def test_changed_weights_are_new_work_even_in_a_folder_called_snapshots(tmp_path):

@@ -1,11 +1,16 @@
 """What passes between the loop and a back end."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 Status = Literal["complete", "truncated", "refused", "error"]
+STOPPED = "stopped, and its replies so far are kept."
+IN_REASONING = (
+    "the reply is empty, and all its text came as reasoning. The server's reasoning parser does not fit this model: "
+    "change or drop it (--reasoning-parser in vLLM), or make `enable_thinking` agree with the chat template"
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,18 @@ class Reply:
     option_probabilities: dict[str, float] | None = None
 
 
+@dataclass(frozen=True)
+class BilledReply(Reply):
+    """A reply that costs money, whatever its status, with the server's whole `body` and its name for the model.
+
+    An error is `lasting` if asking again would most likely buy the same.
+    """
+
+    served_model: str = ""
+    lasting: bool = False
+    body: Any = None
+
+
 class Backend:
     """A model that is ready to answer. It raises InputError when no request could succeed, which stops the run."""
 
@@ -46,6 +63,10 @@ class Backend:
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
         """One reply for each request, in order."""
         raise NotImplementedError
+
+    def buy(self, requests: Sequence[Request], again: Callable[[BilledReply], bool]) -> list[Reply]:
+        """As `answer`, but a billed failure is retried only if `again` agrees, and thereby takes it for keeping."""
+        return self.answer(requests)
 
     def interrupt(self) -> None:
         """Give up on whatever is not paid for: retries that are waiting, or a reply being written on this machine."""

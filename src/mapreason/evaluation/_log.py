@@ -7,17 +7,18 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import IO, Any, get_args
 
 from .._files import refuse_newer, write_whole
-from ._exchange import Reply, Status
+from ._exchange import IN_REASONING, BilledReply, Reply, Status
 
 FORMAT_VERSION = 1
 LOG, MANIFEST = "predictions.jsonl", "manifest.json"
 LIBRARIES = ("mapreason", "openai", "torch", "transformers", "peft", "bitsandbytes", "pillow")
-RESERVED_BYTES_PER_REPLY = 1 << 16
+RESERVED_BYTES_PER_REPLY = 96_000
 _STATUSES, _BLANK = get_args(Status), asdict(Reply())
 
 Row = dict[str, Any]
@@ -25,12 +26,12 @@ Row = dict[str, Any]
 
 def write_manifest(folder: Path, about: dict[str, Any]) -> None:
     """Describe the run in `folder`. The first description stays, since it goes with the first replies."""
-    if not _read_manifest(folder):
+    if not read_manifest(folder):
         manifest = {"format_version": FORMAT_VERSION, **about, "libraries": {name: version(name) for name in LIBRARIES}}
         write_whole(folder / MANIFEST, json.dumps(manifest, indent=1) + "\n")
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Path) -> dict[str, Any]:
     """Empty if it is lost or damaged, which costs no reply: each is known by its own `key`."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
@@ -39,9 +40,25 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return manifest if isinstance(manifest, dict) and "format_version" in manifest else {}
 
 
+def logged(reply: Reply, seconds: float) -> Row:
+    """What a log keeps of a reply that has just come."""
+    row = vars(reply) | {"seconds": round(seconds, 3), "date": datetime.now(UTC).isoformat(timespec="milliseconds")}
+    return row | {"billed": True} if isinstance(reply, BilledReply) else row
+
+
+def is_billed(row: Row) -> bool:
+    """Whether a provider would charge for it. The first release's rows have no mark, and show it by what they hold."""
+    return bool(row.get("billed") or row["status"] in ("complete", "truncated") or row["raw"] or row["input_tokens"])
+
+
+def without_body(row: Row) -> Row:
+    """Bodies would more than double the memory that a run takes."""
+    return {name: value for name, value in row.items() if name != "body"} if "body" in row else row
+
+
 def read_log(path: Path) -> Iterator[Row]:
     """The rows of a log, oldest first. A line that is torn or is no row is passed over, so its item is asked again."""
-    refuse_newer(path, _read_manifest(path.parent).get("format_version", 0), FORMAT_VERSION)
+    refuse_newer(path, read_manifest(path.parent).get("format_version", 0), FORMAT_VERSION)
     with path.open("rb") as lines:
         for line in lines:
             try:
@@ -50,7 +67,18 @@ def read_log(path: Path) -> Iterator[Row]:
                 continue
             if _is_row(row):
                 # The columns keep their order, and all rows share one copy of each name.
-                yield {"id": "", "key": "", "options": (), **_BLANK, "seconds": None} | row
+                yield _corrected({"id": "", "key": "", "options": (), **_BLANK, "seconds": None} | row)
+
+
+def _corrected(row: Row) -> Row:
+    """Rows with no date are the first release's, which took two faults of servers for a model's wrong answers."""
+    if "date" in row:
+        return row
+    if row["status"] == "complete" and row.get("reasoning") and not str(row.get("raw") or "").strip():
+        return row | {"status": "error", "error": IN_REASONING, "billed": True, "lasting": True}
+    if row["status"] == "refused" and str(row.get("error")).startswith("HTTP 403: Provider returned error"):
+        return row | {"status": "error"}
+    return row
 
 
 def _is_row(value: object) -> bool:
@@ -64,9 +92,9 @@ def _is_row(value: object) -> bool:
 def settle(rows: Iterable[Row], by: str) -> dict[str, Row]:
     """The row that stands for each value of `by`: the first answer, or else the latest error."""
     settled: dict[str, Row] = {}
-    for row in rows:
+    for row in map(_corrected, rows):
         if row[by] not in settled or settled[row[by]]["status"] == "error":
-            settled[row[by]] = row
+            settled[row[by]] = without_body(row)
     return settled
 
 

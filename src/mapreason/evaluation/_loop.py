@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import asdict, fields
+from math import nan
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +15,16 @@ from pandas.api.types import is_scalar
 
 from .._errors import InputError
 from .._files import fingerprint, lock_folder
+from ._advice import advice
 from ._dispatch import dispatch
 from ._exchange import Reply, Request
 from ._images import image_digests, refuse_damaged
-from ._log import LOG, LogWriter, Row, read_log, settle, write_manifest
+from ._ledger import Ledger
+from ._log import LOG, LogWriter, Row, is_billed, read_log, read_manifest, write_manifest
 from ._models import Model
 
-COLUMNS = ["id", *(field.name for field in fields(Reply)), "seconds", "dollars", "reused"]
+COLUMNS = ["id", *(field.name for field in fields(Reply)), "seconds", "dollars", "reused", "estimated", "served_model"]
+Digests = Mapping[Path | str, str]
 
 
 def evaluate(
@@ -31,51 +36,75 @@ def evaluate(
     `options` and `answer_prefix`.
     Replies are logged in a folder of their own under `folder`, whose manifest also records `about`.
     A reply logged anywhere under `folder` for the same model and request is `reused`. Status "error" means that the
-    request failed or was never sent: call again to retry just those.
+    request failed or was never sent: call again to retry just those, less any that a warning says are set aside.
+    `dollars` is for all of an item's billed attempts, and is `estimated` where the server counted no tokens.
     """
     if not len(requests):
         return _table([])
-    keyed = _keyed(requests)
-    identity = model.identity()
-    model_key = fingerprint(identity)[:12]
-    name = re.sub(r"[^a-z0-9]+", "-", model.describe()["run"].lower()).strip("-")[:40] or "run"
-    run = Path(folder) / f"{name}-{model_key}-{fingerprint(sorted(keyed))[:12]}"
+    digests = _digests(requests)
+    keyed = _keyed(requests, digests)
+    identity, title = model.identity(), model.describe()["run"]
+    name = re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:40] or "run"
+    run = Path(folder) / f"{name}-{model_key(identity)}-{fingerprint(sorted(keyed))[:12]}"
 
+    ledger = Ledger(model, keyed)
     with lock_folder(run), closing(LogWriter(run / LOG)) as log:
         write_manifest(run, {**model.describe(), "settings": identity, "items": len(keyed), **(about or {})})
-        rows = settle(read_log(run / LOG), by="key")
-        if missing := keyed.keys() - _answered(rows):
-            borrowed = _from_other_runs(run, model_key, missing)
-            log.append(borrowed.values())
-            rows |= borrowed
-        reused = _answered(rows)
+        for row in read_log(run / LOG):
+            ledger.add(row)
+        if (missing := keyed.keys() - ledger.answered()) and (others := _other_logs(run, model, identity)):
+            _borrow(others, _with_former_keys({key: keyed[key] for key in missing}, digests), ledger, log)
+        reused = ledger.answered() | ledger.set_aside()
         # Requests that have failed before go last, so that they cannot hold up the rest.
-        pending = {key: keyed[key] for key in sorted(keyed, key=rows.__contains__) if key not in reused}
+        pending = {key: keyed[key] for key in sorted(keyed, key=ledger.rows.__contains__) if key not in reused}
         refuse_damaged(path for each in pending.values() for path in each.images)
-        unsent = dispatch(model, pending, rows, log) if pending else ""
+        for caution in model.cautions():
+            warnings.warn(f"{title}: {caution}.", stacklevel=2)
+        unsent = dispatch(model, pending, ledger, log) if pending else ""
 
-    if not _answered(rows):
-        raise InputError(f"{model.describe()['run']}: no request succeeded. {next(iter(rows.values()))['error']}")
+    if notes := advice(model, ledger):
+        warnings.warn(f"{title}: " + "\n".join(notes), stacklevel=2)
+    # What was bought is shown with its price, even if none of it can be scored.
+    if not ledger.answered() and not any(row.get("lasting") or row["input_tokens"] for row in ledger.rows.values()):
+        rest = f" (the rest were not sent: {unsent})" if unsent else ""
+        raise InputError(f"{title}: no request succeeded. {next(iter(ledger.rows.values()))['error']}{rest}")
     not_sent = asdict(Reply(status="error", error=f"not sent: {unsent}"))
-    table = [{"id": each.id, **rows.get(key, not_sent), "reused": key in reused} for key, each in keyed.items()]
-    for row in table:
-        row["dollars"] = model.dollars(row["input_tokens"], row["output_tokens"])
-    return _table(table)
+    return _table(
+        [
+            {"served_model": "", **ledger.rows.get(key, not_sent), "id": each.id, "reused": key in reused}
+            | {"dollars": ledger.dollars.get(key), "estimated": key in ledger.estimated}
+            for key, each in keyed.items()
+        ]
+    )
+
+
+def model_key(identity: Mapping[str, Any]) -> str:
+    """The part of a log's folder name that all runs of one model share."""
+    return fingerprint(identity)[:12]
 
 
 def _table(rows: list[Row]) -> pd.DataFrame:
-    numbers = dict.fromkeys(["input_tokens", "output_tokens", "seconds", "dollars"], float)
-    return pd.DataFrame(rows, columns=COLUMNS).astype({"id": "str", "raw": "str", "reused": bool, **numbers})
+    kinds = {
+        **dict.fromkeys(["id", "raw", "served_model"], "str"),
+        **dict.fromkeys(["input_tokens", "output_tokens", "seconds", "dollars"], "float"),
+        **dict.fromkeys(["reused", "estimated"], "bool"),
+    }
+    return pd.DataFrame(rows, columns=COLUMNS).astype(kinds)
 
 
-def _keyed(requests: pd.DataFrame) -> dict[str, Request]:
-    """Each request under a fingerprint of all that the model sees of it."""
+def _digests(requests: pd.DataFrame) -> Digests:
+    """Check the requests' columns and ids, and read each of their images once."""
     if absent := [name for name in ("id", "prompt", "images") if name not in requests]:
         raise InputError(f"the requests lack the column(s) {', '.join(absent)}")
     if len(repeated := requests["id"][requests["id"].astype(str).duplicated()]):
         raise InputError(f"request id {repeated.iloc[0]} is used more than once")
-    # Many requests may share a few thousand tiles, so each file gets one digest and one Path.
-    digests = image_digests(os.fspath(path) for paths in requests["images"] for path in paths)
+    return image_digests(os.fspath(path) for paths in requests["images"] for path in paths)
+
+
+def _keyed(requests: pd.DataFrame, digests: Digests | None = None) -> dict[str, Request]:
+    """Each request under a fingerprint of all that the model sees of it."""
+    digests = _digests(requests) if digests is None else digests
+    # Many requests may share a few thousand tiles, so each file gets one Path.
     files = {name: Path(name) for name in digests}
     keyed = {}
     for row in requests.filter([field.name for field in fields(Request)]).to_dict("records"):
@@ -86,18 +115,49 @@ def _keyed(requests: pd.DataFrame) -> dict[str, Request]:
             raise InputError(f"request {row['id']} has no prompt")
         stated |= {"id": str(row["id"]), "options": list(stated.get("options", ()))}
         each = Request(**stated, images=[files[name] for name in names])
-        seen = [each.id, each.prompt, [digests[name] for name in names], each.options, row.get("answer_prefix", "")]
-        # What a request lacks is left out, so that logs from before that field existed still match.
-        keyed[fingerprint(*seen, *(extra for extra in (each.given, each.system) if extra))] = each
+        keyed[_key(each, [digests[name] for name in names], each.answer_prefix)] = each
     return keyed
 
 
-def _answered(rows: Mapping[str, Row]) -> set[str]:
-    return {key for key, row in rows.items() if row["status"] != "error"}
+def _key(request: Request, images: list[str], prefix: object) -> str:
+    # What a request lacks is left out, so that logs from before that field existed still match.
+    extras = (extra for extra in (request.given, request.system) if extra)
+    return fingerprint(request.id, request.prompt, images, request.options, prefix, *extras)
 
 
-def _from_other_runs(run: Path, model_key: str, wanted: set[str]) -> dict[str, Row]:
-    logs = sorted(log for log in run.parent.glob(f"*-{model_key}-*/{LOG}") if log.parent != run)
-    return settle(
-        (row for log in logs for row in read_log(log) if row["key"] in wanted and row["status"] != "error"), "key"
-    )
+def _with_former_keys(wanted: Mapping[str, Request], digests: Digests) -> dict[str, str]:
+    """Today's key for each that a log may hold: the first release hashed a gap in `answer_prefix` as it found it."""
+    by_path = {Path(name): digest for name, digest in digests.items()}
+    return {key: key for key in wanted} | {
+        _key(each, [by_path[path] for path in each.images], gap): key
+        for key, each in wanted.items()
+        if not each.answer_prefix
+        for gap in (None, nan)
+    }
+
+
+def _other_logs(run: Path, model: Model, identity: dict[str, Any]) -> list[Path]:
+    known = {model_key(identity): True}
+
+    def is_ours(other: Path) -> bool:
+        key = "".join(other.name.split("-")[-2:-1])
+        if key not in known and isinstance(stored := read_manifest(other).get("settings"), dict):
+            known[key] = model.same_as(identity, stored)
+        return known.get(key, False)
+
+    return [log for log in sorted(run.parent.glob(f"*/{LOG}")) if log.parent != run and is_ours(log.parent)]
+
+
+def _borrow(logs: list[Path], wanted: Mapping[str, str], ledger: Ledger, log: LogWriter) -> None:
+    """Copy from other `logs` an answer to each request, and its billed failures, which a new name does not undo."""
+
+    def found(path: Path) -> Iterator[Row]:
+        for row in read_log(path):
+            if row["key"] in wanted:
+                row["key"] = wanted[row["key"]]
+                if ledger.lacks(row) and (row["status"] != "error" or is_billed(row)):
+                    ledger.add(row)
+                    yield row
+
+    for path in logs:
+        log.append(found(path))

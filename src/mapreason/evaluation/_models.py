@@ -1,6 +1,7 @@
 """The entries of a profile's `models` list. Each knows what shapes its replies, and how to open its back end."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
@@ -19,9 +20,15 @@ from .._errors import InputError
 from .._settings import InputFile, InputFolder, Settings
 from ._baselines import ConstantBackend, RandomBackend
 from ._exchange import Backend
-from ._weights import weights_folder, weights_version
+from ._weights import same_weights, weights_folder, weights_version
 
 OPENAI_URL = "https://api.openai.com/v1"
+TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+QWEN_THINKING = r"(?i)qwen.*think|qwq|qvq|qwen3\.\d"
+GREEDY_QWEN = (
+    "Qwen's model cards ask for sampling: at temperature 0 a thinking model can repeat itself until its tokens run "
+    "out. Set the card's `temperature` (1.0 for Qwen3-VL Thinking), which starts a new run"
+)
 
 
 class Model(Settings):
@@ -48,6 +55,14 @@ class Model(Settings):
         settings = self.model_dump(mode="json", exclude=self._NEUTRAL, exclude_defaults=True)
         return settings | {"backend": getattr(self, "backend", type(self).__name__)}
 
+    def same_as(self, identity: dict[str, Any], stored: dict[str, Any]) -> bool:
+        """Whether a `stored` identity names the same model as this one's `identity`, though the two differ."""
+        return False
+
+    def cautions(self) -> list[str]:
+        """Settings that work, but give a score that misleads."""
+        return []
+
     def check(self) -> None:
         """Raise InputError now for what would otherwise stop the run when this model's turn came."""
 
@@ -62,6 +77,14 @@ class Model(Settings):
     def budget(self) -> float | None:
         """The most that one run may cost, in dollars."""
         return None
+
+    def token_limit(self) -> int | None:
+        """The most output tokens that a server is asked to bill for one reply."""
+        return None
+
+    def limit_is_known_to_hold(self) -> bool:
+        """Whether `token_limit` can be relied on before any reply has been cut off by it."""
+        return False
 
     def _description(self, model: str, scoring: str, image_size: str, name: str = "") -> dict[str, Any]:
         return {"run": self.name or name or model, "model": model, "scoring": scoring, "image_size": image_size}
@@ -118,8 +141,17 @@ class TransformersModel(Model):
         return self._description(model, self.scoring, f"{self.image_size} px" if self.image_size else "model's own")
 
     def identity(self) -> dict[str, Any]:
-        weights = weights_version(weights_folder(self.model, self.revision))
+        weights = weights_version(weights_folder(self.model, self.revision), self.revision)
         return super().identity() | {"weights": weights, "adapter": self.adapter and weights_version(self.adapter)}
+
+    def same_as(self, identity: dict[str, Any], stored: dict[str, Any]) -> bool:
+        return stored | {"weights": ""} == identity | {"weights": ""} and same_weights(
+            str(stored.get("weights")), identity["weights"]
+        )
+
+    def cautions(self) -> list[str]:
+        greedy = self.scoring == "generate" and not self.temperature
+        return [GREEDY_QWEN] if greedy and re.search(QWEN_THINKING, self.model) else []
 
     def check(self) -> None:
         weights_folder(self.model, self.revision, files=["config.json"])
@@ -134,7 +166,8 @@ class OpenAIModel(Model):
     """A model behind an OpenAI-compatible server. Prices are in dollars for a million tokens."""
 
     _NEUTRAL: ClassVar[set[str]] = Model._NEUTRAL | {
-        *("api_key_env", "concurrency", "attempts", "timeout_s", "input_price", "output_price", "max_dollars")
+        *("api_key_env", "concurrency", "attempts", "timeout_s", "input_price", "output_price", "max_dollars"),
+        "rebuys",
     }
 
     backend: Literal["openai"] = "openai"
@@ -152,6 +185,7 @@ class OpenAIModel(Model):
     input_price: NonNegativeFloat | None = None
     output_price: NonNegativeFloat | None = None
     max_dollars: PositiveFloat | None = None
+    rebuys: NonNegativeInt = Field(0, description="How often to buy again what was billed, failed and was set aside")
 
     @field_validator("base_url")
     @classmethod
@@ -196,6 +230,13 @@ class OpenAIModel(Model):
             raise InputError(f"{self.describe()['run']}: set the environment variable {variable} to your API key")
         return key
 
+    def cautions(self) -> list[str]:
+        template = self.extra_body.get("chat_template_kwargs")
+        switches = self.extra_body | (template if isinstance(template, dict) else {})
+        thinks = "qwen" in self.model.lower() and switches.get("enable_thinking")
+        thinks = thinks or (re.search(QWEN_THINKING, self.model) and switches.get("enable_thinking", True))
+        return [GREEDY_QWEN] if thinks and self.extra_body.get("temperature", self.temperature) == 0 else []
+
     def check(self) -> None:
         self.api_key()
 
@@ -211,6 +252,15 @@ class OpenAIModel(Model):
 
     def budget(self) -> float | None:
         return self.max_dollars
+
+    def token_limit(self) -> int | None:
+        sent = {"max_completion_tokens": self.max_tokens} | self.extra_body
+        return max((sent[name] for name in TOKEN_LIMITS if isinstance(sent.get(name), int)), default=None)
+
+    def limit_is_known_to_hold(self) -> bool:
+        # Servers that ignore the newer name of the field know the older one.
+        documented = urlsplit(self.base_url).hostname in ("api.openai.com", "api.anthropic.com")
+        return documented or isinstance(self.extra_body.get("max_tokens"), int)
 
 
 AnyModel = Annotated[RandomModel | ConstantModel | TransformersModel | OpenAIModel, Field(discriminator="backend")]

@@ -1,20 +1,25 @@
 """Finding a model's files, and telling one version of them from another, without loading torch."""
 
 import errno
+import fnmatch
 import io
+import re
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from .._errors import InputError
-from .._files import file_digest, fingerprint
+from .._files import file_digest, fingerprint, write_whole
 from .._paths import find
 from .._progress import progress
 
 # Hub repositories also hold ONNX and other exports, several times the size of the weights.
 MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
+PAPERWORK = re.compile(r"(?i)readme|licen[cs]e|notice|requirements")
+FIRST_COMMITS = ".mapreason"
 
 
 def weights_folder(model: str, revision: str | None = None, files: list[str] = MODEL_FILES) -> Path:
@@ -23,6 +28,7 @@ def weights_folder(model: str, revision: str | None = None, files: list[str] = M
         return find(model)
     import httpx2
 
+    _note_cached(model, revision)
     try:
         return _download(model, revision, files)
     except (OSError, ValueError, RuntimeError, httpx2.HTTPError) as error:
@@ -73,9 +79,81 @@ def _download(model: str, revision: str | None, files: list[str]) -> Path:
         return Path(snapshot_download(model, revision=revision, allow_patterns=files, tqdm_class=Hidden))
 
 
-def weights_version(folder: Path) -> str:
-    """A hub snapshot's repository and commit, or a digest of any other folder's model files."""
+def weights_version(folder: Path, revision: str | None = None) -> str:
+    """A hub snapshot's repository and commit, or a digest of any other folder's model files.
+
+    Commits with the same model files all go by the first that was used here, unless `revision` asks for one itself.
+    """
     if folder.match("models--*/snapshots/*"):
-        return f"{folder.parents[1].name.removeprefix('models--').replace('--', '/')}@{folder.name}"
+        commit = folder.name if revision == folder.name else _first_commit(folder)
+        return f"{folder.parents[1].name.removeprefix('models--').replace('--', '/')}@{commit}"
     files = sorted(path for pattern in [*MODEL_FILES, "*.bin"] for path in folder.glob(pattern))
     return fingerprint([(path.name, file_digest(path)) for path in files])
+
+
+def same_weights(one: str, other: str) -> bool:
+    """Whether two versions are commits of one hub model with the same model files, by the cache or else by the hub."""
+    (model, _, first), (also, _, second) = one.partition("@"), other.partition("@")
+    if model != also or not first:
+        return False
+    found = [_content(_cached_files(_snapshots(model) / commit)) for commit in (first, second)]
+    if not all(found):
+        found = [_content(_listed_files(model, commit)) for commit in (first, second)]
+    return all(found) and found[0] == found[1]
+
+
+def _snapshots(model: str) -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE, f"models--{model.replace('/', '--')}", "snapshots")
+
+
+def _note_cached(model: str, revision: str | None) -> None:
+    """Before a download brings a new commit, note those that stored work may name: the latest in use comes first."""
+    with suppress(OSError):
+        in_use = cached_folder(model, revision)
+        for folder in sorted(_snapshots(model).iterdir(), key=lambda each: (each != in_use, -each.stat().st_mtime)):
+            _first_commit(folder)
+
+
+def _first_commit(snapshot: Path) -> str:
+    """The commit under which this snapshot's model files were first met. It is noted beside the cached model."""
+    if not (content := _content(_cached_files(snapshot))):
+        return snapshot.name
+    note = snapshot.parents[1] / FIRST_COMMITS / content
+    with suppress(OSError):  # A cache that cannot be written tells commits apart, which costs only time.
+        if not note.exists():
+            write_whole(note, snapshot.name)
+        return note.read_text(encoding="ascii", errors="replace") or snapshot.name
+    return snapshot.name
+
+
+def _content(files: dict[str, str]) -> str:
+    """A digest of the files that shape replies, from each file's own. Empty if no weights are among them."""
+    weights = next(filter(None, (fnmatch.filter(files, kind) for kind in ("*.safetensors", "*.bin"))), [])
+    names = {name for kind in MODEL_FILES for name in fnmatch.filter(files, kind) if not PAPERWORK.match(name)}
+    return fingerprint({name: files[name] for name in {*names, *weights}}) if weights else ""
+
+
+def _cached_files(snapshot: Path) -> dict[str, str]:
+    # The cache links each file to a blob that is named for its content, except where it cannot make links.
+    return {
+        path.name: path.readlink().name if path.is_symlink() else _copy_digest(path, path.stat().st_mtime_ns)
+        for path in snapshot.glob("*")
+        if path.is_file()
+    }
+
+
+@cache
+def _copy_digest(path: Path, changed: int) -> str:
+    return file_digest(path)
+
+
+def _listed_files(model: str, commit: str) -> dict[str, str]:
+    import httpx2
+    from huggingface_hub import HfApi, constants
+
+    with suppress(OSError, ValueError, RuntimeError, httpx2.HTTPError):
+        info = HfApi().model_info(model, revision=commit, files_metadata=True, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        return {each.rfilename: each.blob_id or commit for each in info.siblings or [] if "/" not in each.rfilename}
+    return {}

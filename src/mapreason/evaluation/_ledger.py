@@ -1,0 +1,164 @@
+"""What a run has bought, what it has cost, and what more it may buy."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from ._exchange import Request
+from ._log import Row, is_billed, without_body
+from ._models import Model
+
+# The estimate, where a server gives no count.
+BYTES_PER_TOKEN, TOKENS_PER_IMAGE = 3, 1500
+# The worst case of a request in flight. A token of text is at least a byte.
+MOST_TOKENS_PER_IMAGE, MOST_OUTPUT_TOKENS = 6000, 1 << 17
+# How often one item may be billed for failures that could pass.
+PURCHASES_IN_ONE_GO, PURCHASES_IN_ALL = 3, 6
+
+
+class Ledger:
+    """Takes each of a run's rows, from its log or from any thread, and keeps the sending within the cap.
+
+    A request may go out if a reply of the average price fits beside the worst case of all others in flight. So only
+    that one reply can pass the cap.
+    """
+
+    def __init__(self, model: Model, requests: Mapping[str, Request]) -> None:
+        self._model, self._requests, self._lock = model, requests, threading.RLock()
+        self._limit, self._limit_holds = model.token_limit(), model.limit_is_known_to_hold()
+        self._cap, self._priced = model.budget(), model.dollars(0, 0) is not None
+        self._rebuys = getattr(model, "rebuys", 0)
+        self.rows: dict[str, Row] = {}  # For each key the first answer, or else the latest error.
+        self.dollars: dict[str, float] = {}
+        self.estimated: Counter[str] = Counter()
+        self.served: Counter[str] = Counter()
+        self.failures: dict[str, list[Row]] = {}  # The billed ones.
+        self.over_limit = self.longest = self.purchases = 0
+        self._spent = self._input_per_size = 0.0
+        self._counted = self._counted_input = self._counted_output = 0
+        self._in_flight: dict[str, float] = {}
+        self._retried: Counter[str] = Counter()
+
+    def add(self, row: Row) -> None:
+        """Take a row in. If it is billed and lacks token counts, it gains the `estimate` that it is priced by."""
+        if (key := row["key"]) not in self._requests:
+            return
+        with self._lock:
+            if is_billed(row):
+                self._charge(row)
+                if row["status"] == "error":
+                    self.failures.setdefault(key, []).append(without_body(row))
+            if key not in self.rows or self.rows[key]["status"] == "error":
+                self.rows[key] = without_body(row)
+
+    def lacks(self, row: Row) -> bool:
+        """Whether a row from another log is news: an answer where there is none, or a failure not yet counted."""
+        if row["status"] != "error":
+            return self.rows.get(row["key"], {"status": "error"})["status"] == "error"
+        stamps = [(each.get("date"), each["seconds"]) for each in self.failures.get(row["key"], ())]
+        return (row.get("date"), row["seconds"]) not in stamps
+
+    def answered(self) -> set[str]:
+        return {key for key, row in self.rows.items() if row["status"] != "error"}
+
+    def set_aside(self) -> set[str]:
+        """The failed requests that are not to be bought again."""
+        return {key for key in self.failures.keys() - self.answered() if self.rebuys_needed(key) > self._rebuys}
+
+    def rebuys_needed(self, key: str, more_failures: int = 0) -> int:
+        """The least `rebuys` at which this request is sent again."""
+        failures = self.failures.get(key, [])
+        lasting = sum(bool(row.get("lasting")) for row in failures)
+        return max(lasting, len(failures) + more_failures + 1 - PURCHASES_IN_ALL)
+
+    def reserve(self, keys: Iterable[str]) -> bool:
+        """Set money aside for these requests, if they may go out now."""
+        if self._cap is None:
+            return True
+        with self._lock:
+            if not self._fits():
+                return False
+            self._in_flight |= {key: self._worst_case(self._requests[key]) for key in keys}
+            return True
+
+    def release(self, keys: Iterable[str]) -> None:
+        with self._lock:
+            for key in keys:
+                self._in_flight.pop(key, None)
+
+    def buy_again(self, failed: Row) -> bool:
+        """Whether a request in flight may be sent again after this billed failure. Only then is the row taken in."""
+        key = failed["key"]
+        with self._lock:
+            if self._retried[key] + 1 >= PURCHASES_IN_ONE_GO or self.rebuys_needed(key, 1) > self._rebuys:
+                return False
+            price = self._price(*self._tokens(failed))
+            if not self._fits(price - self._in_flight.get(key, 0), at_least=price):
+                return False
+            self._retried[key] += 1
+            self.add(failed)
+            return True
+
+    def _fits(self, change: float = 0, at_least: float = 0) -> bool:
+        average = max(at_least, self._spent / max(self.purchases, 1))
+        return self._cap is None or self._spent + sum(self._in_flight.values()) + change + average <= self._cap + 1e-9
+
+    def _price(self, input_tokens: int, output_tokens: int) -> float:
+        return self._model.dollars(input_tokens, output_tokens) or 0
+
+    def _worst_case(self, request: Request) -> float:
+        stated = len(f"{request.system}{request.prompt}".encode()) + MOST_TOKENS_PER_IMAGE * len(request.images)
+        input_tokens = max(stated, round(self._input_per_size * _size(request)))
+        if self._limit and self._limit_holds and not self.over_limit:
+            return self._price(input_tokens, self._limit)
+        return self._price(input_tokens, max(MOST_OUTPUT_TOKENS, self._limit or 0, 2 * self.longest))
+
+    def _tokens(self, row: Row) -> tuple[int, int]:
+        """The server's counts. In place of a missing one: by the size of the text, or the run's average if more."""
+        if _is_counted(row):
+            return row["input_tokens"], row["output_tokens"]
+        if "estimate" not in row:
+            written = len(f"{row['raw']}{row['reasoning']}".encode(errors="replace")) // BYTES_PER_TOKEN + 1
+            counted = max(self._counted, 1)
+            row["estimate"] = [
+                row["input_tokens"] or max(_size(self._requests[row["key"]]), self._counted_input // counted),
+                row["output_tokens"] or max(written, self._counted_output // counted),
+            ]
+        return row["estimate"][0], row["estimate"][1]
+
+    def _charge(self, row: Row) -> None:
+        if not (self._priced or self._limit or row.get("billed")):
+            return
+        key, (input_tokens, output_tokens) = row["key"], self._tokens(row)
+        self.purchases += 1
+        if name := row.get("served_model"):
+            self.served[name] += 1
+        if _is_counted(row):
+            self._counted += 1
+            self._counted_input += input_tokens
+            self._counted_output += output_tokens
+            self._input_per_size = max(self._input_per_size, input_tokens / _size(self._requests[key]))
+        elif self._priced:
+            self.estimated[key] += 1
+        if self._priced:
+            price = self._price(input_tokens, output_tokens)
+            self.dollars[key] = self.dollars.get(key, 0) + price
+            self._spent += price
+        # A word is at least a token.
+        length = row["output_tokens"] or len(f"{row['raw']} {row['reasoning']}".split())
+        self.longest = max(self.longest, length)
+        if self._limit:
+            self.over_limit += length > self._limit + 1  # Some servers count the token that ends a reply.
+            self._limit_holds |= row["status"] == "truncated" and abs(length - self._limit) <= 1
+
+
+def _is_counted(row: Row) -> bool:
+    """No request has no input, and no text has no tokens: such zeros stand for counts that are missing."""
+    wrote = row["raw"] or row["reasoning"]
+    return bool(row["input_tokens"] and row["output_tokens"] is not None and (row["output_tokens"] or not wrote))
+
+
+def _size(request: Request) -> int:
+    """A request's estimated tokens."""
+    text = len(f"{request.system}{request.prompt}".encode(errors="replace"))
+    return text // BYTES_PER_TOKEN + 1 + TOKENS_PER_IMAGE * len(request.images)
