@@ -63,18 +63,20 @@ def main():
     parser.add_argument("--items", type=int, nargs="+", default=[3000, 10_000])
     parser.add_argument("--in-flight", type=int, default=32)
     parser.add_argument("--delay", type=float, default=0.2, help="seconds that the server takes")
+    parser.add_argument("--cap", type=float, help="a spending cap in dollars; each reply costs half a cent")
     options = parser.parse_args()
     listener = socket.create_server(("127.0.0.1", 0))
     multiprocessing.Process(target=serve, args=(listener, options.delay), daemon=True).start()
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
-    model = evaluation.OpenAIModel(model="stand-in", base_url=url, concurrency=options.in_flight)
+    money = {"input_price": 1, "output_price": 10, "max_dollars": options.cap} if options.cap else {}
+    model = evaluation.OpenAIModel(model="stand-in", base_url=url, concurrency=options.in_flight, **money)
     model.open().close()  # Importing the client is not part of the rate.
 
     print(f"The limit is {options.in_flight / options.delay:.0f} items/s.")
     for count in options.items:
         with tempfile.TemporaryDirectory() as folder:
             requests = make_requests(Path(folder), count)
-            seconds = []
+            seconds, cpu_before = [], time.process_time()
             for _ in ("asked", "resumed"):
                 started = time.perf_counter()
                 replies = evaluation.evaluate(model, requests, Path(folder) / "logs")
@@ -83,6 +85,7 @@ def main():
             print(
                 f"{count:,} items with two {requests.images[0][0].stat().st_size / 1000:.0f} kB images: "
                 f"{count / seconds[0]:.0f} items/s; a finished run reopens in {seconds[1]:.1f} s; "
+                f"{1000 * (time.process_time() - cpu_before) / count:.1f} ms of CPU an item for both; "
                 f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"
             )
 

@@ -1,5 +1,6 @@
 # MapQA on the authors' released questions, with the paper's judge. It needs a network, OPENAI_API_KEY and money.
-# docs/mapqa.md explains these keys. Providers change their models and prices: check each.
+# docs/mapqa.md explains these keys, and docs/models.md lists the paper's retired models. Check today's prices.
+# gpt-4o, which is the judge and the one model left here, is reported to be retired on 14 January 2027.
 profile: mapqa
 benchmark: mapqa
 seed: 0
@@ -14,13 +15,14 @@ maps:
 
 # Each `max_dollars` is for one view.
 models:
-  - name: GPT-5 Mini (rerun)
-    backend: openai
-    model: gpt-5-mini
-    detail: high
-    input_price: 0.25
-    output_price: 2
-    max_dollars: 10
+  # Retired on 11 December 2026. If this run's folder holds its replies, restore it to have them scored.
+  # - name: GPT-5 Mini (rerun)
+  #   backend: openai
+  #   model: gpt-5-mini
+  #   detail: high
+  #   input_price: 0.25
+  #   output_price: 2
+  #   max_dollars: 10
   - name: GPT-4o (rerun)
     backend: openai
     model: gpt-4o
@@ -44,15 +46,18 @@ calibration:
 
 # docs/curation.md explains these keys.
 curation:
-  proposer:
-    backend: openai
-    model: o4-mini
-    detail: high
-    input_price: 1.1
-    output_price: 4.4
-    max_dollars: 5
+  # The paper's proposer was retired on 23 October 2026, so nothing is proposed until you name one of your own.
+  # proposer:
+  #   backend: openai
+  #   model: o4-mini
+  #   detail: high
+  #   input_price: 1.1
+  #   output_price: 4.4
+  #   max_dollars: 5
   # 20 maps give up to 600 questions, and each takes two people's time.
   maps: 20
+  # A cull is confirmed by a second, different model: add one with your proposer.
   blind:
     - {backend: openai, model: gpt-4o, temperature: 0, input_price: 2.5, output_price: 10, max_dollars: 5}
-    - {backend: openai, model: gpt-5-mini, input_price: 0.25, output_price: 2, max_dollars: 5}
+    # Retired on 11 December 2026.
+    # - {backend: openai, model: gpt-5-mini, input_price: 0.25, output_price: 2, max_dollars: 5}

@@ -1,5 +1,7 @@
 # The m2sv paper's experiment at its published settings, from sampling to transfer.
-# It needs two large GPUs for about two days, API keys and money. docs/training.md says where each setting comes from.
+# It needs two large GPUs for about two days, a key and money. docs/training.md says where each setting comes from.
+# The paper's hosted models and its teacher have been retired (docs/models.md has the dates), so they do not run.
+# Nothing is trained until `traces` has a source: settle that before you buy the imagery.
 profile: paper
 seed: 42
 
@@ -36,31 +38,37 @@ imagery:
   # With Google's imagery, the export is the blueprint alone.
   export: true
 
-# Table 1, on 1,000 items. Providers rename and retire models: check each name.
+# Table 1, on 1,000 items. For its four retired models, `make PROFILE=released` scores the authors' own replies.
+# If this run's folder holds their replies, restore their entries to have them scored, with no request.
 models:
   - backend: random
-  - name: Gemini-3-Pro (rerun)
-    limit: 1000
-    backend: openai
-    model: gemini-3-pro-preview
-    base_url: https://generativelanguage.googleapis.com/v1beta/openai
-    api_key_env: GEMINI_API_KEY
-  - name: GPT-5 (rerun)
-    limit: 1000
-    backend: openai
-    model: gpt-5
-  - name: Gemini-2.5-Pro (rerun)
-    limit: 1000
-    backend: openai
-    model: gemini-2.5-pro
-    base_url: https://generativelanguage.googleapis.com/v1beta/openai
-    api_key_env: GEMINI_API_KEY
-  - name: Qwen3-VL-235B-A22B-Thinking (rerun)
-    limit: 1000
-    backend: openai
-    model: qwen3-vl-235b-a22b-thinking
-    base_url: https://dashscope-intl.aliyuncs.com/compatible-mode/v1
-    api_key_env: DASHSCOPE_API_KEY
+  # Retired on 9 March 2026.
+  # - name: Gemini-3-Pro (rerun)
+  #   limit: 1000
+  #   backend: openai
+  #   model: gemini-3-pro-preview
+  #   base_url: https://generativelanguage.googleapis.com/v1beta/openai
+  #   api_key_env: GEMINI_API_KEY
+  # Retired on 11 December 2026.
+  # - name: GPT-5 (rerun)
+  #   limit: 1000
+  #   backend: openai
+  #   model: gpt-5
+  # Retired on 1 December 2026. Another model is reported to answer to its name.
+  # - name: Gemini-2.5-Pro (rerun)
+  #   limit: 1000
+  #   backend: openai
+  #   model: gemini-2.5-pro
+  #   base_url: https://generativelanguage.googleapis.com/v1beta/openai
+  #   api_key_env: GEMINI_API_KEY
+  # Retired from DashScope on 10 October 2026. Its weights are open: to serve them yourself, change the last three
+  # keys and add its card's `temperature: 1.0` and `extra_body: {top_p: 0.95}`. The paper states no temperature.
+  # - name: Qwen3-VL-235B-A22B-Thinking (rerun)
+  #   limit: 1000
+  #   backend: openai
+  #   model: qwen3-vl-235b-a22b-thinking
+  #   base_url: https://dashscope-intl.aliyuncs.com/compatible-mode/v1
+  #   api_key_env: DASHSCOPE_API_KEY
   - name: Qwen3-VL-8B-Instruct (rerun)
     limit: 1000
     backend: transformers
@@ -70,13 +78,14 @@ models:
     repetition_penalty: 1.1
     batch_size: 32
 
-# Gemini-2.5-Pro's correct traces of the training items.
+# The paper trains on Gemini-2.5-Pro's correct traces, and that model is retired. Give a `file` of traces or a `teacher`
+# of your own, which is then no longer the paper's experiment. docs/training.md shows how to use the authors' traces.
 traces:
-  teacher:
-    backend: openai
-    model: gemini-2.5-pro
-    base_url: https://generativelanguage.googleapis.com/v1beta/openai
-    api_key_env: GEMINI_API_KEY
+  # teacher:
+  #   backend: openai
+  #   model: gemini-2.5-pro
+  #   base_url: https://generativelanguage.googleapis.com/v1beta/openai
+  #   api_key_env: GEMINI_API_KEY
   keep: correct
 
 # Table 2, on the whole test split.

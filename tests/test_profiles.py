@@ -130,3 +130,14 @@ def test_each_notebook_declares_and_loads_every_key_that_it_reads(repository):
         (load,) = [call for call in calls if ast.unparse(call.func) == "params.load"]
         loaded = {keyword.arg for keyword in load.keywords if not isinstance(keyword.value, ast.Constant)}
         assert read & set(params.Run.model_fields) <= loaded <= set(re.findall(r"(?m)^(\w+) =", tagged)), path.name
+
+
+def test_no_shipped_profile_asks_a_model_that_the_manual_lists_as_retired(repository):
+    table = (
+        (repository / "docs" / "models.md").read_text("utf-8").partition("### Retired models")[2].partition("\n## ")[0]
+    )
+    rows = [line.split("|") for line in table.splitlines() if line.startswith("| `") and "due on" not in line]
+    retired = {name for row in rows for name in re.findall("`(.+?)`", row[1])}
+    assert "gpt-5" in retired
+    for path in repository.glob("params/*.yml"):
+        assert not retired & set(re.findall(r"'model': '(.+?)'", str(make_plan(str(path)).values))), path.name

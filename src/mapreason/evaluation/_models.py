@@ -254,7 +254,7 @@ class OpenAIModel(Model):
         return self.max_dollars
 
     def token_limit(self) -> int | None:
-        sent = {"max_completion_tokens": self.max_tokens} | self.extra_body
+        sent: dict[str, Any] = {"max_completion_tokens": self.max_tokens} | self.extra_body
         return max((sent[name] for name in TOKEN_LIMITS if isinstance(sent.get(name), int)), default=None)
 
     def limit_is_known_to_hold(self) -> bool:
