@@ -311,3 +311,9 @@ def test_a_prompt_file_keeps_its_own_braces_and_a_misspelt_placeholder_is_refuse
     path.write_text("Pick {option}.")
     with pytest.raises(InputError, match=r"mine\.txt: \{option\}"):
         m2sv.Prompt.read(path)
+
+
+def test_a_run_whose_answers_all_came_as_reasoning_is_counted_apart_with_its_price(tmp_path, ask):
+    with serving(lambda request: completion("", reasoning="A")) as server, pytest.warns(match="reasoning parser"):
+        scores = ask(server, make_items(tmp_path, "AA"), input_price=1, output_price=10)
+    assert (row(scores).n, row(scores).errors, scores.dollars.sum()) == (0, 2, 0.004)

@@ -3,6 +3,7 @@
 import socket
 import ssl
 import threading
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -21,12 +22,15 @@ class NoReplyError(Exception):
 
 
 class Client:
-    """The library's timeout is for each read, so it never ends a reply that trickles. A timer here cuts the socket."""
+    """The library's timeout is for each read, so it never ends a reply that trickles. A watcher cuts the socket."""
 
     def __init__(self, base_url: str, key: str | None, timeout_s: float, trust: ssl.SSLContext) -> None:
         self._base_url, self._timeout_s = base_url, timeout_s
         self._sockets: list[socket.socket] = []
-        self._sent, self._status, self._late = False, 0, threading.Event()
+        self._sent, self._status, self._late = False, 0, False
+        self._deadline: float | None = None
+        self._lock, self._closed = threading.RLock(), threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
         hooks: Any = {"request": [self._before], "response": [self._on_headers]}
         self._client = openai.OpenAI(
             base_url=base_url,
@@ -38,10 +42,9 @@ class Client:
 
     def post(self, body: list[bytes]) -> httpx2.Response:
         """The whole response to a chat request, whatever its status."""
-        self._sent, self._status, self._late = False, 0, threading.Event()
-        timer = threading.Timer(self._timeout_s, self._cut, [self._late])
-        timer.daemon = True
-        timer.start()
+        with self._lock:
+            self._sent, self._status, self._late = False, 0, False
+            self._deadline = time.monotonic() + self._timeout_s
         length: openai.RequestOptions = {"headers": {"Content-Length": str(sum(map(len, body)))}}
         try:
             # The typed chat.completions.create copies and encodes the images slowly, and checks nothing in the reply.
@@ -51,17 +54,19 @@ class Client:
         except (openai.APIConnectionError, httpx2.HTTPError, ValueError) as error:
             raise self._failure(error) from None
         finally:
-            timer.cancel()
+            with self._lock:
+                self._deadline = None
         # A body with no stated length seems whole when its socket is cut.
-        if self._late.is_set() and not response.content.rstrip().endswith(b"}"):
+        if self._late and not response.content.rstrip().endswith(b"}"):
             raise self._failure(TimeoutError())
         return response
 
     def close(self) -> None:
+        self._closed.set()
         self._client.close()
 
     def _failure(self, error: Exception) -> NoReplyError:
-        if self._sent and (self._late.is_set() or isinstance(error, openai.APITimeoutError)):
+        if self._sent and (self._late or isinstance(error, openai.APITimeoutError)):
             message = f"timed out: no whole reply from {self._base_url} within `timeout_s`, {self._timeout_s:g} s"
             return NoReplyError(message, billed=self._status in (0, 200))
         return NoReplyError(f"no usable reply from {self._base_url}: {type(error).__name__}", self._status == 200)
@@ -76,14 +81,24 @@ class Client:
         if event.endswith(("connect_tcp.complete", "start_tls.complete")):
             still_open = (each for each in self._sockets if each.fileno() >= 0)
             self._sockets = [*still_open, details["return_value"].get_extra_info("socket")]
-            if self._late.is_set():
-                self._cut(self._late)
+            if self._late:
+                self._cut()
         elif event.endswith("send_request_body.started"):
             self._sent = details["request"].method == b"POST"  # A proxy is first sent a CONNECT.
 
-    def _cut(self, late: threading.Event) -> None:
-        late.set()
-        for each in self._sockets if late is self._late else ():
+    def _watch(self) -> None:
+        # No request that starts during a wait is due before its end, so none has to wake this thread.
+        wait_s = self._timeout_s
+        while not self._closed.wait(min(wait_s, threading.TIMEOUT_MAX)):
+            with self._lock:
+                wait_s = self._timeout_s if self._deadline is None else self._deadline - time.monotonic()
+                if wait_s <= 0:
+                    self._cut()
+                    self._deadline, wait_s = None, self._timeout_s
+
+    def _cut(self) -> None:
+        self._late = True
+        for each in self._sockets:
             with suppress(OSError):
                 # A TLS socket's own shutdown would take its state away from the thread that is reading.
                 socket.socket.shutdown(each, socket.SHUT_RDWR)
