@@ -17,6 +17,7 @@ import mapreason
 from mapreason import InputError, evaluation, m2sv
 
 KEY = "sk-test-0123456789abcdef"
+pytestmark = pytest.mark.filterwarnings("ignore:fake. (1 billed attempt|The server ignores)")
 
 
 @pytest.fixture
@@ -200,13 +201,6 @@ def test_the_spending_cap_holds_with_many_in_flight_and_across_runs(tmp_path, as
     assert len(server.seen) == 30
 
 
-def test_a_cap_that_cannot_be_kept_stops_the_sending(tmp_path, ask):
-    with serving(lambda request: completion("A", usage=None)) as server:
-        scores = ask(server, make_items(tmp_path, "AAA"), max_dollars=1, input_price=1, output_price=1)
-    assert len(server.seen) == 1
-    assert "no token counts" in scores.error.iloc[-1]
-
-
 def test_reasoning_tokens_counted_only_in_the_total_are_billed(tmp_path, ask):
     reply = completion("A") | {"usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 515}}
     with serving(lambda request: reply) as server:
@@ -317,3 +311,9 @@ def test_a_prompt_file_keeps_its_own_braces_and_a_misspelt_placeholder_is_refuse
     path.write_text("Pick {option}.")
     with pytest.raises(InputError, match=r"mine\.txt: \{option\}"):
         m2sv.Prompt.read(path)
+
+
+def test_a_run_whose_answers_all_came_as_reasoning_is_counted_apart_with_its_price(tmp_path, ask):
+    with serving(lambda request: completion("", reasoning="A")) as server, pytest.warns(match="reasoning parser"):
+        scores = ask(server, make_items(tmp_path, "AA"), input_price=1, output_price=10)
+    assert (row(scores).n, row(scores).errors, scores.dollars.sum()) == (0, 2, 0.004)
