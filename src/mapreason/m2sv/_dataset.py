@@ -16,8 +16,9 @@ from .._shard import in_shard
 from .._tables import write_csv
 from ._audit import audit
 from ._blueprint import read_blueprint
-from ._dataset_card import card
+from ._dataset_card import LICENCE_COLUMNS, card
 from ._dataset_stored import SPLITS, StoredImages
+from ._imagery import DRAWN_CREDIT
 
 if TYPE_CHECKING:
     from ._dataset_downloads import Estimate
@@ -38,7 +39,7 @@ TYPES = {
     **{"lat": _NUMBER, "lng": _NUMBER, "azimuths": pa.list_(_NUMBER), "labels": pa.list_(_TEXT)},
     **{"answer_heading": _NUMBER, "source": _TEXT, "credit": _TEXT},
 }
-# Only a data set with photographs has these.
+# Only a data set with photographs has these. A source of the user's own may give the licences alone.
 PHOTO_TYPES = {
     **dict.fromkeys(("sv_source", "map_source", "sv_licence", "map_licence", "sv_pano_id", "sv_date"), _TEXT),
     **{"sv_distance_m": _NUMBER, "sv_replaced": pa.bool_()},
@@ -93,7 +94,7 @@ def build_dataset(blueprint: str | Path, imagery: "Imagery", folder: str | Path,
         if reasons := [failed[path] for path in paths if path in failed]:
             left_out[item["id"]] = reasons[0]
         else:
-            further = imagery.provenance(item) if isinstance(imagery, Photographs) else {}
+            further = imagery.provenance(item) if isinstance(imagery, Photographs) else _licences(item, imagery)
             rows.append(_row(item, files, imagery, further))
     if shard:
         dataset = pd.DataFrame([row | {x: folder / row["split"] / row[x] for x in IMAGE_COLUMNS} for row in rows])
@@ -158,6 +159,17 @@ def _write_problems(folder: Path, table: pd.DataFrame, left_out: dict[str, str])
         write_csv(problems.drop(columns="intersection_id").reset_index(drop=True), folder / "problems.csv")
     else:
         (folder / "problems.csv").unlink(missing_ok=True)
+
+
+def _licences(item: "Item", imagery: "Imagery") -> dict[str, str]:
+    """The licence columns of any source but `Photographs`. They are left out where the credit tells the same."""
+    from ._imagery_rendered import RenderedImagery
+
+    if (stated := getattr(imagery, "licence", None)) is None:
+        draws = all(getattr(type(imagery), x, None) is getattr(RenderedImagery, x) for x in ("overhead", "street_view"))
+        if draws or imagery.credit(item) != DRAWN_CREDIT:
+            return {}
+    return dict.fromkeys(LICENCE_COLUMNS, (stated(item) if callable(stated) else stated) or "")
 
 
 def _row(item: "Item", files: dict[str, str], imagery: "Imagery", further: dict[str, Any]) -> dict[str, Any]:

@@ -7,13 +7,28 @@ from typing import Any
 
 import yaml
 
+from ._imagery import DRAWN_CREDIT
+
 _HUB_LICENCES = {"cc-by-4.0", "cc-by-sa-4.0", "cc0-1.0", "etalab-2.0", "mit"}
 MAX_CREDITS = 50
+LICENCE_COLUMNS = ("sv_licence", "map_licence")
+# What people and catalogues write where there is none.
+_NO_LICENCE = {"", "none", "no", "n/a", "unknown", "unlicensed", "proprietary", "all rights reserved"}
+
+
+def _is_drawn(row: Mapping[str, Any]) -> bool:
+    return row["source"] == "rendered" and row["credit"] == DRAWN_CREDIT and "sv_licence" not in row
+
+
+def _licences(rows: Iterable[Mapping[str, Any]]) -> set[str]:
+    """Our own drawings have no columns for it, and are under the ODbL."""
+    stated = (row.get(column, "ODbL-1.0" if _is_drawn(row) else "") for row in rows for column in LICENCE_COLUMNS)
+    return {(name or "").strip() for name in stated}
 
 
 def may_share(rows: Iterable[Mapping[str, Any]]) -> bool:
-    """Whether every image has a licence. Drawn data sets have no such columns, and are all under the ODbL."""
-    return all(row.get("sv_licence", True) and row.get("map_licence", True) for row in rows)
+    """Whether every image has a licence."""
+    return not any(name.lower() in _NO_LICENCE for name in _licences(rows))
 
 
 def _plain(text: object) -> str:
@@ -22,7 +37,7 @@ def _plain(text: object) -> str:
 
 def card(rows: list[dict[str, Any]], files: dict[str, str], note: str = "") -> str:
     """`files` gives the pattern of each split's files. `note` follows the warning for unlicensed images."""
-    licences = {row.get(column, "ODbL-1.0") for row in rows for column in ("sv_licence", "map_licence")} | {"ODbL-1.0"}
+    licences = _licences(rows) | {"ODbL-1.0"}
     known = {"odbl-1.0": "odbl"} | {name: name for name in _HUB_LICENCES}
     header = {
         "pretty_name": "m2sv",
@@ -32,7 +47,10 @@ def card(rows: list[dict[str, Any]], files: dict[str, str], note: str = "") -> s
     }
     splits = "".join(f"| {split} | {count:,} |\n" for split, count in Counter(row["split"] for row in rows).items())
     places = ", ".join(f"{_plain(name)} ({n:,})" for name, n in sorted(Counter(row["place"] for row in rows).items()))
-    street, overhead = (", ".join(sorted({row.get(f"{x}_source", "drawn") for row in rows})) for x in ("sv", "map"))
+    street, overhead = (
+        ", ".join(sorted({row.get(column, "drawn" if _is_drawn(row) else "custom source") for row in rows}))
+        for column in ("sv_source", "map_source")
+    )
     credits = sorted({row["credit"] for row in rows})
     listed = "".join(f"- {_plain(credit)}\n" for credit in credits[:MAX_CREDITS])
     more = f"- and {len(credits) - MAX_CREDITS:,} more\n" if len(credits) > MAX_CREDITS else ""

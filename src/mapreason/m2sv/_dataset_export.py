@@ -22,8 +22,8 @@ ITEMS_PER_GROUP = 50
 def export_dataset(blueprint: str | Path, dataset: str | Path, folder: str | Path) -> bool:
     """Write `folder` for upload to the Hugging Face hub, and return whether it holds the images.
 
-    It always has a data card and the blueprint of the items. If any image lacks a licence, as all of Google's do, it
-    has nothing else.
+    It always has a data card and the blueprint of the items. If any image lacks a licence, as all of Google's do, and
+    all from a source of your own that has no `licence`, it has nothing else.
     """
     folder, built = Path(folder), read_dataset(dataset)
     if built.attrs["blueprint"] != file_digest(Path(blueprint)):

@@ -9,13 +9,18 @@ from ._rendering_settings import Rendering
 
 # An image whose `info` has this key is stored as those very bytes, and not compressed a second time.
 ORIGINAL_JPEG = "original_jpeg"
+DRAWN_CREDIT = "Drawn from data © OpenStreetMap contributors, ODbL 1.0 (openstreetmap.org/copyright)"
 
 Item = Mapping[str, Any]  # A row of a blueprint.
 View = Literal["overhead", "street"]
 
 
 class Imagery(Protocol):
-    """A source of images for `build_dataset`, which pickles it for its worker processes."""
+    """A source of images for `build_dataset`, which pickles it for its worker processes.
+
+    Its images are exported only if it also has a `licence`: a name such as "CC-BY-4.0", or a method from an item
+    to one.
+    """
 
     source: Literal["rendered", "photographs"]
     settings: Rendering

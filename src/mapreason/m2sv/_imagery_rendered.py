@@ -8,13 +8,13 @@ from typing import Literal
 from PIL import Image
 
 from .._errors import InputError
-from .._files import file_digest, fingerprint
-from ..osm._extract import file_type
+from .._files import fingerprint
+from ..osm._extract import extract_digest
 from ..osm._landmarks import landmarks
 from ..osm._overhead import draw_overhead
 from ..osm._scene import Scene
 from ..osm._street import StreetView
-from ._imagery import Item, View
+from ._imagery import DRAWN_CREDIT, Item, View
 from ._rendering_settings import Rendering
 
 # Raise this whenever the same extract and settings would be drawn differently.
@@ -34,10 +34,9 @@ class RenderedImagery:
 
     def __init__(self, extracts: Mapping[str, str | Path], settings: Rendering | None = None) -> None:
         self.settings = settings or Rendering()
-        self._extracts: dict[str, tuple[Path, str]] = {}
-        for place, extract in extracts.items():
-            file_type(Path(extract))
-            self._extracts[place] = (Path(extract).absolute(), file_digest(Path(extract)))
+        self._extracts = {
+            place: (Path(path).absolute(), extract_digest(Path(path))) for place, path in extracts.items()
+        }
 
     def overhead(self, item: Item) -> Image.Image:
         """The north-up map centred on the item's `lat` and `lng`, without arrows."""
@@ -72,7 +71,7 @@ class RenderedImagery:
 
     def credit(self, item: Item) -> str:
         """The attribution that must travel with the item's images."""
-        return "Drawn from data © OpenStreetMap contributors, ODbL 1.0 (openstreetmap.org/copyright)"
+        return DRAWN_CREDIT
 
     def _extract(self, item: Item) -> tuple[Path, str]:
         if item["place"] not in self._extracts:

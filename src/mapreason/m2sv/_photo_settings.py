@@ -134,7 +134,12 @@ class Orthophotos(_Credited):
     @model_validator(mode="before")
     @classmethod
     def _from_preset(cls, given: Any) -> Any:
-        return PRESETS.get(given.get("source", ""), {}) | given if isinstance(given, dict) else given
+        if not isinstance(given, dict):
+            return given
+        preset = PRESETS.get(given.get("source", ""), {})
+        # A preset's licence covers its own pictures, and not those at another address or in another layer.
+        is_own = any(key in given and given[key] != preset.get(key, "") for key in ("url", "layer"))
+        return preset | ({"licence": ""} if is_own else {}) | given
 
     @model_validator(mode="after")
     def _check_template(self) -> Self:

@@ -85,6 +85,13 @@ def sample(
     if usable().empty:
         raise InputError(search.failures[0] if search and search.failures else _why_nothing(found, extracts))
 
+    unreached = set(found.loc[found["dropped"] == "lookup_failed", "place"]) - set(usable()["place"])
+    if search and unreached and not settings.allow_missing_places:
+        raise InputError(
+            f"no item for {'; '.join(sorted(unreached))}, because look-ups of panoramas failed: {search.failures[0]}\n"
+            "Run again to retry them. To go on without, pass --set sampling.allow_missing_places=true."
+        )
+
     answers = _balanced_answers(usable(), seed, earlier.answers)
     if earlier.answers and not answers.equals(_balanced_answers(usable(), seed, {})):
         warnings.warn(

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from .._errors import InputError
-from .._files import file_digest, fingerprint, write_whole
+from .._files import fingerprint, write_whole
+from ..osm._extract import extract_digest
 from ..osm._place_settings import Fetching
 from ._sampling_settings import Sampling
 
@@ -53,7 +54,7 @@ class EarlierDeal:
         # How a place was fetched shows in its file.
         key = fingerprint(settings.model_dump(mode="json", exclude=set(Fetching.model_fields)), *map(str, shaped_by))
         self.path = folder and folder / "deals" / f"{key}.json"
-        self._extracts = {place: file_digest(Path(path)) for place, path in extracts.items()} if folder else {}
+        self._extracts = {place: extract_digest(Path(path)) for place, path in extracts.items()} if folder else {}
         if not (folder and self.path and self.path.is_file() and (folder / "dataset").is_dir()):
             return
         try:

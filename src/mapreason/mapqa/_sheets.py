@@ -15,7 +15,7 @@ import shapely
 from .._errors import InputError
 from .._files import file_digest, fingerprint, write_whole
 from .._progress import progress
-from ..osm._extract import file_type
+from ..osm._extract import extract_digest, file_type
 from ._sheet_drawing import draw_sheet
 from ._sheet_ground import MIN_KINDS, MIN_SPOTS, MIN_STREETS, NEATLINE, Frame, Ground, Thing, frames, is_green
 from ._sheet_layout import lay_out
@@ -55,7 +55,7 @@ def draw_sheets(
         limit = MAX_XML_MEGABYTES if file_type(path) == "osm" else MAX_MEGABYTES
         if path.stat().st_size > limit * 10**6:
             raise InputError(f"{path}: over {limit:,} MB; cut out one town for sheets, as with `osmium extract`")
-    by_digest = {file_digest(path): path for path in paths}
+    by_digest = {extract_digest(path): path for path in paths}
     key = fingerprint(DRAWING_VERSION, list(by_digest), settings.model_dump(), seed)
     manifest = _manifest(folder)
     if manifest.get("fingerprint") != key or not _intact(folder, manifest):

@@ -7,9 +7,10 @@ import os
 import re
 import shutil
 import tempfile
+import time
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ import osmium
 import requests
 import shapely
 import tenacity
+import urllib3
 
 from .._errors import InputError
 from .._files import fingerprint, write_whole
@@ -49,7 +51,9 @@ VIEW_MARGIN_M = 300
 # Far above any real OSM number.
 FIRST_OUTLINE_ID = 10**11
 ATTEMPTS = 4
-FIRST_WAIT_S = 15.0
+# A 429 from Overpass means that our slots are taken, and they free up slowly.
+FIRST_WAIT_S = 30.0
+LONGEST_WAIT_S = 600
 # When this many places fail in a row, the fault is the server's and not theirs.
 FAILURES_TO_STOP = 3
 # More than a tile of the densest city takes.
@@ -57,7 +61,11 @@ SPARE_BYTES = 100_000_000
 
 
 class _BusyError(Exception):
-    """The server may well answer the same request later."""
+    """The server may well answer the same request later, and may have asked for a pause."""
+
+    def __init__(self, message: str, pause_s: float = 0) -> None:
+        super().__init__(message)
+        self.pause_s = pause_s
 
 
 class _UnusableError(Exception):
@@ -67,7 +75,8 @@ class _UnusableError(Exception):
 def fetch_places(places: list[str], cache: Path, settings: Fetching) -> dict[str, Path]:
     """The cached file of each place. All names are checked before the first is downloaded.
 
-    A place on which a server fails is left out with a warning, unless that leaves none.
+    A place on which a server fails is an error, once the others are fetched: a benchmark without it is another
+    benchmark, and its imagery costs money. With `allow_missing_places` it is left out with a warning.
     """
     paths = {place: _cache_path(place, cache, settings) for place in places}
     failed: dict[str, InputError] = {}
@@ -76,41 +85,51 @@ def fetch_places(places: list[str], cache: Path, settings: Fetching) -> dict[str
         # Both services ask for one request at a time, and two runs would share unfinished tiles.
         with filelock.FileLock(cache / "places" / ".lock"):
             failed = _fetch_missing({place: paths[place] for place in missing}, settings)
-    if failed and len(failed) == len(places):
-        raise next(iter(failed.values()))
+    if failed and (len(failed) == len(places) or not settings.allow_missing_places):
+        raise _missing(failed, can_go_on=len(failed) < len(places))
     for place, path in paths.items():
         if place in failed:
-            warnings.warn(f"Left out: {failed[place]}", stacklevel=3)
+            warnings.warn(f"Left out: {failed[place]} The next run tries it again.", stacklevel=3)
         elif (note := path.with_suffix(".txt")).is_file():
             warnings.warn(f"place '{place}': {note.read_text(encoding='utf-8')}", stacklevel=3)
     return {place: path for place, path in paths.items() if place not in failed}
 
 
+def _missing(failed: dict[str, InputError], can_go_on: bool = False) -> InputError:
+    without = ", or pass --set sampling.allow_missing_places=true" if can_go_on else ""
+    advice = (
+        "What was downloaded is kept: run again later, choose another server, or list a local file in `extracts`. "
+        f"To go on without a place, take it out of `places`{without}."
+    )
+    return InputError("\n".join([*map(str, failed.values()), advice]))
+
+
 def _fetch_missing(paths: dict[str, Path], settings: Fetching) -> dict[str, InputError]:
     outlines, problems, failed = {}, [], {}
+    pauses: dict[str, float] = {}
     for place in progress(paths, description="Looking up places", unit="place"):
         try:
-            with _naming(place, "nominatim_url"):
+            with _turn(place, "nominatim_url", pauses):
                 outlines[place] = _outline(place, paths[place].with_suffix(".geojson"), settings)
         except _UnusableError as problem:
             problems.append(f"place '{place}': {problem}")
         except InputError as error:
             failed[place] = error
             if not outlines and len(failed) == FAILURES_TO_STOP:
-                raise
+                raise _missing(failed) from None
     if problems:
         raise InputError("\n".join(problems))
     in_a_row = 0
     for place, outline in outlines.items():
         try:
             if not paths[place].is_file():
-                with _naming(place, "overpass_url"):
+                with _turn(place, "overpass_url", pauses):
                     _download(place, outline, paths[place], settings)
             in_a_row = 0
         except InputError as error:
             failed[place], in_a_row = error, in_a_row + 1
             if in_a_row == FAILURES_TO_STOP:
-                raise
+                raise _missing(failed) from None
     return failed
 
 
@@ -126,23 +145,34 @@ def _cache_path(place: str, cache: Path, settings: Fetching) -> Path:
 
 
 @contextmanager
-def _naming(place: str, key: str) -> Iterator[None]:
+def _turn(place: str, key: str, pauses: dict[str, float]) -> Iterator[None]:
+    """One place's requests to the server in `key`. `pauses` has the wait that the last place left owing to each."""
+    if key in pauses:
+        time.sleep(pauses.pop(key))
     try:
         yield
     except (_BusyError, requests.RequestException, ValueError, KeyError, TypeError) as error:
+        if isinstance(error, _BusyError):
+            pauses[key] = max(FIRST_WAIT_S, error.pause_s)
         # The text of a requests error holds the URL, which may hold a key.
         cause = type(error).__name__ if isinstance(error, OSError | KeyError | TypeError) else str(error)[:300]
-        raise InputError(
-            f"place '{place}': the server in sampling.{key} gave no usable answer ({cause}). What was downloaded is "
-            "kept: run again later, choose another server, or list a local file in `extracts`."
-        ) from None
+        raise InputError(f"place '{place}': the server in sampling.{key} gave no usable answer ({cause}).") from None
 
 
 def _check_status(response: requests.Response, **_: Any) -> None:
     """Raising from a hook also stops osmnx, which would otherwise retry a 429 or 504 for ever."""
+    if response.status_code in (429, 502, 503, 504):
+        asked = 0.0
+        with suppress(urllib3.exceptions.InvalidHeader):
+            asked = urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
+        raise _BusyError(f"HTTP {response.status_code}", min(asked, LONGEST_WAIT_S))
     if response.status_code >= 400:
-        busy = response.status_code in (429, 502, 503, 504)
-        raise (_BusyError if busy else ValueError)(f"HTTP {response.status_code}")
+        raise ValueError(f"HTTP {response.status_code}")
+
+
+def _pause_s(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    return max(FIRST_WAIT_S * 2 ** (state.attempt_number - 1), getattr(error, "pause_s", 0))
 
 
 def _patiently() -> tenacity.Retrying:
@@ -150,7 +180,7 @@ def _patiently() -> tenacity.Retrying:
         retry=tenacity.retry_if_exception_type(
             (_BusyError, requests.ReadTimeout, requests.exceptions.ChunkedEncodingError)
         ),
-        wait=tenacity.wait_exponential(FIRST_WAIT_S),
+        wait=_pause_s,
         stop=tenacity.stop_after_attempt(ATTEMPTS),
         reraise=True,
     )
@@ -230,12 +260,20 @@ def _download(place: str, outline: shapely.Geometry, path: Path, settings: Fetch
             with _writing(tile) as writer:
                 _add(writer, elements)
         merged.add_file(str(tile.absolute()))
+    if not any(True for tile in tiles.glob("*.pbf") for _ in _roads_in(tile)):
+        # A server that holds one region answers so for any other. Kept, the place would be empty for good.
+        shutil.rmtree(tiles)
+        raise ValueError("it has no road there")
     with _writing(tiles / "outline.osm.pbf") as writer:
         _add(writer, _outline_elements(covered))
     merged.add_file(str(tiles / "outline.osm.pbf"))
     with _writing(path, sum(tile.stat().st_size for tile in tiles.iterdir())) as writer:
         merged.apply(writer, simplify=True)
     shutil.rmtree(tiles)
+
+
+def _roads_in(tile: Path) -> osmium.FileProcessor:
+    return osmium.FileProcessor(str(tile.absolute()), osmium.osm.WAY).with_filter(osmium.filter.KeyFilter("highway"))
 
 
 def _tiles(area: shapely.Geometry) -> list[str]:

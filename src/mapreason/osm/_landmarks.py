@@ -34,12 +34,12 @@ def landmarks(scene: Scene, lat: float, lng: float, heading: float, *, fov: floa
     to_wall[~((along >= 0) & (along <= walls.length))] = np.inf
 
     trees = scene.trees.within(frame.region(camera.sector(margin_m=4)))
-    places = frame.local(scene.trees.points[trees])
-    in_crown = (abs(normals @ places.T) < scene.trees.radius[trees]) & (places[:, 1] > 1.5)
+    places = frame.local(trees.points)
+    in_crown = (abs(normals @ places.T) < trees.radius) & (places[:, 1] > 1.5)
     to_tree = np.where(in_crown, rays @ places.T, np.inf)
 
     names = [f"{COLOUR_NAMES[colour]} building" for colour in scene.buildings.colour[walls.building]]
-    names += [*[TREES] * len(trees), NOTHING]
+    names += [*[TREES] * len(places), NOTHING]
     distances = np.column_stack([to_wall, to_tree, np.full(len(rays), within_m)])
     nearest = np.where(distances > 0, distances, np.inf).argmin(axis=1)
     left, right = (_chief([names[each] for each in half]) for half in np.split(nearest, 2))

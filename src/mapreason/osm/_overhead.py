@@ -28,7 +28,7 @@ def draw_overhead(scene: Scene, lat: float, lng: float, *, size: int, width_m: f
             canvas.stroke(path, (*colour, 0.6), 0.1 * scale)
     _draw_buildings(canvas, scene, frame, scene.buildings.shapes.near(region), scale)
     trees = scene.trees.within(region)
-    centres, radii = frame.local(scene.trees.points[trees]) * scale, scene.trees.radius[trees] * scale
+    centres, radii = frame.local(trees.points) * scale, trees.radius * scale
     # Crowns let the street show through, and are lit from straight above: there is no sun to steer by.
     for colour, share, opacity in zip(LEAF_COLOURS, (1, 0.8, 0.45), (0.75, 0.8, 0.7), strict=True):
         canvas.fill(polygons_path(centres[:, None] + _CROWN * radii[:, None, None] * share), (*colour, opacity))

@@ -25,7 +25,8 @@ def gather_extracts(
     """An OSM file for each local extract and each place name, by the name that blueprints call it.
 
     A place is downloaded into `cache` once; with the same `settings` (a profile's `sampling`) later calls need no
-    network. A local file is named by its stem, or by as much of its path as tells it from the others.
+    network. One that cannot be downloaded is an error, unless `settings.allow_missing_places`.
+    A local file is named by its stem, or by as much of its path as tells it from the others.
     """
     from ._download import fetch_places
     from ._extract import file_type
@@ -86,7 +87,7 @@ def _distinct(places: Iterable[str]) -> list[str]:
 
 
 def _name_files(files: list[Path], taken: list[str]) -> dict[str, Path]:
-    names = {path: re.sub(r"(?i)(?<=.)(\.(osm|pbf|xml|bz2|gz))+$", "", path.name) for path in files}
+    names = {path: re.sub(r"(?i)(?<=.)(\.(osm|osh|pbf|xml|bz2|gz))+$", "", path.name) for path in files}
     for depth in range(1, max((len(path.parts) for path in files), default=0) + 1):
         # A place called plain "test" would read as a split.
         uses = Counter([*names.values(), *taken, "train", "validation", "test"])

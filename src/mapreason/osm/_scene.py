@@ -9,12 +9,14 @@ import pyproj
 import shapely
 
 from .._errors import InputError
+from ._extract import snapshot
 from ._scene_buildings import Buildings
 from ._scene_features import Feature, Features, geometries, read_features
-from ._scene_land import add_land, plant_trees
+from ._scene_land import add_land
 from ._scene_roads import Layers, add_paths_and_railways, add_roads
-from ._scene_shapes import Shapes, noise
+from ._scene_shapes import Shapes
 from ._scene_style import Surface
+from ._scene_trees import Planting
 
 
 class Frame(NamedTuple):
@@ -32,27 +34,12 @@ class Frame(NamedTuple):
         return shapely.Polygon(corners @ np.linalg.inv(self.axes) + self.origin)
 
 
-class Trees:
-    """One row a tree. Its looks come from its key, so that it is the same tree in every picture."""
-
-    def __init__(self, points: np.ndarray, keys: np.ndarray, needles: np.ndarray) -> None:
-        self.points, self.needles = points, needles
-        self.height = 7.5 + 4 * noise(keys, 4) + 3 * needles
-        self.radius = self.height * np.where(needles, 0.2, 0.27 + 0.06 * noise(keys, 5))
-        self.variety = noise(keys, 6)
-
-    def within(self, region: shapely.Polygon) -> np.ndarray:
-        west, _, east, _ = region.bounds
-        found = np.flatnonzero((self.points[:, 0] > west) & (self.points[:, 0] < east))
-        shapely.prepare(region)
-        return found[shapely.contains_xy(region, self.points[found])]
-
-
 class Scene:
     """The ground, buildings and trees of an extract. The ground is level: hills and bridges are laid flat."""
 
     def __init__(self, extract: Path) -> None:
-        degrees = read_features(extract)
+        with snapshot(extract) as opened:
+            degrees = read_features(opened)
         outlines = shapely.get_coordinates(geometries(degrees.lines + degrees.areas))
         if not len(outlines):
             raise InputError(f"{extract}: holds no roads or buildings to draw")
@@ -68,7 +55,7 @@ class Scene:
         self.buildings = Buildings(features.areas)
         treeless = (Surface.WATER, Surface.PARKING, Surface.BALLAST, Surface.PAVEMENT, Surface.KERB)
         obstacles = [batch for surface in treeless for batch in layers[surface] if batch.ndim == 1]
-        self.trees = Trees(*plant_trees(features, [self.buildings.footprints.geometries, *obstacles]))
+        self.trees = Planting(features, [self.buildings.footprints.geometries, *obstacles])
 
     def _project(self, degrees: np.ndarray) -> np.ndarray:
         return np.column_stack(self._projection(degrees[:, 0], degrees[:, 1]))

@@ -1,21 +1,16 @@
 """Reading from an extract the nodes, ways and areas that can be seen from above or from the street."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
 from functools import reduce
 from itertools import groupby
-from pathlib import Path
 from typing import Any, NamedTuple
-from xml.parsers.expat import ExpatError
 
 import numpy as np
 import osmium
 import shapely
 
-from .._errors import InputError
-from ._extract import Way, _locations, _scan_xml, file_type
-
-Locations = dict[int, tuple[float, float]]
+from ._extract import Locations, Snapshot, Way
 
 _KEYS = (
     *("building", "highway", "area:highway", "railway", "waterway"),
@@ -27,6 +22,7 @@ _DETAILS = (
     *("roof:shape", "service", "sidewalk", "tunnel", "width"),
 )
 _KEPT = frozenset(_KEYS + _DETAILS)
+_RINGS_IN_TURN = 32
 _LENGTH = re.compile(r"\s*(\d{1,6}(?:[.,]\d{1,9})?)\s*(ft|feet|')?")
 
 
@@ -75,14 +71,18 @@ def _stretches(nodes: list[int], locations: Locations) -> list[list[tuple[float,
 
 def _rings(ways: list[list[int]]) -> list[list[int]]:
     """The ways of a multipolygon, joined end to end as far as they go."""
-    loose, rings = [way for way in ways if way], []
+    loose, rings = dict(enumerate(way for way in ways if way)), []
+    ending_at = defaultdict(list)
+    for row, way in loose.items():
+        ending_at[way[0]].append(row)
+        ending_at[way[-1]].append(row)
     while loose:
-        ring = loose.pop()
+        ring = list(loose.popitem()[1])
         for _ in range(2):  # Forwards, then backwards.
-            while ring[0] != ring[-1] and (way := next((w for w in loose if ring[-1] in (w[0], w[-1])), None)):
-                loose.remove(way)
-                ring = ring + (way if way[0] == ring[-1] else way[::-1])[1:]
-            ring = ring[::-1]
+            while ring[0] != ring[-1] and (rows := [row for row in ending_at[ring[-1]] if row in loose]):
+                way = loose.pop(rows[0])
+                ring += (way if way[0] == ring[-1] else way[::-1])[1:]
+            ring.reverse()
         rings.append(ring)
     return rings
 
@@ -92,49 +92,44 @@ def _area(rings: list[list[int]], locations: Locations) -> Any:
     outlines = ([locations[node] for node in ring if node in locations] for ring in rings if ring[0] == ring[-1])
     polygons = [shapely.polygons(outline) for outline in outlines if len(set(outline)) > 2]
     valid = [polygon if polygon.is_valid else polygon.buffer(0) for polygon in polygons]
+    # Taken one by one, each of a forest's thousand clearings would cost as much as the whole forest.
+    while len(valid) > _RINGS_IN_TURN:
+        valid = [reduce(shapely.symmetric_difference, valid[at : at + 2]) for at in range(0, len(valid), 2)]
     return reduce(shapely.symmetric_difference, valid) if valid else None
 
 
-def _entities(extract: Path) -> tuple[list[Feature], dict[int, Way], list[Feature], Locations]:
+def _entities(extract: Snapshot) -> tuple[list[Feature], dict[int, Way], list[Feature], Locations]:
     """Nodes, ways by id, multipolygons with their ways' ids for geometry, and where the ways' nodes are.
 
     osmium's own area builder would drop every outline that clipping cut, and all that an editor added.
     """
-    kind = file_type(extract)
-    file = osmium.io.File(str(extract.absolute()), kind)
-    deleted = set() if kind == "pbf" else _scan_xml(extract, kind)[1]
 
-    def tagged(name: str, entities: Any, *tags: tuple[str, str]) -> Iterator[Any]:
-        found: Any = osmium.FileProcessor(file, entities)
-        found = found.with_filter(osmium.filter.TagFilter(*tags)) if tags else found
-        return (entity for entity in found if entity.visible and (name, entity.id) not in deleted)
+    def tagged(entities: Any, *tags: tuple[str, str]) -> Any:
+        found = osmium.FileProcessor(extract.file, entities)
+        return found.with_filter(osmium.filter.TagFilter(*tags)) if tags else found
 
     points = [
         Feature(node.id, _kept(node.tags), shapely.points(node.lon, node.lat))
-        for node in tagged("node", osmium.osm.NODE, ("natural", "tree"), ("highway", "crossing"))
+        for node in tagged(osmium.osm.NODE, ("natural", "tree"), ("highway", "crossing"))
         if node.location.valid()
     ]
     multipolygons = [
         Feature(relation.id, tags | {"area": "yes"}, [member.ref for member in relation.members if member.type == "w"])
-        for relation in tagged("relation", osmium.osm.RELATION, ("type", "multipolygon"))
+        for relation in tagged(osmium.osm.RELATION, ("type", "multipolygon"))
         if not (tags := _kept(relation.tags)).keys().isdisjoint(_KEYS)
     ]
     members = {way for multipolygon in multipolygons for way in multipolygon.geometry}
     ways = {
         way.id: Way(way.id, tags, [node.ref for node in way.nodes])
-        for way in tagged("way", osmium.osm.WAY)
+        for way in tagged(osmium.osm.WAY)
         if not (tags := _kept(way.tags)).keys().isdisjoint(_KEYS) or way.id in members
     }
-    wanted = {node for way in ways.values() for node in way.nodes if ("node", node) not in deleted}
-    return points, ways, multipolygons, _locations(file, wanted)
+    return points, ways, multipolygons, extract.locations({node for way in ways.values() for node in way.nodes})
 
 
-def read_features(extract: Path) -> Features:
+def read_features(extract: Snapshot) -> Features:
     """The visible features of an extract, in degrees of longitude and latitude, in order of id."""
-    try:
-        points, ways, multipolygons, locations = _entities(extract)
-    except (RuntimeError, OSError, EOFError, ValueError, ExpatError, osmium.InvalidLocationError) as error:
-        raise InputError(f"{extract}: cannot be read as OpenStreetMap data ({error}); is it complete?") from None
+    points, ways, multipolygons, locations = _entities(extract)
     lines, areas = [], []
     for way in ways.values():
         linear = way.tags.get("area") != "yes" and (

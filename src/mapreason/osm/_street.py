@@ -35,16 +35,16 @@ class StreetView:
         self._scene, self._camera, self._frame = scene, Camera(size, fov), scene.frame(lat, lng, heading)
         self._walls = walls = facing_walls(scene, self._frame, self._camera)
         trees = scene.trees.within(self._frame.region(self._camera.sector(margin_m=4)))
-        places = self._frame.local(scene.trees.points[trees])
+        places = self._frame.local(trees.points)
         in_range = (places[:, 1] > _NEAREST_TREE_M) & (np.linalg.norm(places, axis=1) < FAR_M * 0.85)
-        self._trees, self._places = trees[in_range], places[in_range]
-        reach = scene.trees.radius[self._trees, None] * (1.1, 0)
+        self._trees, self._places = trees.where(in_range), places[in_range]
+        reach = self._trees.radius[:, None] * (1.1, 0)
         (left, right), eaves = walls.ends(), scene.buildings.height[walls.building]
         uprights = Uprights(
             np.concatenate([left, self._places - reach]),
             np.concatenate([right, self._places + reach]),
-            np.concatenate([eaves + scene.buildings.roof_rise[walls.building], scene.trees.height[self._trees]]),
-            np.concatenate([eaves, np.zeros(len(self._trees))]),
+            np.concatenate([eaves + scene.buildings.roof_rise[walls.building], self._trees.height]),
+            np.concatenate([eaves, np.zeros(len(self._places))]),
         )
         self._order = painting_order(self._camera, uprights)
 
@@ -61,7 +61,7 @@ class StreetView:
         scene, camera, wall_count = self._scene, self._camera, len(self._walls.start)
         canvas = Canvas(camera.size, BARE_GROUND)
         _paint_ground(canvas, camera, scene, self._frame)
-        _paint_shade(canvas, camera, self._walls, self._places, scene.trees.radius[self._trees])
+        _paint_shade(canvas, camera, self._walls, self._places, self._trees.radius)
         kept, added = _air(camera)
         canvas.pixels[:] = (canvas.pixels * kept + added) >> 8
         painter = WallPainter(canvas, camera, scene.buildings, self._walls)
@@ -69,7 +69,7 @@ class StreetView:
             if row < wall_count:
                 painter.paint(row)
             else:
-                paint_tree(canvas, camera, scene.trees, self._trees[row - wall_count], self._places[row - wall_count])
+                paint_tree(canvas, camera, self._trees, row - wall_count, self._places[row - wall_count])
         return canvas.image()
 
 

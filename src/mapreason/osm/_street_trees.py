@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 from matplotlib.path import Path
 
-from ._scene import Trees
 from ._scene_canvas import Canvas, polygons_path, rgb
 from ._scene_shapes import noise
 from ._scene_style import LEAF_COLOURS
+from ._scene_trees import Trees
 from ._street_camera import EYE_M, HAZE, Camera, haze
 
 _BARK = rgb("#5b4a3c")

@@ -6,24 +6,22 @@ from typing import Any
 import osmium
 import shapely
 
-from ._extract import Box, _header_boxes, _scan_xml, file_type
+from ._extract import Box, snapshot
 from ._scene_features import Feature, Features, _hidden, read_features
 
 
 def read_tagged_features(extract: Path) -> tuple[Features, list[Box]]:
     """As `read_features`, with every tag and every tagged node; and the boxes that the file says it covers."""
-    features = read_features(extract)
-    kind = file_type(extract)
-    file = osmium.io.File(str(extract.absolute()), kind)
-    boxes, deleted = (_header_boxes(file), set()) if kind == "pbf" else _scan_xml(extract, kind)
     points, tags = [], {}
-    entities: Any = osmium.FileProcessor(file).with_filter(osmium.filter.EmptyTagFilter())
-    for entity in entities:
-        if not entity.is_node():
-            if "name" in entity.tags:
-                tags[entity.type_str(), entity.id] = dict(entity.tags)
-        elif entity.visible and ("node", entity.id) not in deleted and entity.location.valid():
-            points.append(Feature(entity.id, dict(entity.tags), shapely.Point(entity.lon, entity.lat)))
+    with snapshot(extract) as opened:
+        features = read_features(opened)
+        entities: Any = osmium.FileProcessor(opened.file).with_filter(osmium.filter.EmptyTagFilter())
+        for entity in entities:
+            if not entity.is_node():
+                if "name" in entity.tags:
+                    tags[entity.type_str(), entity.id] = dict(entity.tags)
+            elif entity.location.valid():
+                points.append(Feature(entity.id, dict(entity.tags), shapely.Point(entity.lon, entity.lat)))
 
     def whole(feature: Feature, kinds: str) -> Feature:
         # A way and a relation may share a number, but hardly their tags as well.
@@ -33,4 +31,4 @@ def read_tagged_features(extract: Path) -> tuple[Features, list[Box]]:
 
     points = sorted((point for point in points if not _hidden(point.tags)), key=lambda point: point.id)
     lines, areas = [whole(line, "w") for line in features.lines], [whole(area, "wr") for area in features.areas]
-    return Features(points, lines, areas), boxes
+    return Features(points, lines, areas), opened.boxes

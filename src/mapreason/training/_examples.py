@@ -37,7 +37,7 @@ def refuse_unfit(job: Job, processor: Any) -> None:
     image_tokens: dict[tuple[Any, ...], int] = {}
     too_long = {}
     for row in (*job.train, *job.validation):
-        texts = row["prompt"] if job.reward else row["prompt"] + row["completion"]
+        texts = request(row).system + row["prompt"] + ("" if job.reward else row["completion"])
         if mark := next((mark for mark in marks if mark in texts), None):
             raise InputError(f"example {row['id']} holds {mark}, which this model reads as a control token; remove it")
         chat = conversation(request(row)) + ([] if job.reward else _reply(row))

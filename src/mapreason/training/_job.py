@@ -1,7 +1,7 @@
 """What passes between a notebook and the processes that train for it, all through the run's folder."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from ._settings import Stage
 
 FORMAT_VERSION = 1
 JOB, MANIFEST, LOG, RESULT, REFUSAL = "job.pickle", "manifest.json", "train.log", "result.json", "refusal.txt"
+REWARD = "reward-digest.txt"
 STEP_MARK = "mapreason step"
 
 Row = Mapping[str, Any]
@@ -30,10 +31,13 @@ class Job:
     folder: Path
     on_gpu: bool
     resume_step: int
+    # The processes import the reward's modules afresh, and would miss a value that the notebook has set in one.
+    module_values: Mapping[tuple[str, str], Any] = field(default_factory=dict)
 
 
 def request(row: Row) -> Request:
-    return Request(str(row["id"]), row["prompt"], [Path(path) for path in row["images"]])
+    images = [Path(path) for path in row["images"]]
+    return Request(str(row["id"]), row["prompt"], images, system=row.get("system") or "")
 
 
 def checkpoint(folder: Path, step: int) -> Path:

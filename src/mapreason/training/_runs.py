@@ -3,6 +3,8 @@
 import inspect
 import json
 import shutil
+import warnings
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,9 +15,10 @@ from .._errors import InputError
 from .._files import fingerprint, lock_folder, write_whole
 from ..evaluation._images import image_digests, refuse_damaged
 from ..evaluation._models import TransformersModel
-from ._job import FORMAT_VERSION, MANIFEST, RESULT, Job, Reward, Row, checkpoint, saved_steps
+from ._job import FORMAT_VERSION, MANIFEST, RESULT, REWARD, Job, Reward, Row, checkpoint, saved_steps
 from ._launch import launch
 from ._machine import local_weights, needs
+from ._reward import RewardTrace
 from ._settings import Rl, Sft, Stage
 from ._trained import LOST_RESULT, Trained, read_trained
 
@@ -35,8 +38,9 @@ def sft(
 ) -> Trained:
     """Teach `start` to write each row's `completion`, in a folder of the run's own under `folder`.
 
-    Rows are requests as `evaluation.evaluate` takes them, with `id`, `prompt` and `images`. Without `validation` rows
-    there is no early stopping. A finished run is reused, and an interrupted one goes on from its last checkpoint.
+    Rows are requests as `evaluation.evaluate` takes them, with `id`, `prompt`, `images` and perhaps a `system` prompt.
+    Without `validation` rows there is no early stopping. A finished run is reused, and an interrupted one goes on from
+    its last checkpoint.
     """
     columns = [*REQUEST_COLUMNS, "completion"]
     rows = _rows(train, columns, columns)
@@ -55,8 +59,11 @@ def grpo(
     """Raise the `reward(reply, row)` that `start` earns on `requests`, with a KL term that holds it near `start`.
 
     `row` is the request with all its columns. A reply cut off at `settings.max_tokens` earns 0. The adapter of `start`
-    is trained further, as a copy; without one, a new one is made. Runs are reused and resumed as in `sft`.
+    is trained further, as a copy; without one, a new one is made. Runs are reused and resumed as in `sft`, unless
+    the reward has changed, or any value, helper or module of yours that it reads.
     """
+    if not callable(reward):
+        raise InputError("a reward must be a function of a reply and its row")
     rows = _rows(requests, REQUEST_COLUMNS, list(requests))
     if len(rows) < (prompts := settings.replies_at_once // settings.generations):
         raise InputError(f"GRPO draws replies to {prompts} prompts at once, but has only {len(rows)}; lower the batch")
@@ -68,9 +75,13 @@ def _rows(table: pd.DataFrame, required: list[str], kept: list[str]) -> list[Row
         raise InputError("there are no examples to train on")
     if absent := [name for name in required if name not in table]:
         raise InputError(f"the examples lack the column(s) {', '.join(absent)}")
+    systems = table["system"].fillna("") if "system" in table else [""] * len(table)
     plain = json.loads(table[kept].drop(columns="images").to_json(orient="records", default_handler=str))
     images = [[str(Path(path).absolute()) for path in paths] for paths in table["images"]]
-    return [row | {"images": paths} for row, paths in zip(plain, images, strict=True)]
+    return [
+        row | {"images": paths} | ({"system": str(system)} if system else {})
+        for row, paths, system in zip(plain, images, systems, strict=True)
+    ]
 
 
 def _train(
@@ -84,14 +95,22 @@ def _train(
 ) -> Trained:
     if local_weights(start) is None:
         needs(start, settings).check()
-    identity = {
+    identity: dict[str, Any] = {
         "start": {key: value for key, value in start.identity().items() if key in SHAPES_TRAINING},
         "settings": settings.identity(),
         "examples": [_examples_digest(rows) for rows in (train, validation)],
-        "reward": reward and _source(reward),
+        "reward": _source(reward) if reward else None,
         "seed": seed,
     }
-    folder = parent.absolute() / f"{'rl' if reward else 'sft'}-{fingerprint(identity)[:12]}"
+    if any(row.get("system") for row in (*train, *validation)):
+        identity["system"] = True  # A stored GRPO run without this has the column in its digest, but never saw it.
+    folder, trace = _folder(parent, identity, reward), None
+    if reward and not _is_built_in(reward):
+        trace, by_source = RewardTrace(reward), folder
+        identity["reward"] = {"digest": trace.digest}
+        folder = _folder(parent, identity, reward)
+        if not (folder / MANIFEST).exists() and _claim(by_source, trace):
+            folder = by_source
     if (folder / RESULT).exists():
         return read_trained(folder, start, reused=True)
 
@@ -104,7 +123,8 @@ def _train(
         manifest = {"format_version": FORMAT_VERSION, **identity, "settings": settings.model_dump(mode="json")}
         manifest["libraries"] = {name: version(name) for name in LIBRARIES}
         write_whole(folder / MANIFEST, json.dumps(manifest, indent=1) + "\n")
-        launch(Job(start, settings, train, validation, reward, seed, folder, needed.on_gpu, _resume_step(folder)))
+        job = Job(start, settings, train, validation, reward, seed, folder, needed.on_gpu, _resume_step(folder))
+        launch(replace(job, module_values=trace.module_values) if trace else job)
         trained = read_trained(folder, start, reused=False)
         # Needed only to resume, and several times the size of the weights.
         for path in folder.glob("checkpoint-*/optimizer.pt"):
@@ -119,13 +139,42 @@ def _examples_digest(rows: list[Row]) -> str:
     return fingerprint([{**row, "images": [digests[path] for path in row["images"]]} for row in rows])
 
 
-def _source(reward: Reward) -> list[Any]:
-    """A reward's own code and the values that it was made with, though not the functions that it calls."""
+def _folder(parent: Path, identity: dict[str, Any], reward: Reward | None) -> Path:
+    return parent.absolute() / f"{'rl' if reward else 'sft'}-{fingerprint(identity)[:12]}"
+
+
+def _is_built_in(reward: Reward) -> bool:
+    return inspect.isfunction(reward) and reward.__globals__.get("__name__", "").startswith("mapreason.")
+
+
+def _source(reward: Reward) -> list[Any] | None:
+    """A reward's own text and the values that it was made with: all that names a run with a built-in reward."""
     try:
         values = [*(reward.__defaults__ or ()), *inspect.getclosurevars(reward).nonlocals.values()]
         return [inspect.getsource(reward), [getattr(value, "__qualname__", repr(value)) for value in values]]
-    except (OSError, TypeError, AttributeError):
-        raise InputError("a reward must be a plain function, written in a file or in a notebook cell") from None
+    except (OSError, TypeError, AttributeError, ValueError):
+        return None
+
+
+def _claim(folder: Path, trace: RewardTrace) -> bool:
+    """Whether to go on with a stored run that is named by a custom reward's text alone, as 0.1.0 named them.
+
+    What that reward read is not known. The run is tied to the first state in which it is met, and to no other.
+    """
+    if not (folder / MANIFEST).exists():
+        return False
+    if not (folder / REWARD).exists():
+        write_whole(folder / REWARD, trace.digest)
+    if (folder / REWARD).read_text(encoding="utf-8") != trace.digest:
+        return False
+    if not trace.is_self_contained:
+        warnings.warn(
+            f"{folder} is reused, but it was started when only a reward's own text was recorded, and not the values, "
+            "helpers and modules that it reads. If you changed any of those before upgrading, move that folder away "
+            "to train again. Any change from now on starts new training.",
+            stacklevel=4,
+        )
+    return True
 
 
 def _resume_step(folder: Path) -> int:

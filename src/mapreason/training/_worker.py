@@ -1,11 +1,13 @@
 """One training process: `python -m mapreason.training._worker FOLDER`, alone or under torchrun."""
 
 import hashlib
+import importlib
 import json
 import os
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,9 @@ def work(job: Job) -> None:
 
     from ._trainers import build_trainer
 
+    for (module, name), value in job.module_values.items():
+        with suppress(ImportError):  # One that cannot be imported has travelled with its values.
+            setattr(importlib.import_module(module), name, value)
     trainer = build_trainer(job)
     if trainer.args.world_size != job.settings.world_size:
         raise InputError(f"{job.settings.world_size} processes should train together, but {trainer.args.world_size} do")

@@ -12,6 +12,7 @@ from .._errors import InputError
 from .._files import file_digest, fingerprint, lock_folder, read_text, write_whole
 from .._progress import progress
 from ..evaluation._weights import weights_version
+from ._lmms_token import refuse_without_token
 from ._settings import LmmsEval
 
 RESULTS, LOG = "results.json", "lmms-eval.log"
@@ -29,9 +30,14 @@ def run_lmms_eval(weights: Path, settings: LmmsEval, folder: Path | str) -> pd.D
         settings.model_dump(mode="json", include={"wrapper", "model_args", "limit"}),
         [(path.name, file_digest(path)) for path in own_tasks if path.is_file() and path.suffix != ".pyc"],
     ]
+    outputs = {
+        task: Path(folder).absolute() / f"lmms-eval-{fingerprint(identity, task)[:12]}" for task in settings.tasks
+    }
+    if pending := [task for task, output in outputs.items() if not _has_result(output)]:
+        refuse_without_token(pending, settings.interpreter(), settings.include_path)
     tables = []
     for task in progress(settings.tasks, description="lmms-eval", unit="task"):
-        output = Path(folder).absolute() / f"lmms-eval-{fingerprint(identity, task)[:12]}"
+        output = outputs[task]
         if not _has_result(output):
             _run(_command(weights, settings, task, output), task, output)
         tables.append(read_lmms_results(output / RESULTS))
@@ -51,6 +57,9 @@ def _command(weights: Path, settings: LmmsEval, task: str, output: Path) -> list
 def _run(command: list[str], task: str, output: Path) -> None:
     # Our own packages must not hide those of its environment, nor a notebook's plotting back end upset it.
     environment = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "MPLBACKEND")}
+    # lmms-eval prints HF_TOKEN in its log. The hub's client also reads this older name, which lmms-eval leaves alone.
+    if token := environment.pop("HF_TOKEN", ""):
+        environment["HUGGING_FACE_HUB_TOKEN"] = token
     held: list[int] = []
     with lock_folder(output, held.append), (output / LOG).open("wb") as log:
         # It outlives a killed kernel, and then holds the lock itself, so that no second copy starts beside it.

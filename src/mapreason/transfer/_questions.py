@@ -3,7 +3,7 @@
 import math
 import random
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
@@ -14,16 +14,17 @@ from .._errors import InputError
 from .._files import fingerprint, read_text
 from .._paths import find
 from ..evaluation._loop import evaluate
-from ..evaluation._models import Model, TransformersModel
+from ..evaluation._models import Model, OpenAIModel, TransformersModel
 from ._settings import QuestionSet
 from ._tables import column_key, image_files, open_rows
 
 ANSWER_PREFIX = r"Final answer: \boxed{"
 DEFAULT_PROMPT = '{question}\n{options}\nEnd with "Final answer: \\boxed{X}", where X is the answer alone.'
-# Where the choices are only in a question's text, their number is unknown.
+# Without a column of options, answers among these are taken for letters.
 LETTERS = "ABCDEFGH"
 # Braces after a LaTeX command, as in \boxed{X}, are the prompt's own.
 _PLACEHOLDER = re.compile(r"(\\[a-z]+)?\{(\w[\w -]*)\}")
+_LISTED = (r"\({}\)", r"(?<![\w(]){}\)", r"(?<![\w.]){}\.", r"(?<!\w){}:")
 _STATED = re.compile(r"(?i)\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}|answer(?: is:?|:)(?!\W*\\boxed)\s*(.+)")
 
 
@@ -44,17 +45,58 @@ def read_questions(settings: QuestionSet, folder: Path | str, seed: int = 0) -> 
         except (ValueError, OSError, InputError) as error:
             raise InputError(f"{settings.name}, row {number + 1}: {error}") from None
     questions = pd.DataFrame(requests)
-    lettered = settings.options or questions["answer"].str.fullmatch(rf"\(?[{LETTERS}]\)?").all()
+    # From every row, so that what is asked, and the chance level, do not depend on the sample.
+    answers = _all_answers(rows, settings)
+    lettered = settings.options or settings.n_options or answers.str.fullmatch(rf"\(?[{LETTERS}]\)?").all()
     if settings.match == "letter" or (settings.match == "auto" and lettered):
         questions["answer"] = questions["answer"].str.strip("()").str.upper()
-        if not settings.options and len(odd := questions[~questions["answer"].isin(list(LETTERS))]):
-            raise InputError(f"{settings.name}, row {odd['id'].iloc[0]}: the answer is no letter; set `match: text`")
-        questions["options"] = [
-            each or list(LETTERS[: LETTERS.index(max(questions["answer"])) + 1]) for each in questions["options"]
-        ]
+        if not settings.options:
+            questions["options"] = _lettered_options(questions, answers, settings)
     elif settings.scoring == "letters":
         raise InputError(f"{settings.name}: `scoring: letters` needs answers that are letters")
     return questions
+
+
+def _all_answers(rows: Sequence[dict[str, Any]], settings: QuestionSet) -> pd.Series:
+    key = column_key(settings.answer)
+    if hasattr(rows, "select_columns"):  # A data set would otherwise read every image.
+        rows = rows.select_columns([name for name in rows[0] if column_key(name) == key])
+    found = (value for row in rows for name, value in row.items() if column_key(name) == key and value is not None)
+    return pd.Series([text for value in found if (text := str(value).strip())], dtype="str")
+
+
+def _lettered_options(questions: pd.DataFrame, answers: pd.Series, settings: QuestionSet) -> list[list[str]]:
+    """For each question, the letters that its text lists, or else those up to the last that is right in any row."""
+    used = set(answers.str.strip("()").str.upper()) & set(LETTERS)
+    options = []
+    for row in questions.itertuples():
+        letters = list(ascii_uppercase[: settings.n_options or _count_listed(row.prompt)])
+        if not settings.n_options and (len(letters) < 2 or row.answer not in letters):
+            letters = _up_to(max(used | {"B"}))
+        if row.answer not in letters:
+            remedy = "raise `n_options`, or set `match: text`" if settings.n_options else "set `match: text`"
+            raise InputError(f"{settings.name}, row {row.id}: the answer is no letter up to {letters[-1]}; {remedy}")
+        options.append(letters)
+    return options
+
+
+def _count_listed(prompt: str) -> int:
+    """How many choices follow one another in one style, as in "A. left B. right" or "(A) left, (B) right"."""
+
+    def count(style: str) -> int:
+        at = 0
+        for number, letter in enumerate(ascii_uppercase):
+            # A blank or "nan" stands for a column that this row does not use.
+            if not (found := re.compile(style.format(letter) + r"[ \t]*(?!(?:nan|None)$)\S", re.M).search(prompt, at)):
+                return number
+            at = found.end()
+        return len(ascii_uppercase)
+
+    return max(map(count, _LISTED))
+
+
+def _up_to(last: str) -> list[str]:
+    return list(ascii_uppercase[: ascii_uppercase.index(last) + 1])
 
 
 def _request(row: dict[str, Any], settings: QuestionSet, template: str, base: Path, folder: Path) -> dict[str, Any]:
@@ -123,7 +165,12 @@ def score_questions(
         model = model.model_copy(
             update=settings.model_dump(include={"scoring", "max_tokens", "image_size"}, exclude_none=True)
         )
-    replies = evaluate(model, questions, folder, {"dataset": settings.name})
+    asked = questions
+    writes = isinstance(model, OpenAIModel) or (isinstance(model, TransformersModel) and model.scoring == "generate")
+    if writes and not settings.options and questions["options"].map(len).all() and len(questions):
+        # Such a model never sees the options, but stored replies are keyed by these.
+        asked = questions.assign(options=[_up_to(max(questions["answer"]))] * len(questions))
+    replies = evaluate(model, asked, folder, {"dataset": settings.name})
     scores = questions[["id", "cluster", "answer", "options"]].merge(replies, on="id")
     preds = [_pred(row, read_letter) for row in scores.to_dict("records")]
     correct = [_same(pred, answer, settings.tolerance) for pred, answer in zip(preds, scores["answer"], strict=True)]

@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field
 from .._errors import InputError
 from .._paths import find
 from .._settings import InputFile, InputFolder, Settings
+from ._lmms_token import KNOWN_TO_NEED_ONE, refuse_without_token
 
 
 class LmmsEval(Settings):
@@ -27,6 +28,10 @@ class LmmsEval(Settings):
             raise InputError(f"transfer.lmms_eval.python: there is no {self.python}; see docs/training.md to make it")
         return find(self.python)
 
+    def check(self) -> None:
+        """Raise InputError now for what would stop lmms-eval after hours of training: no interpreter, or no token."""
+        refuse_without_token(self.tasks, self.interpreter(), self.include_path, KNOWN_TO_NEED_ONE)
+
 
 class QuestionSet(Settings):
     """An image-question data set, by the names of its columns."""
@@ -39,6 +44,7 @@ class QuestionSet(Settings):
     question: str = "question"
     answer: str = "answer"
     options: str | None = Field(None, description="The column that lists each question's choices")
+    n_options: int | None = Field(None, ge=2, le=26, description="Where neither a column nor the text lists them")
     cluster: str | None = Field(None, description="By default, questions on the same images form a cluster")
     prompt: InputFile | None = Field(None, description="Text in which {COLUMN} stands for a row's value")
     match: Literal["auto", "letter", "text"] = "auto"
