@@ -188,3 +188,14 @@ def test_the_environments_proxy_and_login_are_used(world, tmp_path, monkeypatch)
         assert _http.Service("WMS", tmp_path, 1000).fetch(f"{world.url}/wms?a=1") == b"relayed"
     assert proxy.seen[0].path == f"{world.url}/wms?a=1" and not world.seen
     assert proxy.seen[0].headers["Authorization"] == f"Basic {base64.b64encode(b'ana:secret').decode()}"
+
+
+def test_a_place_whose_look_ups_all_fail_stops_before_anything_is_bought(studio, world, tmp_path):
+    towns = {f"Town {n}": Town(48 + n, first_id=n * 1000 + 1).grid(2, 2).save(tmp_path / f"{n}.osm") for n in range(2)}
+    world.script["metadata"] = lambda query: (500, b"") if query["location"].startswith("49") else None
+    settings = m2sv.Sampling(train_share=0, validation_share=0, test_share=1)
+    with pytest.warns(UserWarning, match="look-ups failed"):
+        with pytest.raises(InputError, match=r"(?s)no item for Town 1.*allow_missing_places"):
+            m2sv.sample(towns, settings, photographs=studio.imagery())
+        settings = settings.model_copy(update={"allow_missing_places": True})
+        assert set(m2sv.sample(towns, settings, photographs=studio.imagery())[0].place) == {"Town 0"}

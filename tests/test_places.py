@@ -55,6 +55,8 @@ class Services(BaseHTTPRequestHandler):
         script = self.server.scripts[service]
         status, body = (script.pop(0) if script else None) or (200, body)
         self.send_response(status)
+        if self.server.retry_after:
+            self.send_header("Retry-After", self.server.retry_after)
         self.end_headers()
         self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
 
@@ -64,12 +66,11 @@ class Services(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch, tmp_path):
-    monkeypatch.setattr(_download, "FIRST_WAIT_S", 0)
     monkeypatch.setattr("time.sleep", lambda seconds: None)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Services) as server:
         url = f"http://127.0.0.1:{server.server_port}"
-        server.calls, server.queries, server.agents = [], [], set()
+        server.calls, server.queries, server.agents, server.retry_after = [], [], set(), ""
         server.scripts = {"search": [], "interpreter": []}
         server.gather = lambda *places, extracts=(), **keys: osm.gather_extracts(
             extracts, places, tmp_path / "cache", Sampling(nominatim_url=url, overpass_url=url, **keys)
@@ -112,11 +113,28 @@ def test_a_fallback_radius_stands_in_for_a_point_or_a_vast_area_only(server):
 
 
 @pytest.mark.parametrize("service", ["search", "interpreter"])
-def test_one_failed_place_does_not_end_the_run(server, service):
+def test_a_failed_place_stops_the_run_unless_it_may_be_left_out(server, service):
+    server.scripts[service] = [(400, "no")]
+    with pytest.raises(InputError, match=r"(?s)'Longton'.*HTTP 400.*sampling\.allow_missing_places=true"):
+        server.gather("Longton", "Squareton, Bavaria")
+    server.calls.clear()
     server.scripts[service] = [(400, "no")]
     with pytest.warns(UserWarning, match="Left out: place 'Longton'.*HTTP 400"):
-        assert list(server.gather("Longton", "Squareton, Bavaria")) == ["Squareton, Bavaria"]
+        assert list(server.gather("Longton", "Squareton, Bavaria", allow_missing_places=True)) == ["Squareton, Bavaria"]
+    assert server.calls == [service]
     assert len(server.gather("Longton", "Squareton, Bavaria")) == 2
+
+
+@pytest.mark.parametrize(
+    ("asked", "waits"), [("", [30, 60, 120, 30]), ("1", [30, 60, 120, 30]), ("90", [90, 90, 120, 90])]
+)
+def test_a_throttled_server_is_left_alone_even_between_places(server, monkeypatch, asked, waits):
+    slept = []
+    monkeypatch.setattr("time.sleep", slept.append)
+    server.scripts["interpreter"], server.retry_after = [(429, "wait")] * 4, asked
+    with pytest.raises(InputError, match="HTTP 429"):
+        server.gather("Longton", "Squareton, Bavaria")
+    assert [seconds for seconds in slept if seconds > 1] == waits  # osmnx waits a second before each look-up.
 
 
 @pytest.mark.parametrize(
@@ -129,6 +147,7 @@ def test_one_failed_place_does_not_end_the_run(server, service):
         ("interpreter", (200, {"elements": [], "remark": "runtime error: Query timed out"}), "timed out", 4),
         ("interpreter", (200, "<html>Sign in</html>"), "overpass_url", 1),
         ("interpreter", (200, {"elements": [{"type": "node", "id": 1}]}), "overpass_url", 1),
+        ("interpreter", (200, {"elements": []}), "no road there", 1),
     ],
 )
 def test_a_failure_ends_soon_and_is_not_cached(server, service, reply, cause, attempts):

@@ -325,3 +325,41 @@ def test_degenerate_geometry_and_extreme_settings_still_draw(tmp_path, size, fov
     for image in imagery.overhead(item), imagery.street_view(item):
         assert image.size == (size, size)
         assert len(image.getcolors(size * size)) > 5
+
+
+def test_a_vast_forest_is_planted_only_in_view_and_alike_in_every_view(tmp_path):
+    town = crossroads().box(-150_000, -150_000, 150_000, 150_100, landuse="forest")  # A billion trees.
+    scene = Scene(town.save(tmp_path / "town.osm"))
+    trees, (x, y) = scene.trees, scene.frame(town.lat, town.lng).origin
+    everywhere = trees.within(shapely.box(x - 400, y - 400, x + 400, y + 400))
+    assert 1000 < len(everywhere.keys) < 3000
+
+    @given(st.floats(-200, 200), st.floats(-200, 200), st.floats(1, 190))
+    def check(east, north, radius):
+        region = shapely.Point(x + east, y + north).buffer(radius, 2)
+        expected = everywhere.keys[shapely.contains_xy(region, everywhere.points)]
+        assert trees.within(region).keys.tolist() == expected.tolist()
+
+    check()
+
+
+@pytest.mark.parametrize("north", [-30, -9000])
+def test_a_vast_coast_costs_only_its_part_near_the_roads(tmp_path, north):
+    def town(reach):
+        ends = (-reach, -2000, 2000, reach)
+        return crossroads().way(*((east, north) for east in ends), natural="coastline")
+
+    assert len(Scene(town(50_000).save(tmp_path / "vast.osm")).ground.points) < 20_000
+    for vast, short in zip(town(50_000).pictures(tmp_path), town(2100).pictures(tmp_path), strict=True):
+        assert np.abs(vast - short).max() <= 2
+
+
+def test_an_area_keeps_each_of_many_holes(tmp_path):
+    town = crossroads().box(-900, -900, 900, 900)
+    for east, north in itertools.product(range(10, 700, 100), repeat=2):
+        town.box(east, north, east + 50, north + 50)
+    town.building_of_ways(*range(5, 55))
+    path = town.save(tmp_path / "town.osm")
+    path.write_text(path.read_text().replace("</osm>", f"{town.extra[0]}</osm>"))
+    (footprint,) = Scene(path).buildings.footprints.geometries
+    assert len(footprint.interiors) == 49 and footprint.area == pytest.approx(1800**2 - 49 * 50**2, rel=1e-4)

@@ -147,11 +147,12 @@ def test_training_sees_what_evaluation_sees_and_the_loss_only_the_completion(tra
 
     Image.radial_gradient("L").save(tmp_path / "large.png")
     rows = task["train"].iloc[:1].assign(images=[[tmp_path / "large.png", task["train"].images[0][1]]])
-    rows, start = rows.assign(completion="x" * 1200), base.model_copy(update={"image_size": 64})
+    rows, start = rows.assign(completion="x" * 1200, system="Be brief."), base.model_copy(update={"image_size": 64})
     trainer = trainer_for(SFT, rows, start=start)
     batch = trainer.data_collator([trainer.train_dataset[0]])
     asked = TransformersBackend(start)._encode([_job.request(rows.iloc[0])], with_prefix=False)
     labels = batch["labels"][0]
+    assert "Be brief." in trainer.processing_class.decode(batch["input_ids"][0])
     assert batch["input_ids"][0][labels == -100].tolist() == asked["input_ids"][0].tolist()
     assert batch["pixel_values"].equal(asked["pixel_values"])
     assert trainer.processing_class.decode(labels[labels != -100]).strip() == "x" * 1200 + "<|im_end|>"
@@ -160,12 +161,14 @@ def test_training_sees_what_evaluation_sees_and_the_loss_only_the_completion(tra
 def test_each_grpo_reply_keeps_its_own_two_images_in_order(trainer_for, task):
     from mapreason.evaluation._transformers import load_images
 
-    rows = task["train"].iloc[[0, -1]]
+    rows = task["train"].iloc[[0, -1]].assign(system=["Be brief.", ""])
     trainer = trainer_for(changed(RL, batch_size=4, generations=2, max_steps=1), rows, lambda reply, row: len(reply))
     encode = trainer.processing_class.image_processor
     pixels = [encode(load_images(_job.request(row), None))["pixel_values"] for _, row in rows.iterrows()]
     scored = trainer._generate_and_score_completions([trainer.train_dataset[row] for row in (0, 0, 1, 1)])
     assert [each.tolist() for each in scored["pixel_values"].chunk(4)] == [pixels[row].tolist() for row in (0, 0, 1, 1)]
+    prompts = trainer.processing_class.batch_decode(scored["prompt_ids"])
+    assert ["Be brief." in prompt for prompt in prompts] == [True, True, False, False]
     assert abs(trainer.train().training_loss) < 100
 
 

@@ -194,3 +194,59 @@ cp '{REAL_RESULTS}' '{tmp_path}'/lmms-eval-*/ && cd '{tmp_path}'/lmms-eval-* && 
     while not any(tmp_path.glob("*/done")):
         time.sleep(0.02)
     assert len(transfer.run_lmms_eval(*arguments)) == 1 and started.read_text() == "\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("Q0 Which?\nA. left\nB. right\nC. up\nD. down", 4),
+        ("Q0 Which? (A) left (B) right (C) up", 3),
+        ("Q0 Which?\nOptions: A: red, B: blue, C: vitamin D. Or none", 3),
+        ("Q0 Seen from point A. Which?\nA) left\nB) right\nC) nan\nD) ", 2),
+    ],
+)
+def test_options_are_those_that_the_question_lists(questions, tmp_path, text, count):
+    table, settings = questions([{"question": text, "answer": "A"}])
+    scores = scored(table, settings, [completion(r"\boxed{B}")], tmp_path)
+    assert (table.options[0], scores.pred[0], scores.chance[0]) == (list("ABCD"[:count]), "B", 1 / count)
+
+
+def test_neither_options_nor_the_kind_of_answer_depend_on_the_sample(questions):
+    rows = [{"answer": "A"}] * 50
+    assert questions([*rows, {"answer": "D"}], limit=2)[0].options.tolist() == [list("ABCD")] * 2
+    assert questions([*rows, {"answer": "a cat"}], limit=2)[0].options.tolist() == [[], []]
+    assert questions(rows, n_options=5)[0].options[0] == list("ABCDE")
+
+
+def test_replies_keyed_by_the_sampled_answers_are_not_bought_again(questions, tmp_path):
+    table, settings = questions([{"question": "Q0 A. x B. y C. z", "answer": "B"}])
+    with serving(lambda request: completion(r"\boxed{C}")) as server:
+        model = evaluation.OpenAIModel(model="m", base_url=server.url)
+        evaluation.evaluate(model, table.assign(options=[["A", "B"]]), tmp_path)
+        scores = transfer.score_questions(model, table, settings, tmp_path, m2sv.parse_answer)
+    assert len(server.seen) == 1 and scores.pred[0] == "C"
+
+
+def test_a_task_that_needs_a_hub_token_says_so_first_and_the_token_stays_out_of_the_log(tmp_path, monkeypatch):
+    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(tmp_path / "no token"))
+    python, tasks = tmp_path / "env/bin/python", tmp_path / "env/lib/python3.11/site-packages/lmms_eval/tasks"
+    for folder in (python.parent, tasks):
+        folder.mkdir(parents=True)
+    python.write_text('#!/bin/sh\necho "Error: [$HF_TOKEN] ${#HUGGING_FACE_HUB_TOKEN}"')
+    python.chmod(0o755)
+    (tasks / "_template").write_text("dataset_kwargs:\n  token: True\nprocess: !function utils.process")
+    (tasks / "gated.yaml").write_text("task: gated\ninclude: _template")
+    (tasks / "open.yaml").write_text("task: open")
+    (tasks / "both.yaml").write_text("group: both\ntask: [open, gated]")
+    settings = transfer.LmmsEval(python=str(python), tasks=["open", "both", "mme"])
+    with pytest.raises(InputError, match=r"loads both and mme only with.*HF_TOKEN"):
+        settings.check()
+    with pytest.raises(InputError, match="HF_TOKEN"):
+        transfer.run_lmms_eval(tmp_path, settings, tmp_path)
+    assert not any(tmp_path.glob("lmms-eval-*"))
+    monkeypatch.setenv("HF_TOKEN", "made-up")
+    settings.check()
+    with pytest.raises(RuntimeError, match=r"Error: \[\] 7"):
+        transfer.run_lmms_eval(tmp_path, settings, tmp_path)

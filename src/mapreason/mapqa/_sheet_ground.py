@@ -105,10 +105,13 @@ def _things(features: Features) -> list[Thing]:
 
         lng, lat = coast[0].geometry.coords[0]
         scale = np.array(metres_per_degree(lat))
-        in_metres = shapely.transform(
-            geometries(coast), lambda at: np.column_stack([unwrap(at[:, 0], lng) - lng, at[:, 1] - lat]) * scale
-        )
-        triangles = shapely.polygons(_sea(in_metres) / scale + (lng, lat))
+
+        def in_metres(at: np.ndarray) -> np.ndarray:
+            return np.column_stack([unwrap(at[:, 0], lng) - lng, at[:, 1] - lat]) * scale
+
+        roads = [line for line in features.lines if "highway" in line.tags]
+        sea = _sea(*(shapely.transform(geometries(lines), in_metres) for lines in (coast, roads)))
+        triangles = shapely.polygons(sea / scale + (lng, lat))
         things += [Thing("cover", "water", "", triangle) for triangle in triangles]
     return things
 

@@ -33,6 +33,8 @@ _COVER = {
 _WATERWAY_WIDTHS = {"river": 12.0, "canal": 8.0, "stream": 2.0}
 _SMALL_LAWN_M2 = 1500
 _COAST_SPACING_M, _SEA_REACH_M = 4.0, 600
+# No picture or sheet sees this far from a road; and so much coast beyond that is worth cutting off.
+_SIGHT_M, _SPARE_COAST_M = 3000, 20_000
 
 
 def _cover(area: Feature) -> Surface | None:
@@ -44,12 +46,19 @@ def _cover(area: Feature) -> Surface | None:
     return Surface.LAWN if area.tags.get("landuse") == "grass" and area.geometry.area < _SMALL_LAWN_M2 else surface
 
 
-def _sea(coastlines: np.ndarray) -> np.ndarray:
+def _sea(coastlines: np.ndarray, roads: np.ndarray) -> np.ndarray:
     """Triangles that cover the water on the right of each coastline, which is where OpenStreetMap keeps it.
 
     An extract cuts the coast into loose pieces that enclose nothing. So the plane is cut into triangles between points
     of the coast, and a triangle is sea if it lies on the wet side at each corner that can tell.
     """
+    if len(roads):
+        in_sight = shapely.total_bounds(roads) + np.array([-1, -1, 1, 1]) * _SIGHT_M
+        near = shapely.get_parts(shapely.clip_by_rect(coastlines, *in_sight))
+        if shapely.length(coastlines).sum() - shapely.length(near).sum() > _SPARE_COAST_M:
+            coastlines = near[shapely.length(near) > 0]
+    if not len(coastlines):
+        return np.empty((0, 3, 2))
     pieces = shapely.segmentize(shapely.remove_repeated_points(coastlines), _COAST_SPACING_M)
     coast, line = shapely.get_coordinates(pieces, return_index=True)
     horizon = shapely.multipoints(coast).convex_hull.buffer(_SEA_REACH_M).segmentize(200)
@@ -78,4 +87,5 @@ def add_land(features: Features, layers: Layers) -> None:
     for surface, shapes in covers.items():
         layers[surface].append(np.array(shapes, dtype=object))
     if coastlines := [line for line in features.lines if line.tags.get("natural") == "coastline"]:
-        layers[Surface.WATER].append(_sea(geometries(coastlines)))
+        roads = [line for line in features.lines if "highway" in line.tags]
+        layers[Surface.WATER].append(_sea(geometries(coastlines), geometries(roads)))

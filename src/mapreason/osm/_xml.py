@@ -48,10 +48,10 @@ def scan(path: Path) -> Scan:
     """Look through a file without keeping it, and refuse one that cannot describe a map."""
     boxes: list[Box] = []
     ids, unplaced = {kind: array("q") for kind in KINDS}, array("q")
-    depth, placed, is_plain, from_overpass = 0, 0, True, False
+    depth, placed, is_plain, has_ways, from_overpass = 0, 0, True, False, False
 
     def start(name: str, attributes: dict[str, str]) -> None:
-        nonlocal depth, placed, is_plain, from_overpass
+        nonlocal depth, placed, is_plain, has_ways, from_overpass
         depth += 1
         if name == "nd" and depth == 3:
             if "lat" in attributes:
@@ -63,6 +63,7 @@ def scan(path: Path) -> Scan:
         elif name in ids:
             ids[name].append(int(attributes.get("id", "")))
             is_plain &= not _is_deleted(attributes)
+            has_ways |= name == "way" and not _is_deleted(attributes)
         elif name == "bounds":
             west, south, east, north = (
                 float(attributes.get(side, "")) for side in ("minlon", "minlat", "maxlon", "maxlat")
@@ -86,7 +87,7 @@ def scan(path: Path) -> Scan:
     with _open(path) as stream:
         parser.ParseFile(stream)
     # Overpass clips no way, so the few nodes in such a file were asked for on their own account, as crossings are.
-    if ids["way"] and not placed and (not unplaced or (from_overpass and np.isin(unplaced, ids["node"]).mean() < 0.5)):
+    if has_ways and not placed and (not unplaced or (from_overpass and np.isin(unplaced, ids["node"]).mean() < 0.5)):
         raise InputError(f"{path}: {NO_NODES}")
     return Scan(boxes, is_plain and not any(map(has_repeats, ids.values())))
 

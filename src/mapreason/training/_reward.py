@@ -106,7 +106,8 @@ def _library_name(value: Any) -> str:
         return "os.environ"
     if isinstance(value, FunctionType):
         module = value.__globals__.get("__name__")
-        if "<locals>" in value.__code__.co_qualname and (value.__closure__ and is_own(value.__module__)):
+        # A library's decorator or factory may hold something of the user's.
+        if value.__closure__ and (is_own(value.__module__) or "<locals>" in value.__qualname__):
             return ""
     elif isinstance(value, type):
         module = value.__module__
