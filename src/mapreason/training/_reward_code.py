@@ -48,7 +48,7 @@ def is_own(module: str | None) -> bool:
         place = spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or ()), None)
     else:
         return True  # Loaded from a path, under a name that cannot be imported.
-    return bool(place) and not any(Path(place).resolve().is_relative_to(folder) for folder in _INSTALLED)
+    return place is not None and not any(Path(place).resolve().is_relative_to(folder) for folder in _INSTALLED)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
