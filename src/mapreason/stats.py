@@ -2,17 +2,22 @@
 
 import math
 import warnings
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
 
-__all__ = ["MIN_CLUSTERS", "Interval", "PairedTest", "accuracy", "accuracy_table", "paired_test", "quantile_bins"]
+from ._intervals import Clusters, Z, contrast_errors, lead_high, t_interval
+
+__all__ = [
+    *("MIN_CLUSTERS", "Interval", "PairedTest", "accuracy", "accuracy_table", "caveat", "coefficients"),
+    *("comparison", "paired_difference", "paired_test", "quantile_bins"),
+]
 
 MIN_CLUSTERS = 5
-_Z = float(special.ndtri(0.975))
+# A junction has one map, so this is true of both benchmarks.
+_FEW_CLUSTERS = "too few clusters: the interval speaks of these maps only"
 
 
 class Interval(NamedTuple):
@@ -36,33 +41,28 @@ def accuracy(
 ) -> Interval:
     """The share of `correct` that is true, with a 95% interval. All three are NaN when there are no items.
 
-    Items with equal `clusters` are not independent. "wilson" then divides n by the design effect and uses a t
-    quantile, and is never narrower than for independent items. "wald" is the paper's
-    value ± 1.96 standard errors, with the cluster-robust error and no small-sample correction.
-    Fewer than MIN_CLUSTERS clusters say too little: items are then taken as independent, with a warning.
+    Items with equal `clusters` are not independent. "wilson" then takes Korn and Graubard's effective n, from Bell and
+    McCaffrey's CR2 variance and degrees of freedom. It is never narrower than for independent items, and turning a
+    wrong answer right never lowers either limit. "wald" is the paper's value ± 1.96 standard errors, with the
+    cluster-robust error and no small-sample correction.
+    Fewer than MIN_CLUSTERS clusters say nothing of others: items are then taken as independent, with a warning.
     """
     if method not in ("wilson", "wald"):
         raise ValueError(f"method must be 'wilson' or 'wald', not {method!r}")
     outcomes = _outcomes(correct)
-    codes = _cluster_codes(clusters, len(outcomes))
+    codes = _enough(_cluster_codes(clusters, len(outcomes)), warn=True)
     if not len(outcomes):
         return Interval(math.nan, math.nan, math.nan)
-    n, value, n_clusters = len(outcomes), float(outcomes.mean()), int(codes.max()) + 1
-    if n_clusters < min(n, MIN_CLUSTERS):
-        warnings.warn(f"only {n_clusters} cluster(s): the interval takes items as independent", stacklevel=2)
-        codes, n_clusters = np.arange(n), n
-    variance = float((np.bincount(codes, outcomes - value) ** 2).sum()) / n**2
+    n, value, sizes = len(outcomes), float(outcomes.mean()), np.bincount(codes)
 
     if method == "wald":
-        half_width = _Z * math.sqrt(variance)
+        half_width = Z * math.sqrt(float((np.bincount(codes, outcomes - value) ** 2).sum()) / n**2)
         return Interval(value, max(0.0, value - half_width), min(1.0, value + half_width))
-    if n_clusters == n:
-        return _wilson(value, n, _Z)
-    if 0 < value < 1:
-        design_effect = variance * n_clusters / (n_clusters - 1) / (value * (1 - value) / n)
-    else:  # Equal outcomes show nothing of the correlation, so assume the worst.
-        design_effect = float((np.bincount(codes) ** 2).sum()) / n
-    return _wilson(value, n / max(1.0, design_effect), float(special.stdtrit(n_clusters - 1, 0.975)))
+    if len(sizes) == n:
+        return _wilson(value, n)
+    kinds, repeats = np.unique(sizes + 1j * np.bincount(codes, outcomes), return_counts=True)
+    high = Clusters(kinds.real, repeats.astype(float)).rising_high
+    return Interval(value, min(value, 1 - float(high(kinds.real - kinds.imag))), float(high(kinds.imag)))
 
 
 def accuracy_table(scores: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -73,11 +73,67 @@ def accuracy_table(scores: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     rows = []
     for keys, group in scores.dropna(subset="correct").groupby(by, sort=False, observed=True):
         n, clusters = len(group), group["cluster"].nunique()
-        clustered = MIN_CLUSTERS <= clusters < n
-        kind = "clustered" if clustered else "independent items" if clusters == n else "too few clusters: unclustered"
-        interval = accuracy(group["correct"], group["cluster"] if clustered else None)
-        rows.append((*keys, n, clusters, *interval, group["chance"].mean(), kind))
+        interval = accuracy(group["correct"], group["cluster"] if clusters >= MIN_CLUSTERS else None)
+        rows.append((*keys, n, clusters, *interval, group["chance"].mean(), _treatment(clusters, n)))
     return pd.DataFrame(rows, columns=[*by, "n", "clusters", "accuracy", "low", "high", "chance", "interval"])
+
+
+def caveat(table: pd.DataFrame) -> str:
+    """The sentence that must go with the intervals of `table` wherever they are quoted, or "" if none is needed."""
+    few = _has_few_clusters(table)
+    if not few.any():
+        return ""
+    return f"{_FEW_CLUSTERS.capitalize()}." if few.all() else f"In {few.sum():,} of {len(few):,} rows, {_FEW_CLUSTERS}."
+
+
+def paired_difference(first: ArrayLike, second: ArrayLike, clusters: ArrayLike | None = None) -> Interval:
+    """The accuracy of `first` less that of `second` on the same items, in the same order, with a 95% interval.
+
+    It joins the intervals of the shares won and lost, so two runs that never differ still get one of some width.
+    `clusters`, and a want of them or of items, are treated as by `accuracy`.
+    """
+    ours, theirs = _paired(first, second)
+    codes = _enough(_cluster_codes(clusters, len(ours)), warn=True)
+    if not len(ours):
+        return Interval(math.nan, math.nan, math.nan)
+    won, lost, sizes = (np.bincount(codes, each) for each in (ours > theirs, ours < theirs, np.ones(len(ours))))
+    lead = float((ours - theirs).mean())
+    return Interval(
+        lead, min(lead, -float(lead_high(lost, won, sizes))), max(lead, float(lead_high(won, lost, sizes)))
+    )
+
+
+def comparison(first: ArrayLike, second: ArrayLike, clusters: ArrayLike | None = None) -> dict[str, Any]:
+    """A table's row for two runs: n, clusters, `paired_difference` as lead, low and high, and `paired_test`.
+
+    `interval` is as in `accuracy_table`.
+    """
+    test = paired_test(first, second, clusters)
+    codes = _cluster_codes(clusters, np.size(first))
+    lead, low, high = paired_difference(first, second, _enough(codes))
+    n, count = len(codes), len(np.bincount(codes))
+    measures = {"n": n, "clusters": count, "lead": lead, "low": low, "high": high}
+    return measures | test._asdict() | {"interval": _treatment(count, n)}
+
+
+def coefficients(fit: Any, clusters: ArrayLike | None = None) -> pd.DataFrame:
+    """Each term of a statsmodels OLS or GLM `fit`: its `estimate`, `low`, `high` and `p`, and `interval`.
+
+    statsmodels' own clustered errors are too small for few or unequal clusters. These are CR2 errors, never below the
+    fit's own, with Bell and McCaffrey's degrees of freedom. Too few clusters are treated as by `accuracy_table`.
+    """
+    design = np.asarray(fit.model.exog, float)
+    codes = _cluster_codes(clusters, len(design))
+    if hasattr(fit, "resid_working"):
+        root = np.sqrt(fit.model.family.weights(fit.mu))
+        design, residuals = design * root[:, None], np.asarray(fit.resid_working) * root
+    else:
+        residuals = np.asarray(fit.resid)
+    inverse = np.linalg.pinv(design.T @ design)
+    errors, freedom = contrast_errors(design, residuals, inverse, np.eye(len(inverse)), _enough(codes))
+    low, high, p = t_interval(np.asarray(fit.params), np.fmax(errors, np.asarray(fit.bse)), freedom)
+    table = pd.DataFrame({"estimate": fit.params, "low": low, "high": high, "p": p}, fit.model.exog_names)
+    return table.assign(interval=_treatment(int(codes.max()) + 1, len(codes)))
 
 
 def paired_test(first: ArrayLike, second: ArrayLike, clusters: ArrayLike | None = None) -> PairedTest:
@@ -88,9 +144,7 @@ def paired_test(first: ArrayLike, second: ArrayLike, clusters: ArrayLike | None 
     """
     from scipy.stats import binom  # A second to import, which the command line need not spend.
 
-    ours, theirs = _outcomes(first), _outcomes(second)
-    if len(ours) != len(theirs):
-        raise ValueError(f"a paired test needs the same items in both runs, not {len(ours)} and {len(theirs)}")
+    ours, theirs = _paired(first, second)
     leads = np.bincount(_cluster_codes(clusters, len(ours)), ours - theirs).astype(int)
     # The distribution of the summed size of those leads that fall to one run.
     chances, least = np.ones(1), 0
@@ -132,6 +186,13 @@ def _outcomes(correct: ArrayLike) -> NDArray[np.float64]:
     return outcomes
 
 
+def _paired(first: ArrayLike, second: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    ours, theirs = _outcomes(first), _outcomes(second)
+    if len(ours) != len(theirs):
+        raise ValueError(f"a paired test needs the same items in both runs, not {len(ours)} and {len(theirs)}")
+    return ours, theirs
+
+
 def _cluster_codes(clusters: ArrayLike | None, n: int) -> NDArray[np.intp]:
     if clusters is None:
         return np.arange(n)
@@ -141,8 +202,27 @@ def _cluster_codes(clusters: ArrayLike | None, n: int) -> NDArray[np.intp]:
     return codes
 
 
-def _wilson(value: float, n: float, quantile: float) -> Interval:
-    shrink = quantile**2 / n
+def _enough(codes: NDArray[np.intp], warn: bool = False) -> NDArray[np.intp]:
+    """`codes` or, if they name too few clusters to go by, a cluster for each item."""
+    count = len(np.bincount(codes))
+    if count >= min(len(codes), MIN_CLUSTERS):
+        return codes
+    if warn:
+        warnings.warn(f"only {count} cluster(s); {_FEW_CLUSTERS}", stacklevel=3)
+    return np.arange(len(codes))
+
+
+def _treatment(clusters: int, n: int) -> str:
+    return _FEW_CLUSTERS if clusters < MIN_CLUSTERS else "clustered" if clusters < n else "independent items"
+
+
+def _has_few_clusters(table: pd.DataFrame) -> pd.Series:
+    """Which rows say so, under the name that an accuracy table or a leaderboard gives that column."""
+    return table.loc[:, table.columns.isin(["interval", "note"])].isin([_FEW_CLUSTERS]).any(axis="columns")
+
+
+def _wilson(value: float, n: int) -> Interval:
+    shrink = Z**2 / n
     centre = (value + shrink / 2) / (1 + shrink)
     half_width = math.sqrt(shrink * value * (1 - value) + shrink**2 / 4) / (1 + shrink)
     return Interval(value, max(0.0, min(value, centre - half_width)), min(1.0, max(value, centre + half_width)))

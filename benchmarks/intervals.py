@@ -1,0 +1,128 @@
+"""How often the 95% intervals of `stats` hold the truth, and how wide they are. The target is 93% in every cell.
+
+    python benchmarks/intervals.py [accuracy] [paired] [regression] [calibrated] [--draws N] [--csv FOLDER]
+
+Each cluster draws its own rates around the truth, with a given correlation between its items. Accuracies above a half
+mirror those below, so they are not drawn again.
+"""
+
+import argparse
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from mapreason import InputError, mapqa, stats
+from mapreason._intervals import Clusters, lead_high, wilson_high
+
+SIZES = {
+    "5 of 20": [20] * 5,
+    "8 of 3": [3] * 8,
+    "10 of 24": [24] * 10,
+    "30 of 8": [8] * 30,
+    "100 of 3 or 4": [3, 4] * 50,
+    "5, from 100 to 2": [100, 10, 5, 3, 2],
+    "6, from 60 to 2": [60, 30, 15, 8, 4, 2],
+    "10, from 120 to 2": [120, 60, 20, 10, 10, 5, 5, 5, 3, 2],
+    "2 of 100, 18 of 3": [100] * 2 + [3] * 18,
+    "40, from 60 to 1": [60 // rank for rank in range(1, 41)],
+}
+ACCURACIES = (0.01, 0.05, 0.15, 0.3, 0.5)
+CORRELATIONS = (0, 0.05, 0.2, 0.5)
+# The shares of items that only the first run gets right, and only the second.
+WON_AND_LOST = ((0.01, 0.01), (0.05, 0.01), (0.1, 0.1), (0.3, 0.1), (0.3, 0.3), (0.8, 0.02))
+UNCLUSTERED = {"20 items": [1] * 20, "200 items": [1] * 200}
+
+
+def draw(random, sizes, shares, correlation, draws):
+    """Counts by draw, cluster and outcome. The last outcome has whatever `shares` leave."""
+    shares = np.array([*shares, 1 - sum(shares)])
+    shape = (draws, len(sizes))
+    rates = random.dirichlet(shares * (1 / correlation - 1), shape) if correlation else shares
+    return random.multinomial(np.broadcast_to(sizes, shape), rates).astype(float)
+
+
+def held(low, high, truth):
+    return {"coverage": np.mean((low <= truth) & (truth <= high)), "width": np.mean(high - low)}
+
+
+def accuracy(random, draws, patterns=SIZES, accuracies=ACCURACIES, correlations=CORRELATIONS):
+    """`needed` is the width of the middle 95% of the scores: what an interval that knew the correlation would have."""
+    for (name, sizes), truth, correlation in product(patterns.items(), accuracies, correlations):
+        hits, misses = np.moveaxis(draw(random, sizes, [truth], correlation, draws), -1, 0)
+        clusters, n = Clusters(np.array(sizes, float)), sum(sizes)
+        score = hits.sum(axis=1) / n
+        yield {"sizes": name, "truth": truth, "correlation": correlation} | {
+            **held(1 - clusters.rising_high(misses), clusters.rising_high(hits), truth),
+            "width_if_limits_may_fall": np.mean(clusters.high(hits) + clusters.high(misses) - 1),
+            "needed": np.ptp(np.quantile(score, [0.025, 0.975])),
+            "unclustered": held(1 - wilson_high(1 - score, n), wilson_high(score, n), truth)["coverage"],
+        }
+
+
+def paired(random, draws, patterns=SIZES | UNCLUSTERED, shares=WON_AND_LOST, correlations=CORRELATIONS):
+    for (name, sizes), (wins, losses), correlation in product(patterns.items(), shares, correlations):
+        won, lost, _ = np.moveaxis(draw(random, sizes, [wins, losses], correlation, draws), -1, 0)
+        sizes = np.array(sizes, float)
+        yield {"sizes": name, "won": wins, "lost": losses, "correlation": correlation} | {
+            **held(-lead_high(lost, won, sizes), lead_high(won, lost, sizes), wins - losses),
+            "needed": np.ptp(np.quantile((won - lost).sum(axis=1) / sizes.sum(), [0.025, 0.975])),
+        }
+
+
+def regression(random, draws, patterns=("5 of 20", "30 of 8", "6, from 60 to 2", "10, from 120 to 2")):
+    """A mean, and a logistic slope, of which each cluster has its own. Both are 0 on average."""
+    import statsmodels.api as sm
+
+    for name, term, spread in product(patterns, ("mean", "slope"), (0, 0.5)):
+        clusters, ends = np.repeat(range(len(SIZES[name])), SIZES[name]), []
+        for _ in range(draws // 4):
+            level, slope = random.normal(0, spread, (2, len(SIZES[name])))[:, clusters]
+            x = random.normal(size=len(clusters))
+            if term == "mean":
+                model = sm.OLS(level + x, np.ones(len(x)))
+            else:
+                right = random.logistic(size=len(x)) < level + slope * x
+                model = sm.GLM(right, sm.add_constant(x), sm.families.Binomial())
+            ends.append(stats.coefficients(model.fit(), clusters).iloc[-1][["low", "high"]].to_numpy(float))
+        yield {"sizes": name, "term": term, "spread": spread} | held(*np.transpose(ends), 0)
+
+
+def calibrated(random, draws, patterns=("10 of 24", "10, from 120 to 2", "40, from 60 to 1")):
+    """A judge that passes 10% of wrong answers and 90% of right ones, fitted on another run over the same maps."""
+    for name, truth in product(patterns, (0.2, 0.5)):
+        clusters, ends = np.repeat(range(len(SIZES[name])), SIZES[name]), []
+        for _ in range(draws // 8):
+            rates = [random.beta(4 * mean, 4 * (1 - mean), len(SIZES[name]))[clusters] for mean in (truth, 0.1, 0.9)]
+            right = random.random((2, len(clusters))) < rates[0]
+            passed = random.random(right.shape) < np.where(right, rates[2], rates[1])
+            try:
+                ends.append(mapqa.calibrate(passed[0], right[0], clusters).accuracy(passed[1], clusters)[1:])
+            except InputError:  # Such a fit is refused, and shows no interval.
+                continue
+        yield {"sizes": name, "truth": truth} | held(*np.transpose(ends), truth)
+
+
+def summary(cells):
+    """For each pattern of sizes: the lowest and mean coverage, and the mean of everything else."""
+    groups = cells.groupby("sizes", sort=False)
+    table = groups[list(cells.loc[:, "coverage":])].mean()
+    table.insert(0, "lowest", groups["coverage"].min())
+    return table
+
+
+if __name__ == "__main__":
+    parts = {each.__name__: each for each in (accuracy, paired, regression, calibrated)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; all by default")
+    parser.add_argument("--draws", type=int, default=4000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--csv", type=Path, help="a folder for every cell's figures")
+    arguments = parser.parse_args()
+    for part in arguments.parts or parts:
+        cells = pd.DataFrame(parts[part](np.random.default_rng(arguments.seed), arguments.draws))
+        print(f"\n{part}: {(cells.coverage < 0.93).sum()} of {len(cells)} cells are under 93%")
+        print(summary(cells).round(3).to_string(), cells.nsmallest(3, "coverage").round(3).to_string(), sep="\n")
+        if arguments.csv:
+            cells.to_csv(arguments.csv / f"{part}.csv", index=False)
