@@ -63,6 +63,8 @@ def accuracy(random, draws, patterns=SIZES, accuracies=ACCURACIES, correlations=
 
 def paired(random, draws, patterns=SIZES | UNCLUSTERED, shares=WON_AND_LOST, correlations=CORRELATIONS):
     for (name, sizes), (wins, losses), correlation in product(patterns.items(), shares, correlations):
+        if correlation and max(sizes) == 1:
+            continue
         won, lost, _ = np.moveaxis(draw(random, sizes, [wins, losses], correlation, draws), -1, 0)
         sizes = np.array(sizes, float)
         yield {"sizes": name, "won": wins, "lost": losses, "correlation": correlation} | {
@@ -93,7 +95,7 @@ def calibrated(random, draws, patterns=("10 of 24", "10, from 120 to 2", "40, fr
     """A judge that passes 10% of wrong answers and 90% of right ones, fitted on another run over the same maps."""
     for name, truth in product(patterns, (0.2, 0.5)):
         clusters, ends = np.repeat(range(len(SIZES[name])), SIZES[name]), []
-        for _ in range(draws // 8):
+        for _ in range(draws // 4):
             rates = [random.beta(4 * mean, 4 * (1 - mean), len(SIZES[name]))[clusters] for mean in (truth, 0.1, 0.9)]
             right = random.random((2, len(clusters))) < rates[0]
             passed = random.random(right.shape) < np.where(right, rates[2], rates[1])
@@ -116,7 +118,7 @@ if __name__ == "__main__":
     parts = {each.__name__: each for each in (accuracy, paired, regression, calibrated)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; all by default")
-    parser.add_argument("--draws", type=int, default=4000)
+    parser.add_argument("--draws", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--csv", type=Path, help="a folder for every cell's figures")
     arguments = parser.parse_args()

@@ -13,12 +13,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from . import stats
+
 # Okabe and Ito's colours without the pale yellow, then four of Paul Tol's.
 PALETTE = (
     *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"),
     *("#332288", "#882255", "#999933", "#117733"),
 )
 _MARKERS = "osD^vP"
+_HOLLOW = "too few clusters"
 _CHANCE: dict[str, Any] = {"baseline": None, "color": "0.4", "linestyle": "--", "linewidth": 1}
 
 
@@ -145,7 +148,22 @@ def _draw(
             axes.errorbar(at, part[value], yerr=reach, **style)
         else:
             axes.errorbar(part[value], at, xerr=reach, **style)
+        few = stats._has_few_clusters(part).to_numpy()
+        points = (np.array(at)[few], part[value][few])
+        hollow = {"marker": style["fmt"], "facecolor": "white", "edgecolor": colours[run], "s": 20, "zorder": 3}
+        axes.scatter(*(points if upright else points[::-1]), gid=_HOLLOW, **hollow)
     return categories
+
+
+def caveat(figure: Figure, table: pd.DataFrame) -> str:
+    """What the caption must say of intervals that rest on too few clusters, or "".
+
+    A figure of `dots` or `bars` is judged by the rows that it draws, and any other by its whole `table`.
+    """
+    marks = [each for axes in figure.axes for each in axes.collections if each.get_gid() == _HOLLOW]
+    if not marks:
+        return stats.caveat(table)
+    return f"Hollow dots have {stats._FEW_CLUSTERS}." if any(np.size(each.get_offsets()) for each in marks) else ""
 
 
 def _legend(axes: Axes) -> None:

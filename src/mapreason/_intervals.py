@@ -13,6 +13,7 @@ from scipy import special
 Z = float(special.ndtri(0.975))
 Array = NDArray[np.float64]
 _SCORES_AT_ONCE = 32
+_TINY = 1e-15
 
 
 def wilson_high(share: Array | float, n: Array | float) -> Array:
@@ -36,11 +37,23 @@ class Clusters:
         freedom = 1 / (1 / self._fewest + (cross @ self._repeats) ** 2 - cross**2 @ self._repeats)
         self._discount = (Z / special.stdtrit(freedom, 0.975)) ** 2
 
+    def variance(self, totals: Array) -> Array:
+        """Of the mean over all items, from each cluster's total."""
+        mean = totals @ self._repeats / self._n
+        return (totals - self._sizes * mean[..., None]) ** 2 @ (self._weights * self._repeats)
+
+    def effective_n(self, of_one_item: Array, of_the_mean: Array | float) -> Array:
+        """Korn and Graubard's, from two variances. It is at most the number of items, and at least Kish's."""
+        measured = np.minimum((of_one_item + _TINY) / (of_the_mean + _TINY / self._n), self._n)
+        return np.maximum(measured * self._discount, self._fewest)
+
     def high(self, hits: Array) -> Array:
-        """The limit from the spread between clusters, and at least the one that no hit at all would have."""
-        share = hits @ self._repeats / self._n
-        variance = (hits - self._sizes * share[..., None]) ** 2 @ (self._weights * self._repeats)
-        return np.maximum(self._limit(share, variance), wilson_high(0.0, self._fewest))
+        """The limit from the spread between clusters, and at least the one for no hit at all.
+
+        No hit shows nothing of the correlation, so each cluster then counts as one item.
+        """
+        measured = self._limit(hits @ self._repeats / self._n, self.variance(hits))
+        return np.maximum(measured, wilson_high(0.0, self._repeats.sum()))
 
     def rising_high(self, hits: Array) -> Array:
         """`high`, raised to that of any outcome with some of these hits taken away, so that no hit can lower it."""
@@ -54,11 +67,10 @@ class Clusters:
         return high
 
     def _limit(self, share: Array, variance: Array | float) -> Array:
-        measured = np.minimum(share * (1 - share) / np.maximum(variance, 1e-300), self._n)
-        n = np.maximum(measured * self._discount, self._fewest)
+        n = self.effective_n(share * (1 - share), variance)
         # Wilson's limit is too tight where there is one miss, in effect, so Poisson's one-sided limit takes over.
         poisson = np.where((1 - share) * n <= 1 + 1e-9, 1 + (1 - share) * math.log(0.95), 0)
-        return np.maximum(wilson_high(share, n), poisson)
+        return np.where(share > 0, np.maximum(wilson_high(share, n), poisson), 0)
 
     def _most_variance(self, hits: Array, share: Array, taken: Array) -> Array:
         """A bound, which rises with `hits`, on the variance that is left by taking hits away to leave `share`.
@@ -75,21 +87,20 @@ class Clusters:
 
 
 def lead_high(won: Array, lost: Array, sizes: Array) -> Array:
-    """The upper limit of the share won less the share lost, from the limits of each (Zou and Donner's MOVER)."""
-    n = sizes.sum()
-    wins, losses = won.sum(axis=-1) / n, lost.sum(axis=-1) / n
-    if len(sizes) == n:
-        most, least = wilson_high(wins, n), 1 - wilson_high(1 - losses, n)
-    else:
+    """The upper limit of the share won less the share lost, from Wilson's limits of each (Zou and Donner's MOVER)."""
+    items = sizes.sum()
+    wins, losses, n = won.sum(axis=-1) / items, lost.sum(axis=-1) / items, items
+    if len(sizes) < items:
         clusters = Clusters(sizes)
-        most, least = clusters.high(won), 1 - clusters.high(sizes - lost)
-    # No item is both won and lost, which ties the two shares. Clusters that favour one run tie them further.
-    tie = np.sqrt(most * least / np.maximum((1 - most) * (1 - least), 1e-300))
-    ours, theirs = won - sizes * wins[..., None], lost - sizes * losses[..., None]
-    spread = np.sqrt((ours**2).sum(axis=-1) * (theirs**2).sum(axis=-1))
-    tie = np.minimum(np.maximum(tie, -(ours * theirs).sum(axis=-1) / np.maximum(spread, 1e-9)), 1)
+        n = clusters.effective_n(wins + losses - (wins - losses) ** 2, clusters.variance(won - lost))
+    most, least = wilson_high(wins, n), 1 - wilson_high(1 - losses, n)
+    # No item is both won and lost, so the two shares are correlated.
+    tie = np.minimum(np.sqrt(most * least / np.maximum((1 - most) * (1 - least), _TINY)), 1)
     up, down = most - wins, np.maximum(losses - least, 0)
-    return np.minimum(wins - losses + np.sqrt(up**2 + down**2 + 2 * tie * up * down), 1)
+    high = wins - losses + np.sqrt(up**2 + down**2 + 2 * tie * up * down)
+    # Few differences show little of their correlation: a kind of cluster that is all won may not have come up.
+    unseen = wilson_high(0.0, len(sizes))
+    return np.clip(high, unseen - (1 - unseen) * losses, 1)
 
 
 def contrast_errors(
@@ -116,7 +127,7 @@ def contrast_errors(
     moved = leverage @ adjusted
     own, shared = (adjusted * moved).sum(axis=1), (moved**2).sum(axis=1)
     squares = (own**2 - 2 * own * shared).sum(axis=0) + (np.einsum("gpc,gqc->pqc", moved, moved) ** 2).sum(axis=(0, 1))
-    return errors, np.maximum((own - shared).sum(axis=0) ** 2 / np.maximum(squares, 1e-300), 1)
+    return errors, np.maximum((own - shared).sum(axis=0) ** 2 / np.maximum(squares, np.finfo(float).tiny), 1)
 
 
 def t_interval(estimates: Array, errors: Array, freedom: Array) -> tuple[Array, Array, Array]:

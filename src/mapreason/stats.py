@@ -98,9 +98,7 @@ def paired_difference(first: ArrayLike, second: ArrayLike, clusters: ArrayLike |
         return Interval(math.nan, math.nan, math.nan)
     won, lost, sizes = (np.bincount(codes, each) for each in (ours > theirs, ours < theirs, np.ones(len(ours))))
     lead = float((ours - theirs).mean())
-    return Interval(
-        lead, min(lead, -float(lead_high(lost, won, sizes))), max(lead, float(lead_high(won, lost, sizes)))
-    )
+    return Interval(lead, min(lead, -float(lead_high(lost, won, sizes))), max(lead, float(lead_high(won, lost, sizes))))
 
 
 def comparison(first: ArrayLike, second: ArrayLike, clusters: ArrayLike | None = None) -> dict[str, Any]:

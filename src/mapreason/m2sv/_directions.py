@@ -5,9 +5,9 @@ Azimuths are degrees clockwise from north.
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from ..stats import MIN_CLUSTERS
+from .._intervals import contrast_errors, t_interval
+from ..stats import _enough, _treatment
 from ._geometry import angle_between, compass, symmetry
 
 POINTS = ("north", "east", "south", "west")
@@ -74,7 +74,8 @@ def biases(options: pd.DataFrame) -> pd.DataFrame:
 
     This is a conditional logit, in which each answer is a choice among its own arrows. `odds` is the factor by which a
     `term` multiplies the odds of a pick, with a 95% interval and a p-value. A letter is set against the average letter,
-    and a direction against the average direction. Answers with no letter are left out.
+    and a direction against the average direction. Answers with no letter are left out. Errors and `interval` are
+    as in `stats.coefficients`.
     """
     options = options[options.groupby("id")["picked"].transform("any")]
     letters = options["letter"].where(options["letter"] < "D", LETTERS[-1])
@@ -86,21 +87,20 @@ def biases(options: pd.DataFrame) -> pd.DataFrame:
     contrast = np.eye(len(family)) - siblings / np.maximum(siblings.sum(axis=1, keepdims=True), 1)
 
     answers, clusters = pd.factorize(options["id"])[0], pd.factorize(options["cluster"])[0]
-    estimate, covariances = _fit(design.to_numpy(float), options["picked"].to_numpy(float), answers, clusters)
-    log_odds = contrast @ estimate
+    estimate, inverse, weighted, residuals = _fit(design.to_numpy(float), options["picked"].to_numpy(float), answers)
+    of_answers = _enough(clusters[np.unique(answers, return_index=True)[1]])
+    clustered, freedom = contrast_errors(weighted, residuals, inverse, contrast, of_answers[answers])
     # The clustered error alone shrinks to nothing for a run whose picks the fit foretells perfectly.
-    error = np.sqrt(np.max([np.diag(contrast @ each @ contrast.T) for each in covariances], axis=0))
-    z = special.ndtri(0.975)
+    error = np.maximum(clustered, np.sqrt(np.diag(contrast @ inverse @ contrast.T)))
+    low, high, p = t_interval(contrast @ estimate, error, freedom)
     table = pd.DataFrame({"family": family, "term": design.columns.get_level_values(1), "n": answers.max() + 1})
-    table = table.assign(odds=np.exp(log_odds), low=np.exp(log_odds - z * error), high=np.exp(log_odds + z * error))
-    table["p"] = 2 * special.ndtr(-np.abs(log_odds) / np.maximum(error, 1e-12))
+    table = table.assign(odds=np.exp(contrast @ estimate), low=np.exp(low), high=np.exp(high), p=p)
+    table["interval"] = _treatment(clusters.max() + 1, answers.max() + 1)
     return table.replace({"term": {"right": "correct arrow", "last": "last letter"}, "family": {"position": "letter"}})
 
 
-def _fit(
-    design: np.ndarray, picked: np.ndarray, answers: np.ndarray, clusters: np.ndarray
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The estimate, and its covariance as the model has it and, with enough clusters, as they do.
+def _fit(design: np.ndarray, picked: np.ndarray, answers: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The estimate, its covariance as the model has it, and the weighted design and residuals at it.
 
     statsmodels' ConditionalLogit has neither a prior nor clustered errors.
     """
@@ -123,8 +123,6 @@ def _fit(
         return design.T @ weighted - means.T @ means + np.eye(len(weights)) / PRIOR_SD**2
 
     estimate = minimize(cost, np.zeros(design.shape[1]), jac=True, hess=curvature, method="trust-exact").x
-    plain = np.linalg.inv(curvature(estimate))
-    pulls = totals(design * (picked - chances(estimate))[:, None], clusters)
-    if len(pulls) < MIN_CLUSTERS:
-        return estimate, [plain]
-    return estimate, [plain, plain @ pulls.T @ pulls @ plain * len(pulls) / (len(pulls) - 1)]
+    chance = chances(estimate)
+    centred, root = design - totals(design * chance[:, None], answers)[answers], np.sqrt(chance)
+    return estimate, np.linalg.inv(curvature(estimate)), centred * root[:, None], (picked - chance) / root

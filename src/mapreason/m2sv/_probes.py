@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from ..evaluation import _loop, _models
-from ..stats import paired_test
+from ..stats import comparison
 from ._explaining_settings import PROBES, Probing
 from ._geometry import angle_between
 from ._probe_variants import AIDS, TURNS, obstacle, variants
@@ -32,7 +32,7 @@ COLUMNS = [
     *("dataset", "source", "run", "probe", "id", "cluster", "chance", "azimuths", "labels"),
     *("answer", "status", "error", "raw", "pred", "correct", "dollars", "reused"),
 ]
-FINDINGS = ["run", "finding", "n", "for_it", "against_it", "p"]
+FINDINGS = ["run", "finding", "n", "for_it", "against_it", "p", "lead", "low", "high", "interval"]
 
 
 class Probes:
@@ -109,14 +109,16 @@ def probe_findings(results: pd.DataFrame) -> pd.DataFrame:
     """Each fault or skill that the probes can tell, as a paired test over the rows of `Probes.ask`.
 
     `for_it` and `against_it` count the cases that point each way. `p` is two-sided and not yet corrected, but is 1
-    unless more cases are for the finding than against it.
+    unless more cases are for the finding than against it. `lead` is the share for it less the share against it, with its
+    95% interval.
     """
     rows = []
     for run, answers in results[results["status"] != "error"].groupby("run", sort=False):
         for finding, cases in _evidence(answers):
             if len(cases):
-                for_it, against_it, p = paired_test(cases["yes"], cases["no"], cases["cluster"])
-                rows.append((run, finding, len(cases), for_it, against_it, p if for_it > against_it else 1.0))
+                row = comparison(cases["yes"], cases["no"], cases["cluster"])
+                row |= {"run": run, "finding": finding, "for_it": row["only_first"], "against_it": row["only_second"]}
+                rows.append(row if row["lead"] > 0 else row | {"p": 1.0})
     return pd.DataFrame(rows, columns=FINDINGS)
 
 

@@ -23,6 +23,7 @@ class Calibration:
     """judge = alpha + beta * human, from `n` answers that both rated.
 
     The judge passes a share alpha of wrong answers and alpha + beta of right ones. Each has its 95% interval.
+    `maps` is the number of clusters behind the one that has fewer, where that is known.
     """
 
     alpha: float
@@ -30,12 +31,18 @@ class Calibration:
     n: int
     wrong_passed: tuple[float, float]
     right_passed: tuple[float, float]
+    maps: int | None = None
 
     @classmethod
     def published(cls) -> Self:
         """The paper's fit for its GPT-4o judge. It gives no uncertainty, so none is carried."""
         alpha, beta = 0.035, 0.921
         return cls(alpha, beta, 0, (alpha, alpha), (alpha + beta, alpha + beta))
+
+    @property
+    def note(self) -> str:
+        """What must be said of the fit's intervals, and of all that it corrects, if it rests on too few maps."""
+        return stats._FEW_CLUSTERS if self.maps is not None and self.maps < stats.MIN_CLUSTERS else ""
 
     def invert(self, rate: float) -> float:
         """The accuracy at which the judge would pass this share of answers, clipped to between 0 and 1."""
@@ -88,7 +95,8 @@ def calibrate(
         raise InputError(
             f"beta is {beta:.2f}, under {min_beta:g}: the judge follows people too loosely to be corrected"
         )
-    return Calibration(alpha, beta, len(pairs), _passed(wrong), _passed(right))
+    maps = min(wrong["cluster"].nunique(), right["cluster"].nunique())
+    return Calibration(alpha, beta, len(pairs), _passed(wrong), _passed(right), maps)
 
 
 def _passed(pairs: pd.DataFrame) -> tuple[float, float]:
@@ -100,12 +108,14 @@ def accuracy_table(scores: pd.DataFrame, by: list[str], calibrations: Mapping[st
     """`stats.accuracy_table`, clustered by map, with `calibrated`, `calibrated_low` and `calibrated_high` beside it.
 
     `calibrations` holds each map type's fit, and the overall one under "". A table by `topic` uses the type's own
-    where there is one. With no fit, the calibrated columns are missing values.
+    where there is one. With no fit, the calibrated columns are missing values. A fit on too few maps shows in `interval`.
     """
     table = stats.accuracy_table(scores, by)
     corrected = []
-    for row in table.to_dict("records"):
+    for place, row in enumerate(table.to_dict("records")):
         fit = calibrations.get(row.get("topic", OVERALL)) or calibrations.get(OVERALL)
+        if fit and fit.note:
+            table.loc[place, "interval"] = fit.note
         corrected.append(
             fit._corrected(stats.Interval(row["accuracy"], row["low"], row["high"])) if fit else [None] * 3
         )
