@@ -1,6 +1,6 @@
 """How often the 95% intervals of `stats` hold the truth, and how wide they are. The target is 93% in every cell.
 
-    python benchmarks/intervals.py [accuracy] [paired] [regression] [calibrated] [--draws N] [--csv FOLDER]
+    python benchmarks/intervals.py [accuracy] [paired] [regression] [calibrated] [--draws N] [--correlations R ...]
 
 Each cluster draws its own rates around the truth, with a given correlation between its items. Accuracies above a half
 mirror those below, so they are not drawn again.
@@ -27,11 +27,13 @@ SIZES = {
     "10, from 120 to 2": [120, 60, 20, 10, 10, 5, 5, 5, 3, 2],
     "2 of 100, 18 of 3": [100] * 2 + [3] * 18,
     "40, from 60 to 1": [60 // rank for rank in range(1, 41)],
+    "120, from 60 to 2": [round(60 / rank**0.7) for rank in range(1, 121)],
 }
-ACCURACIES = (0.01, 0.05, 0.15, 0.3, 0.5)
+ACCURACIES = (0.01, 0.05, 0.1, 0.2, 0.35, 0.5)
 CORRELATIONS = (0, 0.05, 0.2, 0.5)
 # The shares of items that only the first run gets right, and only the second.
-WON_AND_LOST = ((0.01, 0.01), (0.05, 0.01), (0.1, 0.1), (0.3, 0.1), (0.3, 0.3), (0.8, 0.02))
+WON_AND_LOST = ((0.01, 0.01), (0.15, 0.01), (0.1, 0.1), (0.3, 0.1), (0.3, 0.3), (0.8, 0.02))
+MEASURED = 100  # How many draws of a cell give an accuracy's width.
 UNCLUSTERED = {"20 items": [1] * 20, "200 items": [1] * 200}
 
 
@@ -53,9 +55,15 @@ def accuracy(random, draws, patterns=SIZES, accuracies=ACCURACIES, correlations=
         hits, misses = np.moveaxis(draw(random, sizes, [truth], correlation, draws), -1, 0)
         clusters, n = Clusters(np.array(sizes, float)), sum(sizes)
         score = hits.sum(axis=1) / n
+        low, high = 1 - clusters.high(misses), clusters.high(hits)
+        may_fall = np.mean((high - low)[:MEASURED])
+        # The last step is the costly one. It only widens, so it cannot change a draw that already holds the truth.
+        redo = (np.arange(draws) < MEASURED) | (truth < low) | (high < truth)
+        low[redo], high[redo] = 1 - clusters.rising_high(misses[redo]), clusters.rising_high(hits[redo])
         yield {"sizes": name, "truth": truth, "correlation": correlation} | {
-            **held(1 - clusters.rising_high(misses), clusters.rising_high(hits), truth),
-            "width_if_limits_may_fall": np.mean(clusters.high(hits) + clusters.high(misses) - 1),
+            "coverage": held(low, high, truth)["coverage"],
+            "width": np.mean((high - low)[:MEASURED]),
+            "width_if_limits_may_fall": may_fall,
             "needed": np.ptp(np.quantile(score, [0.025, 0.975])),
             "unclustered": held(1 - wilson_high(1 - score, n), wilson_high(score, n), truth)["coverage"],
         }
@@ -73,7 +81,7 @@ def paired(random, draws, patterns=SIZES | UNCLUSTERED, shares=WON_AND_LOST, cor
         }
 
 
-def regression(random, draws, patterns=("5 of 20", "30 of 8", "6, from 60 to 2", "10, from 120 to 2")):
+def regression(random, draws, patterns=("5 of 20", "30 of 8", "10, from 120 to 2", "40, from 60 to 1")):
     """A mean, and a logistic slope, of which each cluster has its own. Both are 0 on average."""
     import statsmodels.api as sm
 
@@ -120,10 +128,12 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; all by default")
     parser.add_argument("--draws", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--correlations", type=float, nargs="+", help="for accuracy and paired, each under 1")
     parser.add_argument("--csv", type=Path, help="a folder for every cell's figures")
     arguments = parser.parse_args()
     for part in arguments.parts or parts:
-        cells = pd.DataFrame(parts[part](np.random.default_rng(arguments.seed), arguments.draws))
+        changes = {"correlations": arguments.correlations} if arguments.correlations else {}
+        cells = pd.DataFrame(parts[part](np.random.default_rng(arguments.seed), arguments.draws, **changes))
         print(f"\n{part}: {(cells.coverage < 0.93).sum()} of {len(cells)} cells are under 93%")
         print(summary(cells).round(3).to_string(), cells.nsmallest(3, "coverage").round(3).to_string(), sep="\n")
         if arguments.csv:

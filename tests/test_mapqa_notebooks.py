@@ -144,6 +144,11 @@ def test_every_table_and_figure_of_the_paper_is_made(figures, profile):
         assert not [each for each in outputs if each.output_type == "error" or each.get("name") == "stderr"], path.name
 
 
+def test_each_paired_difference_has_an_interval(figures):
+    pairs = pd.read_csv(figures / "23_paired_tests.csv")
+    assert len(pairs) and ((pairs.low <= pairs.lead) & (pairs.lead <= pairs.high) & (pairs.low < pairs.high)).all()
+
+
 def test_no_model_or_judge_is_asked_twice(figures, server):
     sent = [json.dumps(request.body) for request in server.seen]
     assert len(sent) == len(set(sent)) > 2 * QUESTIONS * len(SKILL)

@@ -4,7 +4,8 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 
-from mapreason import plots
+from mapreason import plots, stats
+from mapreason._charts import caveat
 
 TABLE = pd.DataFrame(
     {"run": [r"$\nosuchcommand$", "=b"], "accuracy": [0.3, 0.6], "low": [0.25, 0.5], "high": [0.4, 0.7]}
@@ -86,3 +87,18 @@ def test_a_checkouts_own_figures_stay_until_there_is_a_run_or_something_to_save(
     assert stored.exists() != has_run
     figures.table(pd.DataFrame({"n": [1]}), "new")
     assert [path.name for path in stored.parent.iterdir()] == ["09_new.csv"]
+
+
+@pytest.mark.parametrize("draws", [plots.bars, plots.dots])
+def test_a_figure_marks_and_names_only_those_drawn_intervals_that_have_too_few_clusters(draws):
+    scores = pd.DataFrame({"run": ["few"] * 6 + ["many"] * 6, "cluster": list("aaabbbabcdef"), "correct": True})
+    table = stats.accuracy_table(scores.assign(chance=0.3), ["run"])
+    captions = []
+    for drawn in (table, table[1:], table[:0]):
+        figure, axes = plt.subplots()
+        if len(drawn):
+            draws(axes, drawn, "run", "accuracy", dict.fromkeys(table.run, "black"))
+        captions.append(caveat(figure, table))
+        plt.close(figure)
+    statement = "too few clusters: the interval speaks of these maps only."
+    assert captions == [f"Hollow dots have {statement}", "", f"In 1 of 2 rows, {statement}"]

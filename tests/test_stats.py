@@ -1,15 +1,19 @@
 import math
+import runpy
 from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import t
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.proportion import proportion_confint
 
 from mapreason import stats
+from mapreason._intervals import Clusters, lead_high
 
 outcomes = st.lists(st.booleans(), min_size=1, max_size=200)
 
@@ -111,3 +115,143 @@ def test_a_paired_test_stays_exact_where_most_chances_round_to_zero():
     expected = pytest.approx(binomtest(1900, 4000).pvalue)
     assert stats.paired_test(first, second).p == expected
     assert stats.paired_test(first * 3, second * 3, [*range(4000)] * 3).p == expected
+
+
+TEN_MAPS = [120, 60, 20, 10, 10, 5, 5, 5, 3, 2]
+# The size of each cluster, and how many of its items are right.
+tallies = st.lists(
+    st.sampled_from([1, 2, 3, 4, 10, 60, 120]).flatmap(lambda size: st.tuples(st.just(size), st.integers(0, size))),
+    min_size=5,
+    max_size=12,
+)
+
+
+def spelt_out(tally):
+    correct = np.concatenate([np.arange(size) < hits for size, hits in tally])
+    return correct, np.repeat(range(len(tally)), [size for size, _ in tally])
+
+
+@pytest.fixture(scope="module")
+def simulation(repository):
+    return runpy.run_path(str(repository / "benchmarks/intervals.py"))
+
+
+def test_intervals_cover_for_few_and_unequal_clusters_without_spanning_everything(simulation):
+    random, patterns = np.random.default_rng(0), {"five": [20] * 5, "ten": TEN_MAPS}
+    cells = pd.DataFrame(simulation["accuracy"](random, 400, patterns, (0.02, 0.2, 0.5), (0.2, 0.5)))
+    assert cells.coverage.min() >= 0.93 > cells.unclustered.max()
+    assert (cells.width / cells.needed)[cells.truth == 0.5].max() < 1.5
+    pairs = pd.DataFrame(simulation["paired"](random, 400, patterns, [(0.01, 0.01), (0.3, 0.1)], (0.2, 0.5)))
+    assert pairs.coverage.min() >= 0.93
+    assert (pairs.width / pairs.needed)[pairs.won == 0.3].max() < 1.7
+
+
+def test_a_long_tail_of_sizes_is_covered(simulation):
+    patterns = {"tail": simulation["SIZES"]["120, from 60 to 2"]}
+    (cell,) = simulation["accuracy"](np.random.default_rng(0), 400, patterns, [0.1], [0.2])
+    assert cell["coverage"] >= 0.93 and cell["width"] < 1.4 * cell["needed"]
+
+
+@given(tallies)
+def test_the_simulation_scores_what_users_get(tally):
+    (sizes, hits), (correct, clusters) = np.array(tally, float).T, spelt_out(tally)
+    if sizes.max() > 1:
+        high = Clusters(sizes).rising_high(np.stack([sizes - hits, hits]))
+        assert stats.accuracy(correct, clusters)[1:] == pytest.approx((1 - high[0], high[1]))
+    assert stats.paired_difference(correct, ~correct, clusters).high == pytest.approx(
+        lead_high(hits[None], (sizes - hits)[None], sizes)[0]
+    )
+
+
+@given(tallies, st.randoms(use_true_random=False))
+def test_turning_a_wrong_answer_right_never_lowers_either_limit(tally, random):
+    correct, clusters = spelt_out(tally)
+    before, wrong = stats.accuracy(correct, clusters), list(np.flatnonzero(~correct))
+    for item in random.sample(wrong, min(4, len(wrong))):
+        correct[item] = True
+        after = stats.accuracy(correct, clusters)
+        assert after.low >= before.low - 1e-9 and after.high >= before.high - 1e-9
+        before = after
+
+
+@pytest.mark.parametrize("sizes", [[3] * 8, [4] * 6, [12, 5, 3, 2, 1, 1], TEN_MAPS])
+@pytest.mark.parametrize("order", ["in turn", "spread", "small first"])
+def test_limits_rise_from_none_right_to_all_right_with_no_jump_at_the_ends(sizes, order):
+    clusters = np.repeat(range(len(sizes)), sizes)
+    places = {"in turn": clusters, "small first": -clusters, "spread": np.concatenate([*map(np.arange, sizes)])}
+    turn = places[order].argsort(kind="stable").argsort()
+    steps = np.diff([stats.accuracy(turn < right, clusters)[1:] for right in range(len(turn) + 1)], axis=0)
+    assert steps.min() >= -1e-9 and steps[[0, -1]].max() < 0.1
+
+
+@given(tallies)
+def test_right_and_wrong_mirror_each_other(tally):
+    correct, clusters = spelt_out(tally)
+    value, low, high = stats.accuracy(correct, clusters)
+    assert 0 <= low <= value <= high <= 1
+    assert stats.accuracy(~correct, clusters) == pytest.approx((1 - value, 1 - high, 1 - low))
+
+
+def test_with_many_equal_clusters_it_is_wilson_at_korn_and_graubards_n():
+    hits = np.tile([1, 2, 4, 5, 7], 20)
+    share, variance = hits.mean() / 8, (hits / 8).var(ddof=1) / 100
+    n = share * (1 - share) / variance * (1.959964 / t.ppf(0.975, 99)) ** 2
+    expected = proportion_confint(share * n, n, method="wilson")
+    assert stats.accuracy(*spelt_out([(8, each) for each in hits]))[1:] == pytest.approx(expected, abs=1e-6)
+
+
+@given(st.lists(st.tuples(st.booleans(), st.booleans(), st.integers(0, 9)), min_size=1, max_size=60))
+def test_a_difference_lies_in_its_interval_and_turns_round_with_the_runs(rows):
+    first, second, clusters = zip(*rows, strict=True)
+    row, turned = stats.comparison(first, second, clusters), stats.comparison(second, first, clusters)
+    assert row["lead"] == pytest.approx(np.mean(first) - np.mean(second))
+    assert -1 <= row["low"] <= row["lead"] <= row["high"] <= 1 and row["low"] < row["high"]
+    assert (turned["low"], turned["high"]) == pytest.approx((-row["high"], -row["low"]))
+    plain = stats.paired_difference(first, second)
+    assert row["low"] <= plain.low + 1e-9 and plain.high - 1e-9 <= row["high"]
+    assert (row["only_first"], row["only_second"], row["p"]) == stats.paired_test(first, second, clusters)
+
+
+def test_runs_that_never_or_always_differ_get_wilsons_limits():
+    same, unseen = [True, False] * 20, stats.accuracy([False] * 40).high
+    assert stats.paired_difference(same, same) == pytest.approx((0, -unseen, unseen))
+    assert stats.paired_difference(same * 3, same * 3, [*range(40)] * 3) == pytest.approx((0, -unseen, unseen))
+    assert stats.paired_difference([True] * 40, [False] * 40) == pytest.approx((1, 1 - 2 * unseen, 1))
+
+
+def test_a_large_paired_difference_has_the_usual_standard_error():
+    first, second = np.repeat([1, 0, 1, 0], [700, 250, 500, 550]), np.repeat([0, 1, 1, 0], [700, 250, 500, 550])
+    reach = 1.96 * (first - second).std() / math.sqrt(2000)
+    assert stats.paired_difference(first, second) == pytest.approx((0.225, 0.225 - reach, 0.225 + reach), abs=6e-4)
+
+
+def test_a_paired_difference_of_nothing_few_clusters_or_unlike_runs():
+    assert all(map(math.isnan, stats.paired_difference([], []))) and stats.comparison([], [], [])["n"] == 0
+    with pytest.warns(UserWarning, match="these maps only"):
+        stats.paired_difference([1, 0, 1], [0, 0, 1], ["a", "a", "b"])
+    with pytest.raises(ValueError, match="not 2 and 1"):
+        stats.paired_difference([1, 0], [1])
+
+
+def test_coefficients_match_cr2_written_out_in_full():
+    random, clusters = np.random.default_rng(0), np.repeat(range(6), [30, 12, 6, 4, 2, 1])
+    x = sm.add_constant(random.normal(size=55) + clusters)
+    fit = sm.OLS(random.normal(size=55) + 3 * np.array([1, -1, 1, -1, 0, 2])[clusters], x).fit()
+    rest, columns = np.eye(55) - x @ np.linalg.pinv(x), []
+    for rows in (clusters == each for each in range(6)):
+        scales, axes = np.linalg.eigh(rest[rows][:, rows])
+        columns.append(rest[:, rows] @ (axes / np.sqrt(scales)) @ axes.T @ np.linalg.pinv(x)[1, rows])
+    error, gram = np.linalg.norm(np.array(columns) @ fit.resid), np.inner(columns, columns)
+    reach = t.ppf(0.975, np.trace(gram) ** 2 / (gram**2).sum()) * error
+    assert error > fit.bse[1]
+    assert stats.coefficients(fit, clusters).high.iloc[1] == pytest.approx(fit.params[1] + reach)
+
+
+def test_a_logistic_fit_learns_nothing_from_copies_of_its_rows():
+    random = np.random.default_rng(0)
+    x = sm.add_constant(random.normal(size=400))
+    y = (random.logistic(size=400) < x[:, 1]).astype(float)
+    once = sm.GLM(y, x, sm.families.Binomial()).fit(cov_type="HC0")
+    copied = sm.GLM(np.tile(y, 5), np.tile(x, (5, 1)), sm.families.Binomial()).fit()
+    table = stats.coefficients(copied, np.tile(range(400), 5))
+    assert table[["low", "high"]].to_numpy() == pytest.approx(once.conf_int(), abs=0.006)

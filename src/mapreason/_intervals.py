@@ -33,8 +33,11 @@ class Clusters:
         self._weights = 1 / (1 - leverage) / self._n**2  # CR2
         # Kish's effective number: what the items are worth if each cluster's are copies of one.
         self._fewest = 1 / float(leverage**2 @ self._repeats)
-        cross = leverage**2 / (1 - leverage)
-        freedom = 1 / (1 / self._fewest + (cross @ self._repeats) ** 2 - cross**2 @ self._repeats)
+        # Bell and McCaffrey take items as independent, which flatters a long tail of sizes. Imbens and Kolesár allow
+        # a correlation, here the worst. Going below five equal clusters' 4 on that account would only add width.
+        freedom = self._freedom(leverage, leverage)
+        if freedom > 4:
+            freedom = np.clip(self._freedom(leverage, leverage**2), 4, freedom)
         self._discount = (Z / special.stdtrit(freedom, 0.975)) ** 2
 
     def variance(self, totals: Array) -> Array:
@@ -50,10 +53,10 @@ class Clusters:
     def high(self, hits: Array) -> Array:
         """The limit from the spread between clusters, and at least the one for no hit at all.
 
-        No hit shows nothing of the correlation, so each cluster then counts as one item.
+        No hit shows nothing of the correlation, so the worst is then assumed.
         """
         measured = self._limit(hits @ self._repeats / self._n, self.variance(hits))
-        return np.maximum(measured, wilson_high(0.0, self._repeats.sum()))
+        return np.maximum(measured, wilson_high(0.0, self._fewest))
 
     def rising_high(self, hits: Array) -> Array:
         """`high`, raised to that of any outcome with some of these hits taken away, so that no hit can lower it."""
@@ -66,11 +69,20 @@ class Clusters:
             high = np.maximum(high, self._limit(share, variance).max(axis=-1))
         return high
 
+    def _freedom(self, leverage: Array, variances: Array) -> float:
+        """Satterthwaite's degrees of freedom for CR2, if the clusters' totals have these `variances`."""
+        # The residuals' covariance is a diagonal plus a part of rank two, so no large matrix is needed.
+        diagonal, sides = variances / (1 - leverage), np.stack([leverage, variances]) / np.sqrt(1 - leverage)
+        left = np.array([[variances @ self._repeats, -1], [-1, 0]]) @ (sides * self._repeats)
+        core = left @ sides.T
+        squares = diagonal**2 @ self._repeats + 2 * np.trace(left * diagonal @ sides.T) + np.trace(core @ core)
+        return float((diagonal @ self._repeats + np.trace(core)) ** 2 / squares)
+
     def _limit(self, share: Array, variance: Array | float) -> Array:
         n = self.effective_n(share * (1 - share), variance)
         # Wilson's limit is too tight where there is one miss, in effect, so Poisson's one-sided limit takes over.
         poisson = np.where((1 - share) * n <= 1 + 1e-9, 1 + (1 - share) * math.log(0.95), 0)
-        return np.where(share > 0, np.maximum(wilson_high(share, n), poisson), 0)
+        return np.maximum(wilson_high(share, n), poisson)
 
     def _most_variance(self, hits: Array, share: Array, taken: Array) -> Array:
         """A bound, which rises with `hits`, on the variance that is left by taking hits away to leave `share`.

@@ -89,7 +89,7 @@ def caveat(table: pd.DataFrame) -> str:
 def paired_difference(first: ArrayLike, second: ArrayLike, clusters: ArrayLike | None = None) -> Interval:
     """The accuracy of `first` less that of `second` on the same items, in the same order, with a 95% interval.
 
-    It joins the intervals of the shares won and lost, so two runs that never differ still get one of some width.
+    It joins Wilson's intervals of the shares won and lost, so two runs that never differ still get one of some width.
     `clusters`, and a want of them or of items, are treated as by `accuracy`.
     """
     ours, theirs = _paired(first, second)

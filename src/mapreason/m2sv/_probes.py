@@ -109,8 +109,8 @@ def probe_findings(results: pd.DataFrame) -> pd.DataFrame:
     """Each fault or skill that the probes can tell, as a paired test over the rows of `Probes.ask`.
 
     `for_it` and `against_it` count the cases that point each way. `p` is two-sided and not yet corrected, but is 1
-    unless more cases are for the finding than against it. `lead` is the share for it less the share against it, with its
-    95% interval.
+    unless more cases are for the finding than against it. `lead` is the share for it less the share against
+    it, with its 95% interval.
     """
     rows = []
     for run, answers in results[results["status"] != "error"].groupby("run", sort=False):

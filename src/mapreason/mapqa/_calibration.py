@@ -108,7 +108,8 @@ def accuracy_table(scores: pd.DataFrame, by: list[str], calibrations: Mapping[st
     """`stats.accuracy_table`, clustered by map, with `calibrated`, `calibrated_low` and `calibrated_high` beside it.
 
     `calibrations` holds each map type's fit, and the overall one under "". A table by `topic` uses the type's own
-    where there is one. With no fit, the calibrated columns are missing values. A fit on too few maps shows in `interval`.
+    where there is one. With no fit, the calibrated columns are missing values.
+    `interval` also says if the fit rests on too few maps.
     """
     table = stats.accuracy_table(scores, by)
     corrected = []
