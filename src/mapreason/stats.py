@@ -96,7 +96,7 @@ def paired_difference(first: ArrayLike, second: ArrayLike, clusters: ArrayLike |
     codes = _enough(_cluster_codes(clusters, len(ours)), warn=True)
     if not len(ours):
         return Interval(math.nan, math.nan, math.nan)
-    won, lost, sizes = (np.bincount(codes, each) for each in (ours > theirs, ours < theirs, np.ones(len(ours))))
+    won, lost, sizes = (np.bincount(codes, each).astype(float) for each in (ours > theirs, ours < theirs, None))
     lead = float((ours - theirs).mean())
     return Interval(lead, min(lead, -float(lead_high(lost, won, sizes))), max(lead, float(lead_high(won, lost, sizes))))
 
