@@ -17,8 +17,9 @@ from matplotlib.ticker import LogFormatter, LogLocator, NullFormatter
 from PIL import Image, ImageOps
 
 from . import _journal
-from ._charts import PALETTE, accuracies, bars, binned, colours, dots, in_order, panels, rows
+from ._charts import PALETTE, accuracies, bars, binned, caveat, colours, dots, in_order, panels, rows
 from ._files import write_whole
+from ._pictures import open_picture
 from ._stale_tables import keep_last_leaderboard, mark_stale
 from ._tables import write_csv
 
@@ -72,11 +73,13 @@ class Figures:
     def save(self, figure: Figure, name: str, table: pd.DataFrame, source: str | Iterable[str], note: str = "") -> None:
         """Caption `figure` with where its numbers come from, save it with `table`, and show it.
 
-        `source` is "rendered", "photographs", "scans" or "published", or several of these.
+        `source` is "rendered", "photographs", "scans" or "published", or several of these. Intervals that rest on too
+        few clusters are named as such.
         """
         sources = [source] if isinstance(source, str) else dict.fromkeys(source)
         stale = _journal.current().caption
-        caption = " ".join(filter(None, [stale, *(_SOURCE_CAPTIONS[each] for each in sources), note.strip()]))
+        sentences = [stale, *(_SOURCE_CAPTIONS[each] for each in sources), note.strip(), caveat(figure, table)]
+        caption = " ".join(filter(None, sentences))
         wrapped = textwrap.fill(caption, int(figure.get_figwidth() * 16.5))
         figure.set_figheight(figure.get_figheight() + 0.14 * (wrapped.count("\n") + 1))
         figure.supxlabel(wrapped, x=0.01, ha="left", fontsize=7.5, color="firebrick" if stale else "0.3")
@@ -145,7 +148,7 @@ def standing(scores: pd.DataFrame) -> str:
 
 def side_by_side(paths: Iterable[Path], height: int) -> Image.Image:
     """Stored images in one row, all `height` pixels tall."""
-    images = [ImageOps.contain(Image.open(path).convert("RGB"), (10 * height, height)) for path in paths]
+    images = [ImageOps.contain(open_picture(Path(path)), (10 * height, height)) for path in paths]
     sheet = Image.new("RGB", (sum(image.width + 8 for image in images) - 8, height), "white")
     for place, image in enumerate(images):
         sheet.paste(image, (sum(earlier.width + 8 for earlier in images[:place]), 0))

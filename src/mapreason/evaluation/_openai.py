@@ -14,7 +14,7 @@ import tenacity
 
 from .._errors import InputError
 from ._exchange import STOPPED, Backend, BilledReply, Reply, Request
-from ._images import media_type
+from ._images import for_server, media_type
 from ._models import OpenAIModel
 from ._openai_client import Client, NoReplyError
 from ._openai_replies import Outcome, read_response
@@ -161,6 +161,6 @@ def _wait(attempt: tenacity.RetryCallState) -> float:
 
 
 def _with_data_url(before: bytes, path: Path) -> bytes:
-    # The stored bytes go out as they are: encoding them again would cost more than all the rest of a request.
-    data = path.read_bytes()
+    # Most go out as stored: encoding them again would cost more than all the rest of a request.
+    data = for_server(path)
     return b"".join([before, f"data:{media_type(data)};base64,".encode(), base64.b64encode(data)])

@@ -4,6 +4,7 @@ import gc
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from safetensors import SafetensorError
 
 from .._errors import InputError
 from .._files import fingerprint
+from .._pictures import UNREADABLE, open_picture
 from ._exchange import Backend, Reply, Request
 from ._models import TransformersModel
 from ._weights import weights_folder
@@ -95,9 +97,8 @@ def load_images(request: Request, size: int | None) -> list[Image.Image]:
     images = []
     for path in request.images:
         try:
-            with Image.open(path) as stored:
-                image = stored.convert("RGB")
-        except OSError as error:
+            image = open_picture(Path(path))
+        except UNREADABLE as error:
             raise InputError(f"item {request.id}: cannot read {path}: {error}") from None
         if size:
             image.thumbnail((size, size), Image.Resampling.LANCZOS)

@@ -21,6 +21,7 @@ PEOPLE = {
     **dict.fromkeys(["needed", "answered", "n"], "int64"),
     **dict.fromkeys(["raw", "accuracy", "low", "high", "chance"], "float64"),
     "calibrated": "bool",
+    "interval": "str",
 }
 QUALIFYING = (
     "You begin with a test on each type of map, which looks like any other question. Once a test is graded and "
@@ -62,7 +63,8 @@ def qualifications(
         else:
             status = "qualified" if round(accuracy.value, 9) > pass_mark else "failed"
         measures = [graded["correct"].astype(float).mean(), *accuracy, graded["chance"].mean()]
-        rows.append([person, topic, status, size, len(answers), len(graded), *measures, fit is not None])
+        treatment = (fit and fit.note) or stats._treatment(graded["map"].nunique(), len(graded))
+        rows.append([person, topic, status, size, len(answers), len(graded), *measures, fit is not None, treatment])
     return pd.DataFrame(rows, columns=list(PEOPLE)).astype(PEOPLE)
 
 

@@ -25,7 +25,7 @@ STEPS = {
     "not answerable blind": (("culled",), ("untested",)),
     "confirmed": ((), ("unconfirmed",)),
 }
-ROUNDS = ["model", "n", "accuracy", "low", "high", "chance", "limit", "culled", "confirms"]
+ROUNDS = ["model", "n", "accuracy", "low", "high", "chance", "limit", "culled", "confirms", "interval"]
 
 
 def with_answers(ledger: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
@@ -107,13 +107,14 @@ def cull(
         # A judge that passes no wrong answer has an alpha of 0, which no score is under.
         confirms = place > 0 and (accuracy.value < limit or accuracy.value == 0)
         chance = guess_rates(left.assign(skills=[()] * len(left))).mean()
-        rounds.append([name, len(hits), *accuracy, chance, limit, 0 if confirms else int(hits.sum()), confirms])
+        culled, treatment = 0 if confirms else int(hits.sum()), stats._treatment(left["map"].nunique(), len(hits))
+        rounds.append([name, len(hits), *accuracy, chance, limit, culled, confirms, treatment])
         if confirms:
             break
         table.loc[hits.index[hits], ["state", "reason"]] = ["culled", f"{name} answered it blind"]
         left = left[~hits]
     if rounds:
-        table.loc[left.index, "state"] = "accepted" if rounds[-1][-1] else "unconfirmed"
+        table.loc[left.index, "state"] = "accepted" if confirms else "unconfirmed"
     return table, pd.DataFrame(rounds, columns=ROUNDS)
 
 

@@ -1,11 +1,12 @@
 """Requests as trl's examples. Their chat and images come from the code that evaluation uses."""
 
+from pathlib import Path
 from typing import Any
 
 import datasets
-from PIL import Image
 
 from .._errors import InputError
+from .._pictures import read_header
 from ..evaluation._transformers import conversation, load_images
 from ._job import Job, Row, request
 from ._settings import Rl
@@ -61,5 +62,4 @@ def refuse_unfit(job: Job, processor: Any) -> None:
 
 
 def _size(path: str) -> tuple[int, int]:
-    with Image.open(path) as image:
-        return image.size
+    return read_header(Path(path)).size
