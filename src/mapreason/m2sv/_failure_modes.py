@@ -12,6 +12,7 @@ from .. import study
 from .._errors import InputError
 from .._files import fingerprint
 from ..evaluation import _loop, _models
+from ..evaluation._cleaning import clean_reply
 from ._traces import trace_length
 
 # The names are stored with people's answers, so they can never change.
@@ -132,9 +133,9 @@ def read_tags(reply: str, trace: str) -> tuple[dict[str, str], int] | None:
 
 def _last_list(reply: str) -> list[Any] | None:
     """Only the last counts, since a model may draft its answer or repeat the form."""
-    said = reply.rpartition("</think>")[2]
+    said = clean_reply(reply, keep_markup=True)
     starts = [found.end() for found in _LIST_START.finditer(said)]
-    if not starts or "<think>" in said:
+    if not starts:
         return None
     try:
         listed = json.JSONDecoder(strict=False).raw_decode(said, starts[-1])[0]

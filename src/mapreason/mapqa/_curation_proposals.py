@@ -13,7 +13,9 @@ import pandas as pd
 from .. import evaluation
 from .._errors import InputError
 from .._files import fingerprint, read_stored, write_whole
+from ..evaluation._cleaning import clean_reply
 from ..evaluation._models import Model
+from ..evaluation._statements import unboxed
 from ._curation_settings import Curating
 from ._maps import map_digest
 from ._people import digests_of, question_keys
@@ -38,8 +40,8 @@ Write {count} new questions about this map, in their manner.
 - None may need a count above 10.
 Give only the questions, numbered, one on each line."""
 
-_MARKER = re.compile(r"(?i)^[\s>#*•-]*(?:(?:q|question ?)?\d+[.):]\**\s|(?:q|question):)?[\s*]*")
-_ANSWER = re.compile(r"(?i)(?<=\?)[\s*(–—-]*(?:answer|a)\**:.*")
+_MARKER = re.compile(r"(?i)^[\s>#•-]*(?:(?:q|question ?)?\d+[.):]\s|(?:q|question):)?\s*")
+_ANSWER = re.compile(r"(?i)(?<=\?)[\s(-]*(?:answer|a):.*")
 _ORDER = re.compile(r"(?i)(?:name|list|give|count|identify|find|state|estimate)\b.*\.$")
 
 
@@ -139,11 +141,9 @@ def _seen(seeds: pd.DataFrame, rows: list[dict[str, Any]]) -> dict[tuple[str, st
 
 def _sift(request: dict, reply: dict, seen: dict[tuple[str, str], str], limit: int) -> Iterator[dict[str, str]]:
     """Each line of a reply, as "proposed", "duplicate" or "junk". What is proposed joins `seen`."""
-    said = re.split(r"(?i)<think>", re.split(r"(?i)</think>", reply["raw"])[-1])[0].encode(errors="replace").decode()
-    lines = [
-        _ANSWER.sub("", _MARKER.sub("", " ".join(line[:2000].split()))).strip('*"“” ') for line in said.split("\n")
-    ]
-    lines, examples = [line for line in lines if line.strip("`")], set(map(wording, request["examples"]))
+    said = unboxed(clean_reply(reply["raw"]))
+    lines = [_ANSWER.sub("", _MARKER.sub("", " ".join(line[:2000].split()))).strip('" ') for line in said.split("\n")]
+    lines, examples = [line for line in lines if line], set(map(wording, request["examples"]))
     for number, line in enumerate(lines or [""], 1):
         known = (fingerprint(sorted(request["digests"])), wording(line))
         cut_off = reply["status"] == "truncated" and number == len(lines) and not line.endswith("?")

@@ -2,15 +2,22 @@
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
 
 from .. import evaluation
 from .._files import fingerprint
+from ..evaluation._cleaning import clean_reply
+from ..evaluation._log import LOG, read_log
 from ..evaluation._models import Model
+from ..evaluation._statements import REACH, unboxed
+from ._former_candidates import former_candidate
 from ._judge_settings import writes
 from ._rules import final_answer, rule_verdict
+
+Case = tuple[str, str, str, str]
 
 RULES = "rules"
 SYSTEM = """\
@@ -30,14 +37,19 @@ a range that the reference gives.
 Explain in a sentence or two. Then end with one last line, either "Verdict: correct" or "Verdict: incorrect"."""
 
 # A verdict inside a sentence, or in quotes, may be the judge repeating someone else.
-_VERDICT = re.compile(r"(?:^|[.!?\n][\"'”’)]?)[\s#>-]*(?:(?:final|my) )?verdict\s*:\s*(in)?correct[\s.!]*\Z", re.I)
+_VERDICT = re.compile(
+    r"""(?ix) (?:^|[.!?\n]["')]?) [^\w"'(]*+ (?:(?:final|my|overall)\ )? verdict\ *[:\n]
+    \W*? (?P<quote>["']?) (?P<negation>in)?correct (?P=quote) [^\w?"']*+\Z"""
+)
+_TICKS, _CROSSES = set("✅✓✔☑👍"), set("❌❎✗✘✖🚫👎")
 
 
 def parse_verdict(reply: str) -> bool | None:
     """True or False if the judge's reply ends with "Verdict: correct" or "Verdict: incorrect", and otherwise None."""
-    said = re.sub(r"(?is)^.*</think>", "", reply if isinstance(reply, str) else "")
-    found = None if "<think>" in said.lower() else _VERDICT.search(re.sub(r"[*_`]", "", said).rstrip()[-200:])
-    return found and not found[1]
+    found = _VERDICT.search(unboxed(clean_reply(reply))[-REACH:])
+    if not found or set(found[0]) & (_TICKS if found["negation"] else _CROSSES):
+        return None
+    return not found["negation"]
 
 
 def judge_prompt(question: str, answer: str, candidate: str, description: str = "") -> tuple[str, str]:
@@ -67,16 +79,18 @@ def judge(replies: pd.DataFrame, model: Model | None, folder: Path | str) -> pd.
     ]
     descriptions = replies.get("description", [""] * len(replies))
     cases = list(zip(replies["question"], replies["answer"], finals, descriptions, strict=True))
+    if model is not None:
+        cases = _as_judged_before(cases, replies["raw"], writes(model), Path(folder))
     distinct = [case for case in dict.fromkeys(cases) if case[2]]
     found: dict[tuple, tuple[bool | None, str]]
     if model is None:
         found = {case: (rule_verdict(*case[:3]), "") for case in distinct}
     else:
-        found = dict(zip(distinct, _by_model(writes(model), distinct, Path(folder)), strict=True))
+        found = dict(zip(distinct, _by_model(model, distinct, Path(folder)), strict=True))
     verdicts = [found.get(case, (False, "")) for case in cases]
     correct = pd.Series([verdict for verdict, _ in verdicts], index=replies.index, dtype="boolean")
     return replies.assign(
-        pred=pd.Series([final or None for final in finals], index=replies.index, dtype="str"),
+        pred=pd.Series([case[2] or None for case in cases], index=replies.index, dtype="str"),
         correct=correct.mask(status == "error"),
         ungraded=correct.isna(),
         judge=judge_name(model),
@@ -84,7 +98,17 @@ def judge(replies: pd.DataFrame, model: Model | None, folder: Path | str) -> pd.
     )
 
 
-def _by_model(model: Model, cases: list[tuple[str, str, str, str]], folder: Path) -> list[tuple[bool | None, str]]:
+def _as_judged_before(cases: list[Case], raws: Iterable[str], model: Model, folder: Path) -> list[Case]:
+    """Each case, or the same reply's case as it used to be cut, if this judge has already been paid for that."""
+    former = [(*case[:2], case[2] and former_candidate(raw), case[3]) for case, raw in zip(cases, raws, strict=True)]
+    if former == cases:
+        return cases
+    logs = folder.glob(f"verdicts/*-{fingerprint(model.identity())[:12]}-*/{LOG}")
+    paid = {row["id"] for log in logs for row in read_log(log) if row["status"] != "error"}
+    return [old if fingerprint(*old) in paid else new for old, new in zip(former, cases, strict=True)]
+
+
+def _by_model(model: Model, cases: list[Case], folder: Path) -> list[tuple[bool | None, str]]:
     if not cases:
         return []
     prompts = [judge_prompt(*case)[1] for case in cases]
