@@ -78,7 +78,8 @@ _STEPS: list[tuple[str, str, str | Callable[[re.Match[str]], str]]] = [
     ("\\", rf"\\({'|'.join(_SYMBOLS)})(?![a-z])", lambda symbol: _SYMBOLS[symbol[1]]),
     ("\\", r"\\(?:[()\[\]!]|displaystyle|(?:left|right|large|Large|bf|rm)\b|(?=[%&#$]))", ""),
     ("\\", r"\\[,;: ]", " "),
-    ("box", r"\\{0,2}\b(?:boxed|fbox|framebox) ?\{", r"\\boxed{"),
+    ("box", r"\\(?:\\?boxed|fbox|framebox) ?\{", r"\\boxed{"),
+    ("oxed", r"(?:boxed(?<![\\\w]boxed)|oxed(?<!\woxed)) ?\{", r"\\boxed{"),
     ("$", r"\$\$|\$([^$\n]{1,400}+)\$", r"\1"),
 ]
 _MARKUP = [(needs, re.compile(pattern), replacement) for needs, pattern, replacement in _STEPS]

@@ -6,24 +6,29 @@ import re
 REACH = 200
 BOX = re.compile(r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+)\}")
 RETRACTION = re.compile(
-    r"""(?ix) \b(?: (?:no|nope|wait|actually|sorry|oops|hmm+|correction|rather)\s?[,.!:-] | (?:actually|wait)\ no
-    | or\ rather | on\ (?:second\ thoughts?|reflection|closer\ \w+) | (?:scratch|strike|ignore|disregard)\ that
-    | (?:looking|checking)\ (?:again|closer|more) | i\ (?:was|am)\ (?:wrong|mistaken) | my\ (?:mistake|bad|error)
-    | i\ (?:meant?|misread|retract|take\ (?:that|it)\ back|made\ an?\ (?:mistake|error)) | make\ that | reconsider\w*
-    | (?:that|this|which)(?:'s|\ is|\ was|\ can)(?:\ wrong|\ incorrect|\ ?(?:not|n?'t)\ (?:be\ )?(?:right|correct))
-    | (?:chang|revis|correct|updat|switch)\w*\ (?:my|that|it|to)\b )"""
+    r"""(?ix) \b(?: (?:(?<![a-z]\ )|(?:but|oh|no|wait|actually)\ )
+        (?:no|nope|wait|actually|sorry|oops|hmm+|correction|rather)\s?[,.!:-]
+    | (?:actually|wait)\ no | or\ rather | on\ (?:second\ thoughts?|reflection) | (?:scratch|strike|disregard)\ that
+    | i\ (?:was|am)\ (?:wrong|mistaken) | my\ (?:mistake|bad|error) | make\ that | just\ kidding
+    | i\ (?:meant?|misread|retract|take\ (?:that|it)\ back|made\ an?\ (?:mistake|error))
+    | (?:that|this)(?:'s|\ is|\ was|\ can)
+        (?:\ wrong|\ incorrect|\ a\ mistake|\ ?(?:not|n?'t)\ (?:be\ )?(?:right|correct))
+    | (?:chang|revis|correct|updat|switch)(?:e|ing)?\ (?:my|that)\b )"""
 )
-_SENTENCE_END = re.compile(r"[.!?]\s|\n|(?i:final answer):")
+_SENTENCE_END = re.compile(r"(?<!e\.g)[.!?]\s|\n|(?i:final answer):")
 _CONDITION = re.compile(
     r"""(?ix) \b(?: if(?!\ (?:i|we|you)\ (?:had\ to|have\ to|must|look|compare|consider|examine)\b|\ forced)
-    | whether | suppos\w+ | assum(?:e|ing) | unless | otherwise | in\ (?:that|which)\ case | hypothetical\w*
-    | for\ (?:example|instance) | e\.g | format | at\ first | initially | previously | earlier )\b
-    | (?:^|[:;,(]|\bbut)\s*+(?:had|were)\b"""
+    | whether | suppos\w+ | unless | otherwise | in\ (?:that|which)\ case | hypothetical\w*
+    | for\ (?:example|instance) | e\.g | wenn | если
+    | (?:at\ first|initially|previously|earlier)(?!.*\b(?:but|now)\b) )\b
+    | (?:^|[:;,(]|\bbut)\s*+(?:had|were|si|se|should(?=\ (?:i\b|the|$)))\b | 如果 | 假如 | 若 | [a-z]\ "$"""
 )
 _DISTANCE = re.compile(
-    r"""(?ix) (?: \b(?:maybe|perhaps|possibl[ey]|wrong|incorrect|doubt\w*|tempt\w+|might|could|thought|said|says|claims?
-    |unlikely|alternative|(?:second|next)[ -](?:best|most)) | (?:not|n't|never)\ (?:\w+\ )?(?:think|believe|sure|certain
-    |say|mean|tell|conclude|confirm|true|clear) | \b(?:an)?other(?=\ $) )\b (?:(?!\b(?:but|so)\b)[^,;:])*+$"""
+    r"""(?ix) \b(?: maybe | perhaps | possibl[ey] | wrong | incorrect | doubt\w* | tempt\w+ | might | could | thought
+    | said | says | claims? | assum\w+ | unlikely | alternative | (?:second|next)[ -](?:best|most)
+    | (?:an)?other(?=\ $) | (?:not|cannot|never|\w+n't)\ (?:\w+\ )?
+      (?:think|believe|sure|certain|say|mean|tell|conclude|confirm|true|clear) )\b
+    (?:(?!\b(?:but|so)\b)[^,;:])*+$"""
 )
 
 

@@ -13,13 +13,15 @@ _STATEMENT = re.compile(
     rf"""(?imx) \b(?: answer(?:\ to\ (?:the|this|your)\ question)? | final_answer
       | (?:correct|final|best|my)\ (?:option|choice|direction|arrow|letter|guess|pick|match)
       | respuesta | resposta | r[eé]ponse | antwort | antwoord | risposta | ответ | jawaban )
-      (?:\ (?:final|correct|corret)[ea]?)? "?\ ?
-      (?: (?:is|(?P<would>would)\ be|(?:must|should|has\ to|seems\ to|appears\ to)\ be|es|est|ist|lautet|[éè]|adalah)\b
-          ,?\ ?{_SURELY} | [:=→] | -+>?\ | (?<=final\ answer\ )(?=(?-i:[A-Z])\W*$) )
+      (?:\ (?:final|correct|corrett?)[ea]?)? "?\ ?
+      (?: (?: is | es | est | ist | lautet | [éè] | adalah
+            | (?:must|has\ to|(?P<soft>would|should|(?:seems|appears)\ to))\ be )\b ,?\ ?{_SURELY}
+        | [:=→] | -+>?\  | (?<=final\ answer\ )(?=(?-i:[A-Z])\W{{0,9}}$) )
     | ^\W{{0,3}}(?:final\ |correct\ )?answer\ ?$
-    | (?:答案|正解|答え|回答|정답)(?:应该|應該)?\ ?[:是为為はは은]
-    | \bI(?:'d|'ll|'m|\ would|\ will|\ am)?\ {_SURELY}(?:go(?:ing)?\ (?:with|for)|choose|pick|select|say|guess)\b
-    | (?P<heading>(?:^\W{{0,3}}|(?<=[.!]\ ))(?:conclusion|choice|decision|prediction|result|selection|final)\ ?(?::|$))"""
+    | (?:答案|正解|答え|回答|정답)(?:应该|應該)?\ ?[:是为為は은] | (?:^|我|故|所以)[选選][择擇]?
+    | \bI(?:'d|'ll|'m|\ would|\ will|\ am)?\ {_SURELY}
+      (?P<mine>go(?:ing)?\ (?:with|for)|choose|pick|select|say|guess)\b
+    | (?:^\W{{0,3}}|(?<=[.!]\ )) (?P<heading>conclusion|choice|decision|prediction|result|selection|final)\ ?(?::|$)"""
 )
 _NOUN = r"(?:(?i:(?:the )?(?:option|arrow|direction|label|letter|choice|opci[oó]n)(?: labell?ed)?:? |la |选项))?"
 # Words that are as common on the way to an answer as in it.
@@ -27,10 +29,12 @@ _REMARK = re.compile(
     rf"""(?mx) (?i: \b(?:camera|view|photo(?:graph)?|image|picture)\ {_SURELY}(?:(?:is|was|must\ be)\ {_SURELY})?
         (?:taken\ )?(?:fac(?:es|ing)|look(?:s|ing)|point(?:s|ing|ed)|oriented|corresponds\ to|matches|taken)
         (?:\ (?:along|towards?|in|down|to))?(?:\ the\ direction\ of)?
-      | \b(?:it|that)(?:'s|\ is|\ (?:must|should|has\ to)\ be)(?=\ ) | \b(?:so|therefore|thus|hence|leaves|i\ meant?),?
-      | \b(?:actually|correction|make\ that)[,:]? | \bno[,:] )
-      \ {_SURELY}(?=(?:\w{{3,9}}\ ){{0,2}}[("']?[A-Z][)"']?\ ?(?:[.!,(]|$|because|since|instead))
-    | (?<![\w'-])(?=[A-Z]\)?\ (?:is\ {_SURELY}(?:correct|right\.|the\ (?:correct|right\ (?:one|answer)|best|answer))
+      | \b(?:it|that)(?:'s|\ is|\ (?:must|should|has\ to)\ be)(?=\ ) | \bno(?:\ wait)?[,:]
+      | \b(?:so|therefore|thus|hence|leaves|conclusion|i\ meant?|i\ now\ think),?
+      | \b(?:actually|correction|make\ that|wait)[,:]? )
+      \ {_SURELY}
+      (?=(?:\w{{3,9}}\ ){{0,2}}[("']?[A-Z][)"']?\ ?(?:\.(?!\.)|[!(]|$|,?\ ?(?:because|since|instead|not|as|which)\b))
+    | (?<![\w'-])(?=[A-Z]\)?\ (?:is\ {_SURELY}(?:correct|right(?!\ )|the\ (?:correct|right\ (?:one|answer)|best|answer))
         |(?:fits|matches)\ (?:best|better))\b)"""
 )
 _LETTER = re.compile(
@@ -38,21 +42,27 @@ _LETTER = re.compile(
 )
 _OTHER = r"\(?(?:\\boxed\{)?(?!I[ '])[A-Z](?![A-Za-z0-9'-])"
 _ALTERNATIVE = re.compile(
-    r"[ ,.(]*+(?:(?i:and/or|or|and|vs\.?|o|ou|oder|y|und|et|или|[/&|+、或和]|或者|还是|または|possibly|perhaps|maybe),? ?"
+    r"(?: ?\(\d+ ?%\))?[ ,;.(]*+"
+    r"(?:(?i:and/or|or|and|vs\.?|o|ou|oder|y|und|et|или|[/&|+、或和]|或者|还是|または|possibly|perhaps|maybe),? ?"
     rf"(?:(?:maybe|possibly|perhaps|else|even|also|is it) )?{_NOUN}{_OTHER}"
-    r"|(?<!\. )[A-Z] *(?:[,.)]|or\b|and\b|$))"
+    r"|(?<!\. )[A-Z] *(?:[,;.)]|\(\d|or\b|and\b|$))"
 )
+_IF_FOLLOWS = re.compile(r"(?i)[ ,(]*+(?:is correct )?(?:only )?(?:if|when)\b(?! I (?:had|have) to)")
 _WITHDRAWN = re.compile(
-    r"(?i) ?\?|[ ,(]*+(?:only )?(?:if|unless)\b(?! I (?:had|have) to)|[ ,:(-]*+(?:which )?"
-    r"(?:(?:is|was|seems|would be) )?(?:wrong|incorrect|unlikely|impossible|ruled out|eliminated|excluded)\b"
-    r"| (?:is|does|can|could|would) ?(?:not|n?'t)\b"
+    r"(?i) ?\?| (?:is|does|can|could|would) ?(?:not|n?'t)\b|[ ,:(-]*+(?:which )?(?:(?:is|was|seems|would be) )?"
+    r"(?:unless|wrong|incorrect|unlikely|impossible|ruled out|eliminated|excluded)\b"
 )
 _WORD_FOLLOWS = re.compile(r" +(?!(?:because|since|as|is|which|with|based|given)\b)\w")
-_GOES_ON = re.compile(r" +(?!(?:because|since|as|which|based|given|not|rather|instead)\b)[a-z]")
+_GOES_ON = re.compile(r" +(?!(?:because|since|as|which|based|given|not|rather|instead|over)\b)[a-z]")
 _MENTION = re.compile(r"(?<![\w'-])(?:[B-H]|(?<=[a-z] )A|A(?! (?!is\b|or\b|and\b|[a-z]+[^su\W]s\b)[a-z]))(?![\w'-])")
 _PREFERENCE = re.compile(
     r"(?i)\b(?:better|instead|actually|wait|more likely|equally|just as|should be|prefer|lean\w*)\b"
     r"|\b(?:could|might|may) (?:also |well )?be\b|\balso (?:possible|correct|fits|matches)"
+)
+# These take an answer back only if another letter follows.
+_SECOND_LOOK = re.compile(
+    r"(?i)\b(?:(?:look|check|think)\w* (?:again|closer|more)|on closer|let(?: me|'s)"
+    r"|re-?(?:check|examin|consider|evaluat))"
 )
 _NO_ANSWER = re.compile(
     r"(?i)\s*+(?:none|neither|either|both|unknown|unclear|unsure|not (?:sure|certain|[A-Z]\b)"
@@ -60,7 +70,16 @@ _NO_ANSWER = re.compile(
 )
 _BARE_LINE = re.compile(rf"""{_NOUN}[(\[<{{"'【「]?([A-Za-z])[)\]>}}"'】」]?[.!]?[ ✅✓✔]*""")
 _OPTION_LINE = re.compile(rf"(?:- )?{_NOUN}\(?([A-Z])(?:[.):]| -|,? because|,? since) (.*)")
-_NEGATIVE = re.compile(r"(?i)\b(?:no|not|wrong|incorrect|unlikely|(?:rule|eliminat|exclud|reject)\w*)\b|n't")
+_NEGATIVE = re.compile(r"(?i)\b(?:no|not|wrong|incorrect|unlikely|cannot|(?:rule|eliminat|exclud|reject)\w*)\b|n't")
+_NOT_THAT = re.compile(rf"(?:not|rather than|instead of) {_NOUN}[A-Z]\b")
+_UNREAL = re.compile(
+    r"(?i)\b(?:had|were|example|instance|e\.g|whether|otherwise)\b|(?:\bif|^ ?with(?:out)?)\b.*\bwould\b"
+)
+_GUARDED = re.compile(r"(?i)\bassuming\b|\bwould be\b.{0,20}$")
+_DENIED = re.compile(r"(?i)(?:\bnot|n't|rather than|instead of)(?: be)? $")
+_OFFERS_ANOTHER = re.compile(
+    r"(\\boxed\{[^{}]*\}|\b[A-Z])[ ,(]*(?:(?:or|and|/) ?(?:maybe |possibly |perhaps )?|(?<=\}),) ?$"
+)
 _PLACEHOLDERS = {"", "X", "LETTER", "<LETTER>", "..."}
 
 
@@ -88,51 +107,44 @@ def parse_answer(reply: str | None, n_options: int) -> str | None:
 
 
 def _last_claim(text: str) -> _Claim | None:
-    boxed = _last_box(text)
-    # Searching is most of the cost of scoring, and what comes before the last box cannot decide.
-    for statement in reversed(list(_STATEMENT.finditer(text, max(0, boxed.end - REACH) if boxed else 0))):
-        if boxed and statement.end() < boxed.end:
-            break
-        claim = _stated(text, statement)
-        # "Would be" gives an answer where there is no other, and otherwise tells what might have been.
-        if claim and not (statement["would"] and (boxed or _stated_before(text, statement.start()))):
-            return claim
-        if claim:
-            return boxed or _stated_before(text, statement.start())
-    return boxed
-
-
-def _stated_before(text: str, end: int) -> _Claim | None:
-    earlier = (found for found in reversed(list(_STATEMENT.finditer(text, 0, end))) if not found["would"])
-    return next(filter(None, (_stated(text, found) for found in earlier)), None)
-
-
-def _last_box(text: str) -> _Claim | None:
+    """The last firm claim. A guarded one, such as "it would be A", stands only where nothing disagrees with it."""
     # Models often repeat the prompt's own \boxed{X}.
     boxes = [box for box in BOX.finditer(text) if box[1].strip().upper() not in _PLACEHOLDERS]
-    if not boxes:
-        return None
-    box = next((box for box in reversed(boxes) if not is_supposed(text, box.start())), None)
-    if box is None:
-        if len({each[1] for each in boxes}) > 1 or re.search(r"(?i)\b(?:had|were|example|format)\b", text[-REACH:]):
-            return None
-        box = boxes[-1]
-    before, after = sentence_before(text, box.start()), text[box.end() : box.end() + REACH].partition("\n")[0]
-    if re.search(r"(?i)(?:\bnot|n't|rather than|instead of)(?: be)? $", before):
-        return _last_box_but(text, box, boxes)
-    rival = re.search(
-        r"(\\boxed\{[^{}]*\}|\b[A-Z])[ ,(]*(?:(?:or|and|/) ?(?:maybe |possibly |perhaps )?|(?<=\}),) ?$", before
-    )
-    if (rival and rival[1] != box[0]) or _ALTERNATIVE.match(after) or _WITHDRAWN.match(after):
+    firm, guarded = None, []
+    for box in reversed(boxes):
+        before = sentence_before(text, box.start())
+        if _DENIED.search(before):
+            continue
+        if not (is_supposed(text, box.start()) or _GUARDED.search(before)):
+            firm = _boxed(text, box)
+            break
+        if not _UNREAL.search(before):
+            guarded.append(_boxed(text, box))
+    # Searching is most of the cost of scoring, and what comes before a firm box cannot decide.
+    for statement in reversed(list(_STATEMENT.finditer(text, firm.end if firm else 0))):
+        if claim := _stated(text, statement):
+            if not _GUARDED.search(said := sentence_before(text, statement.end())):
+                firm = claim
+                break
+            if not _UNREAL.search(said):
+                guarded.append(claim)
+    claims = [claim for claim in (firm, *guarded) if claim and (not firm or claim.end >= firm.end)]
+    if len({claim.letter for claim in claims}) > 1:
+        return _Claim(len(text), None)
+    return max(claims, key=lambda claim: claim.end, default=None)
+
+
+def _boxed(text: str, box: re.Match[str]) -> _Claim:
+    rival, after = _OFFERS_ANOTHER.search(sentence_before(text, box.start())), text[box.end() : box.end() + REACH]
+    if (rival and rival[1] != box[0]) or _is_shaken(after):
         return _Claim(box.end(), None)
-    return _Claim(box.end(), _leading_letter(box[1]) or parse_answer(box[1].replace("\\boxed", ""), 26))
+    # Some models box a whole sentence.
+    return _Claim(box.end(), _leading_letter(box[1]) or parse_answer(box[1], len(ascii_uppercase)))
 
 
-def _last_box_but(text: str, denied: re.Match[str], boxes: list[re.Match[str]]) -> _Claim:
-    """In "B, not A", the box that is left."""
-    others = [box for box in boxes if box[1] != denied[1]]
-    only = len(others) == 1 and not RETRACTION.search(text, others[0].end())
-    return _Claim(denied.end(), _leading_letter(others[0][1]) if only else None)
+def _is_shaken(rest: str) -> bool:
+    """Whether the words right after a letter offer another, or withdraw it."""
+    return any(pattern.match(rest) for pattern in (_ALTERNATIVE, _WITHDRAWN, _IF_FOLLOWS))
 
 
 def _stated(text: str, statement: re.Match[str]) -> _Claim | None:
@@ -142,22 +154,29 @@ def _stated(text: str, statement: re.Match[str]) -> _Claim | None:
         return None
     if declined or not found:
         return None if statement["heading"] else _Claim(statement.end(), None)
-    if found[1] == "X" or _is_word(found) or (statement["heading"] and _GOES_ON.match(found[2])):
+    discussed = (statement["heading"] or statement["mine"]) and _is_discussed(found[2])
+    if found[1] == "X" or _is_word(found) or discussed or _IF_FOLLOWS.match(found[2]):
         return None
-    if re.match(r"(?i)[ ,(]*+(?:only )?if\b(?! I (?:had|have) to)", found[2]):
-        return None
+    end = statement.end() + found.end(1)
+    # "It should be A" may be a step in reasoning that goes on to other letters.
+    passing = statement["soft"] and _names_another(_NOT_THAT.sub("", text[end : end + 20 * REACH]), found[1].upper())
     listed = [line for line in map(str.strip, rest.split("\n")) if line][:2]
     is_list = len(listed) == 2 and any(all(map(form.fullmatch, listed)) for form in (_OPTION_LINE, _BARE_LINE))
-    return _Claim(statement.end() + found.end(1), None if is_list else _leading_letter(rest))
+    return _Claim(end, None if passing or is_list else _leading_letter(rest))
 
 
 def _leading_letter(text: str) -> str | None:
     found = _LETTER.match(text[:REACH])
-    if not found or _is_word(found) or _ALTERNATIVE.match(found[2]) or _WITHDRAWN.match(found[2]):
+    if not found or _is_word(found) or _is_shaken(found[2]):
         return None
     # In "A points north while C fits", the first letter is only the first to be discussed.
     sentence = re.split(r"[.!?] ", found[2])[0]
     return None if _GOES_ON.match(sentence) and _names_another(sentence, found[1].upper()) else found[1].upper()
+
+
+def _is_discussed(rest: str) -> bool:
+    """Whether what follows a letter makes it the subject of a sentence, or only the first to be looked at."""
+    return bool(_GOES_ON.match(rest) or re.match(r" as (?:the|a) (?:first|start)", rest))
 
 
 def _is_word(found: re.Match[str]) -> bool:
@@ -181,9 +200,12 @@ def _names_another(text: str, letter: str | None) -> bool:
 def _upheld(claim: _Claim, text: str) -> str | None:
     """The claim's letter, or the one that replaces it, or None if what follows leaves it in doubt."""
     after = text[claim.end :]
-    if retractions := list(RETRACTION.finditer(after)):
+    retractions = list(RETRACTION.finditer(after))
+    if not retractions and (look := _SECOND_LOOK.search(after)) and _names_another(after[look.end() :], claim.letter):
+        retractions = [look]
+    if retractions:
         last = after[retractions[-1].start() :]
-        if letter := _remarked(last, retracted=True):
+        if letter := _remarked(last):
             return letter
         confirmed = re.search(r"(?i)\b(?:yes|confirm\w*|still|stands|holds)\b", last) and not _NEGATIVE.search(last)
         return claim.letter if confirmed and not _names_another(after, claim.letter) else None
@@ -196,28 +218,30 @@ def _upheld(claim: _Claim, text: str) -> str | None:
 def _remarks(text: str) -> Iterator[_Claim]:
     for remark in _REMARK.finditer(text):
         rest = text[remark.end() : remark.end() + REACH]
-        if (found := _LETTER.match(rest)) and not is_supposed(text, remark.start()):
+        found = _LETTER.match(rest)
+        if found and not _IF_FOLLOWS.match(found[2]) and not is_supposed(text, remark.start()):
             before = sentence_before(text, remark.start())
             rival = re.search(r"(?i)\b(?:or|and|nor|neither) (?:\w+ )?\(?$|\b[B-H], $", before) and not remark[0]
             denied = re.search(r"(?i)(?:\bnot|n't|\bno)\b[^,;:]*$", before) and not re.search(r"\b(?:but|so) $", before)
             yield _Claim(remark.end() + found.end(1), None if rival or denied else _leading_letter(rest))
 
 
-def _remarked(text: str, retracted: bool = False) -> str | None:
+def _remarked(text: str) -> str | None:
     """The letter on which all remarks since the last retraction agree, if no other is named afterwards."""
-    if not retracted and (retractions := list(RETRACTION.finditer(text))):
+    if retractions := list(RETRACTION.finditer(text)):
         text = text[retractions[-1].start() :]
     remarks = list(_remarks(text))
     if len({remark.letter for remark in remarks}) != 1:
         return None
     end, letter = remarks[-1]
-    after = re.sub(rf"(?:not|rather than|instead of) {_NOUN}[A-Z]\b", "", text[end:])
+    after = _NOT_THAT.sub("", text[end:])
     return None if _names_another(after, letter) or re.search(r"(?i)\b(?:but|however|let me)\b", after) else letter
 
 
 def _last_line(lines: list[str]) -> str | None:
     """A letter alone on the last line has the last word, unless it ends a list."""
     found, before = _BARE_LINE.fullmatch(lines[-1]) if lines else None, "".join(lines[-2:-1])
+    found = found or (_BARE_LINE.fullmatch(lines[0].removeprefix("- ")) if len(lines) == 1 else None)
     listed = _BARE_LINE.fullmatch(before) or before.lower() in ("or", "and")
     ruled_out = before.endswith(":") and _NEGATIVE.search(re.split(r"[.,;]", before)[-1])
     return found[1].upper() if found and not listed and not ruled_out else None

@@ -38,8 +38,8 @@ Explain in a sentence or two. Then end with one last line, either "Verdict: corr
 
 # A verdict inside a sentence, or in quotes, may be the judge repeating someone else.
 _VERDICT = re.compile(
-    r"""(?ix) (?:^|[.!?\n]["')]?) [^\w"'(]*+ (?:(?:final|my|overall)\ )? verdict\ *[:\n]
-    \W*? (?P<quote>["']?) (?P<negation>in)?correct (?P=quote) [^\w?"']*+\Z"""
+    r"""(?ix) (?:^|[.!?\n✅❌]["')]?) [^\w"'(]*+ (?:(?:final|my|overall)\ )? verdict\ *[:\n]
+    [\s:(\[✅✓✔☑👍❌❎✗✘✖🚫👎]*+ (?P<quote>["']?) (?P<negation>in)?correct (?P=quote) [^\w?"']*+\Z"""
 )
 _TICKS, _CROSSES = set("✅✓✔☑👍"), set("❌❎✗✘✖🚫👎")
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise, takewhile
+from itertools import dropwhile, pairwise, takewhile
 
 from ._rule_terms import BREAK, COMPASS, STOP, UNIT, Term, terms, unit_of, words
 
@@ -37,13 +37,15 @@ _MEASURES = "distance|length|width|height|depth|elevation|altitude|area|diameter
 # Whichever of the two kinds a question names first decides whether a bare number is a measurement.
 _ASKS = re.compile(
     rf"\b(?:(?P<measure>how many {UNIT}|how (?:far|long|wide|high|deep|tall)\b|"
-    rf"(?:what(?:'s| is| was| are)?|estimate|give|measure|find|calculate|its)(?: the)?(?: [\w-]+){{0,2}}? (?:{_MEASURES})\b)|"
+    rf"(?:what(?:'s| is| was| are)?|estimate|give|measure|find|calculate|its)(?: the)?(?: [\w-]+){{0,2}}?"
+    rf" (?:{_MEASURES})\b(?! code| and))|"
     r"(?:how many|year|when|which|number|frequency|what (?!is|was|are))\b)"
 )
 # The other kinds of unit that may follow a number which the reference leaves bare.
 _CUES = {"angle": "bearing|heading|degree|angle", "share": "percent", "frequency": "frequenc|ctaf|atis|unicom"}
 _SEVERAL = re.compile(
-    r"\b(?:which|what|name|list|identify)(?: (?:are|were|all|of|the))* (?:two|three|four|five|\d|(?:\w+ ){0,2}?\w{2,}[^\Wsui]s)\b"
+    r"\b(?:which|what|name|list|identify)(?: (?:are|were|all|of|the))*"
+    r" (?:two|three|four|five|\d|(?:\w+ ){0,2}?\w{2,}[^\Wsui]s)\b"
 )
 _ORDER = re.compile(
     r"""(?x) \b(?: from | first | last | then | next | going | moving | heading | along | through | turn | top | left
@@ -83,8 +85,12 @@ class Question:
             bool(re.search(r"\b(?:what (?:do|does|kind|type|sort)|legend|symbol\w*)\b", lower)) and "name" not in lower
         )
         self.stems = {stem(word) for word in self._words}
-        self.kinds = KINDS & {*self._words, *(word.removesuffix("s") for word in self._words)}
+        self.kinds = KINDS & {word.removesuffix(end) for word in self._sought() for end in ("", "s")}
         self.counted = {stem(word) for word in self._after("many", "count") + self._after_number_of()}
+        self.last_word = next((word for word in reversed(self._words) if word != "?"), "")
+        self.has_more = bool(re.search(r"\b(?:and|if so|if not|how|wh(?:at|ich|ere|en|o|y))\b", lower))
+        self.wants_origin = bool(re.search(r"\bfrom (?:which|what|where)\b|\bfrom\W*$", lower))
+        self._twists = set(re.findall(r"\b(?:not(?! counting| including)|never|without|\dth)\b", " ".join(self._words)))
         self._pairs = set(pairwise(self._words))
 
     def _after(self, *openers: str) -> list[str]:
@@ -98,6 +104,14 @@ class Question:
                 if word.endswith("s"):
                     break
         return found
+
+    def _sought(self) -> list[str]:
+        """The words for what is asked for: "river" in "Which river is by the lake?", and not "lake"."""
+        rest = dropwhile(lambda word: word not in ("which", "what", "name"), self._words)
+        rest = dropwhile(lambda word: word in COPULAS or word in ("which", "what", "name", "of"), rest)
+        phrase = list(takewhile(lambda word: word not in FILLERS | PREPOSITIONS | QUALIFIERS, rest))[:3]
+        verb = next((place for place, word in enumerate(phrase) if word.endswith(("s", "ed"))), len(phrase))
+        return next(([word] for word in phrase[: verb + 1] if {word, word.removesuffix("s")} & KINDS), [])
 
     def _after_number_of(self) -> list[str]:
         return self._after("of") if "number" in self._words else []
@@ -119,6 +133,9 @@ class Question:
             return self._chooses(left, right)
         if not (self.repeats(left) and self.repeats(right)):
             return False
+        # "Elk is the largest" does not say that it is the second largest.
+        if not {*left, *right} <= FILLERS | PREPOSITIONS | self.kinds and not self._twists <= {*left, *right}:
+            return False
         (*earlier, left), (right, *later) = _clauses(left), _clauses(right)
         named = bool(left) and before[len(before) - 1].named
         return (
@@ -129,7 +146,9 @@ class Question:
 
     def _is_aside(self, clause: list[str]) -> bool:
         """Whether a clause makes no claim of its own, as "on the map" does not, and "Provo" or "it is Provo" does."""
-        return set(clause) <= FILLERS | PREPOSITIONS or clause[0] in PREPOSITIONS or clause[0] in _OPENERS
+        if set(clause) <= FILLERS | PREPOSITIONS | _SIDES or re.fullmatch(_MEASURES, " ".join(clause)):
+            return True
+        return clause[0] in PREPOSITIONS | _OPENERS or clause[:2] in (["not", "counting"], ["not", "including"])
 
     def repeats(self, said: Sequence[str]) -> bool:
         """Whether `said` has only fillers and the question's own words, each in the part that it plays there."""
@@ -149,7 +168,7 @@ class Question:
         rivals = {word for pair in self._pairs if "or" in pair for word in pair} - {"or"} - KINDS
         return (
             not rivals & {*left, *right}
-            and (not left or left[-1] in COPULAS | MARKS)
+            and (not left or left[-1] in COPULAS or set(left) <= FILLERS | PREPOSITIONS)
             and (not right or (right[0] in COPULAS | {"has", "lies"} and not MARKS & set(right)))
             and (not right or any(self.says(word) for word in set(right) - FILLERS - PREPOSITIONS))
         )
@@ -159,22 +178,22 @@ class Question:
             return True
         last, prior = left[-1], "".join(left[-2:-1])
         if last in FILLERS or last in ("in", "on", "at"):
-            return True
-        if last in ("to", "towards", "toward") and way:
-            return prior not in COMPASS
-        if last == "from":
-            return (
-                "to" in [term.text for term in answer]
-                or ("from", "which") in self._pairs
-                or self._words[-2:] == ["from", "?"]
+            return last not in ("that", "this", "map", "sheet", "chart", "image") and (
+                last != "number" or not self.counts
             )
+        if last in ("to", "towards", "toward") and way:
+            return prior not in COMPASS and not self.wants_origin
+        if last == "from":
+            return self.wants_origin or "to" in [term.text for term in answer]
         if last in PREPOSITIONS:
             stranded = {(last, "?"), (last, "which"), (last, "what")} & self._pairs
             return bool(stranded) or (last == "of" and (prior in _PLACES or bool(re.fullmatch(_MEASURES, prior))))
         if last in self.kinds or (last in ("rte", "number") and answer[0].value is not None):
             return not (self.counts or self.measures) and (last, answer[0].text) not in self._pairs
         # Any other word next to a name may be part of a longer name, unless it is the verb of a sentence.
-        is_verb = last.endswith(("s", "ed")) or (way and prior in FILLERS and last not in COMPASS)
+        # It must also be the verb's object that was asked for, as in "Which river does the road cross?".
+        is_object = bool({"do", "does", "did"} & set(self._words)) or answer[0].value is not None or way
+        is_verb = (last.endswith(("s", "ed")) and is_object) or (way and prior in FILLERS and last not in COMPASS)
         return len(left) > 1 and is_verb and not named and last not in QUALIFIERS
 
     def _follows(self, right: list[str], answer: Sequence[Term], way: bool) -> bool:
@@ -188,7 +207,7 @@ class Question:
         if way and first == "to":
             return False
         if answer[-1].value is not None and not answer[-1].unit and self.counts:
-            return stem(first) in self.counted or first in FILLERS or first in ("in", "on", "of")
+            return stem(first) in self.counted or first in FILLERS or first in ("in", "on")
         if answer[-1].value is not None and first in PREPOSITIONS:
             return True
         if first in self.kinds:

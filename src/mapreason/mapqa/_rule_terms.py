@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
@@ -24,6 +25,9 @@ class Term(NamedTuple):
     value: Fraction | None = None
     unit: Unit | None = None
     named: bool = False
+
+
+Terms = tuple[Term, ...]
 
 
 def words(text: str) -> frozenset[str]:
@@ -56,6 +60,7 @@ UNIT = rf"(?:{'|'.join(UNITS)})\b"
 COMPASS = "north nne northeast ene east ese southeast sse south ssw southwest wsw west wnw northwest nnw".split()  # noqa: SIM905
 BREAK, STOP = ",", "."
 
+_STROKES = str.maketrans("łŁøØđĐ", "lLoOdD")
 _SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
 seventeen eighteen nineteen"""
 _RANKS = """zeroth first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth
@@ -101,17 +106,31 @@ def _point(found: re.Match[str]) -> str:
     return initials if _SPELLINGS.get(initials, initials) in COMPASS else found[0]
 
 
+def _rank(found: re.Match[str]) -> str:
+    return f"{_TENS.get((found[1] or '').lower(), 0) + _ORDINALS[found[2].lower()]}th"
+
+
+def _arc(found: re.Match[str]) -> str:
+    """Minutes and seconds of arc, so that their marks are not read as feet and inches."""
+    return f"° {found[1]} arcmin " + (f"{found[2]} arcsec " if found[2] else "")
+
+
 _WAY = "(?:north|south|east|west)"
-_REWRITES = [
-    (r"(?m)^ ?[-•] ", ""),
+# In order. Each spells one way what can be written in several.
+_REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    (r"\A- (?=\d[^\n]*\Z)", "-"),
+    (r"(?m)^ ?[-•] |[✅✓✔]", ""),
     (r"(?<![\w'\"])(['\"])([^'\"\n]{1,200})\1(?!\w)", r"\2"),
-    (r"(?<=\d)(?: ?°| deg(?:rees?)?) ?([\d.]{1,9}) ?'(?: ?([\d.]{1,9}) ?(?:\"|''))?", lambda at: f"° {at[1]} arcmin {at[2] + ' arcsec ' if at[2] else ''}"),
+    (r"(?<=\d)(?: ?°| deg(?:rees?)?) ?([\d.]{1,9}) ?'(?: ?([\d.]{1,9}) ?(?:\"|''))?", _arc),
     (r"(?<=\d)(?:\"|'')", " inches "),
     (r"(?<=\d)'(?!s)", " feet "),
     (r" ?°", " degrees "),
     (r" ?%", " percent "),
     (r"\b(it|there|that)'s\b", r"\1 is"),
     (r"n't\b", " not"),
+    (r"(?<![\w'])([a-z])'(?!\w)", r"\1 prime"),
+    (r"\b([a-z])-\Z", r"\1 minus"),
+    (r"(?<=\d)(?::| : )(?=\d)", " colon "),
     (r"['\"]", ""),
     (r"\b(?:[a-z]\.){1,3}[a-z]\b\.?", lambda initials: initials[0].replace(".", "")),
     (rf"\b({_ABBREVIATIONS}|[nsew])\.(?! (?:or|no|it|the|actually)\b)", r"\1"),
@@ -121,7 +140,7 @@ _REWRITES = [
     (r"\b(?:above (?:mean )?sea level|amsl|asl)\b", "msl"),
     (r"\bi[ -]?(?=\d)", "interstate "),
     (r"\bus (?:route|highway|hwy) (?=\d)", "us "),
-    (rf"\b(?:({'|'.join(_TENS)})[ -])?({'|'.join(_ORDINALS)})\b", lambda at: f"{_TENS.get((at[1] or '').lower(), 0) + _ORDINALS[at[2].lower()]}th"),
+    (rf"\b(?:({'|'.join(_TENS)})[ -])?({'|'.join(_ORDINALS)})\b", _rank),
     (r"(?<=\d)(?:st|nd|rd)\b", "th"),
     (r" and a half\b", " 1/2"),
     (rf"\b(?:(?:a|one)[ -])?half(?: of)?(?: an?)?[ -](?={UNIT})", "1/2 "),
@@ -135,7 +154,7 @@ _REWRITES = [
     (rf"\bbetween ([\d.,]{{1,20}}(?: ?{UNIT})?) and (?=\d)", r"\1 to "),
     (r"(?<=\d) ?- ?(?=\d)", " to "),
     (r"(?<=\w)-(?=\w)", " "),
-]  # fmt: skip
+]
 _COMPILED = [(re.compile(pattern, re.IGNORECASE | re.ASCII), replacement) for pattern, replacement in _REWRITES]
 # Only the fractions that measures come in, since 16/34 is a runway.
 _PART = r"(?:1/2|[12]/3|[13]/4|[1-4]/5|[1357]/8|[1379]/10|\d?[13579]/16)(?![\d/])"
@@ -151,12 +170,12 @@ _TERM = re.compile(
 
 
 @lru_cache(maxsize=1 << 15)
-def terms(text: str) -> tuple[Term, ...]:
+def terms(text: str) -> Terms:
     """The terms of `text`, less its articles and the punctuation at its ends."""
     text = unboxed(clean_reply(text))
     if not text.isascii():
         # U+0338 stays, since it is the stroke of "not equal".
-        text = re.sub("[\u0300-\u0337]", "", unicodedata.normalize("NFD", text))
+        text = re.sub("[\u0300-\u0337]", "", unicodedata.normalize("NFD", text)).translate(_STROKES)
     text = re.sub(r"[ \t]+", " ", text)
     if re.match(r"1[.)] .*\n+ ?2[.)] ", text):
         text = re.sub(r"(?m)^ ?\d\d?[.)] ", "", text)
