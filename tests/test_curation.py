@@ -268,6 +268,10 @@ def test_each_line_of_a_reply_is_kept_or_recorded_as_junk_or_duplicate():
         "8. Which of the": ("Which of the", "cut off"),
     }
     assert sifted("<think>Is this one a question?</think>\n" + "\r\n\r\n".join(lines), "truncated") == [*lines.values()]
+    assert sifted("[THINK]Is this one a question?[/THINK]Where is the **old** ford?<|im_end|>") == [
+        ("Where is the old ford?", "")
+    ]
+    assert sifted("◁think▷Is this one a question?", "truncated") == sifted("", "refused")
     assert sifted("", "refused") == [("", "no reply")]
 
 

@@ -1,6 +1,7 @@
 """The two judges, and calibration against people."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 from fake_servers import completion, failure, serving
 from hypothesis import given
 from hypothesis import strategies as st
+from test_mapqa_stored import StandIn
 
 from mapreason import InputError, mapqa, params
 from mapreason.evaluation import OpenAIModel
@@ -162,6 +164,17 @@ def test_a_judge_model_sees_only_final_answers_once_each_and_its_failures_are_un
     assert judged.correct.tolist() == [True, True, False, pd.NA, pd.NA, pd.NA, False, False, pd.NA]
     assert judged.index[judged.ungraded].tolist() == [3, 4, 5]
     assert judged.judge_raw[3] == "Verdikt: ja" and again.index[again.ungraded].tolist() == [3, 5]
+
+
+def test_verdicts_stored_for_replies_that_are_now_cleaned_differently_are_reused(repository, tmp_path):
+    data = shutil.copytree(repository / "tests/stored/verdicts-1", tmp_path / "run")
+    raws = ["It is the **Ohio** River.", "<answer>Ohio</answer>", "[THINK]Hm.[/THINK]Ohio", "[THINK]Ohio, or"]
+    replies = pd.DataFrame({"question": "Which river?", "answer": "Ohio", "raw": raws})
+    # The judge passed all four, but unfinished thinking is no answer.
+    assert mapqa.judge(replies, StandIn(model="judge"), data).correct.tolist() == [True, True, True, False]
+    with serving(lambda request: completion("Verdict: correct")) as server:
+        mapqa.judge(replies, OpenAIModel(model="another", base_url=server.url), data)
+    assert sorted(json.loads(each.prompt)["candidate"] for each in server.seen) == ["It is the Ohio River.", "Ohio"]
 
 
 def marked(rng, n, accuracy, alpha, beta):

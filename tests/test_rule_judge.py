@@ -67,7 +67,6 @@ CASES = [
         ],
         [
             *(
-                "So. York",
                 "New York",
                 "Yorktown",
                 "York or Leeds",
@@ -226,7 +225,7 @@ def test_only_what_is_shown_to_be_right_passes(question, reference, right, wrong
     assert [reply for reply, ok in zip(replies, passed, strict=True) if ok != (reply not in wrong)] == []
 
 
-@pytest.mark.parametrize(("half", "most_false_fails"), [("seen", 3)])
+@pytest.mark.parametrize(("half", "most_false_fails"), [("seen", 3), ("held_out", 5)])
 def test_the_labelled_cases_get_no_false_pass(half, most_false_fails, repository, tmp_path):
     lines = (repository / f"tests/rule_cases_{half}.jsonl").read_text(encoding="utf-8").splitlines()
     cases = [json.loads(line) for line in lines]

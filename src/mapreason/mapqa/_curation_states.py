@@ -31,7 +31,7 @@ ROUNDS = ["model", "n", "accuracy", "low", "high", "chance", "limit", "culled", 
 def with_answers(ledger: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
     """The ledger with the `people`, `answers` and mean `seconds` of each question's first two answers.
 
-    The shorter answer is first, since it serves as the reference: a judge forgives extra words, and not missing ones.
+    The shorter answer is first, since it serves as the reference: a judge may forgive extra words, never missing ones.
     """
     pairs = answers[answers["curating"]].groupby("key").head(ANSWERERS)
     pairs = pairs.iloc[pairs["raw"].str.len().argsort(kind="stable")].groupby("key")

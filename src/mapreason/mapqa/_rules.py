@@ -18,7 +18,8 @@ _FINAL = re.compile(r"(?im)final answer(?:(?: is)? ?:| is\b| ?$)|^ ?(?:- )?(?:an
 _JSON = re.compile(r'(?i)\{\s*"(?:final[_ ])?answer": ?"?([^"{}]{1,400})"?\s*\}')
 _CONCLUSION = re.compile(
     r"(?im)(?:^|(?<=[.!] ))"
-    r"(?:(?:so|therefore|thus|hence|in total|in conclusion),? (?:the answer is\b)?|conclusion:|(?:the )?answer(?: is\b|:))"
+    r"(?:(?:so|therefore|thus|hence|in total|in conclusion),? (?:the answer is\b)?"
+    r"|conclusion:|(?:the )?answer(?: is\b|:))"
 )
 # Next to a box, these change what is in it.
 _BEFORE_BOX = re.compile(
