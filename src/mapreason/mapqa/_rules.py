@@ -1,160 +1,156 @@
-"""Judging an answer by rules: normalised words, and numbers with their units."""
+"""Judging an answer by rules, which pass it only if every word of it is accounted for."""
 
-import math
 import re
-import unicodedata
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
 
-TOLERANCE = 0.1
-MAX_EXTRA_WORDS = 12
+from ..evaluation._cleaning import clean_reply
+from ..evaluation._statements import BOX, REACH, RETRACTION, is_supposed, sentence_before, unboxed
+from ._rule_matching import states
+from ._rule_question import FILLERS, MARKS, Question, read_question, stem
+from ._rule_terms import BREAK, COMPASS, STOP, UNIT, Terms, terms, words
+
 MAX_ANSWER_CHARACTERS = 4000
+# Of an answer with more terms than this, only an exact copy of the reference passes.
+MAX_TERMS = 100
 
-# Each unit's spellings, what it measures, and its size in metres or square metres. Longer spellings come first.
-UNITS = {
-    r"(?:square |sq\.? ?)(?:km|kilomet(?:er|re)s?)|km2": ("area", 1e6),
-    r"(?:square |sq\.? ?)(?:mi|miles?)|mi2": ("area", 2_589_988),
-    r"(?:square |sq\.? ?)(?:m|met(?:er|re)s?)|m2": ("area", 1),
-    r"(?:square |sq\.? ?)(?:ft|feet|foot)|ft2": ("area", 0.092903),
-    r"acres?": ("area", 4046.86),
-    r"hectares?|ha": ("area", 1e4),
-    r"nautical miles?|nmi?": ("length", 1852),
-    r"(?:statute )?miles?|mi|sm": ("length", 1609.344),
-    r"kilomet(?:er|re)s?|km": ("length", 1000),
-    r"met(?:er|re)s?|m": ("length", 1),
-    r"feet|foot|ft": ("length", 0.3048),
-    r"yards?|yds?": ("length", 0.9144),
-    r"fathoms?": ("length", 1.8288),
-}
-_UNIT = f"(?:{'|'.join(UNITS)})\\b"
-_NUMBER = r"(?:(?<!\S)-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<!\w)(?=\.\d))(?:\.\d+)?"
-_QUANTITY = re.compile(rf"({_NUMBER})(?:st\b|nd\b|rd\b|th\b)?(?:[ -]?({_UNIT}))?")
-_RANGE = re.compile(rf"{_NUMBER}(?: ?{_UNIT})? ?(?:-|to) ?\d|between {_NUMBER}(?: ?{_UNIT})? and \d")
-# Whichever of the two kinds a question names first decides whether a bare number is a measurement.
-_ASKS = re.compile(
-    rf"\b(?:(?P<measure>how many {_UNIT}|how (?:far|long|wide|high|deep|tall)\b|"
-    r"(?:distance|length|width|height|depth|elevation|altitude|area of)\b)|"
-    r"(?:how many|year|when|route|highway|number|frequency)\b)"
+_FINAL = re.compile(r"(?im)final answer(?:(?: is)? ?:| is\b| ?$)|^ ?(?:- )?(?:answer|答案|respuesta) ?(?::|$)")
+_JSON = re.compile(r'(?i)\{\s*"(?:final[_ ])?answer": ?"?([^"{}]{1,400})"?\s*\}')
+_CONCLUSION = re.compile(
+    r"(?im)(?:^|(?<=[.!] ))"
+    r"(?:(?:so|therefore|thus|hence|in total|in conclusion),? (?:the answer is\b)?"
+    r"|conclusion:|(?:the )?answer(?: is\b|:))"
 )
-_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
-_SPELLINGS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS)} | {
-    **{"none": "0", "grey": "gray", "ne": "northeast", "nw": "northwest", "se": "southeast", "sw": "southwest"},
-    **{"st": "street", "rd": "road", "ave": "avenue", "mt": "mount", "hwy": "highway"},
-}
-_POINTS = {"n": "north", "e": "east", "s": "south", "w": "west"}
-_FILLERS = {
-    *("a", "an", "the", "is", "are", "it", "its", "there", "of", "to", "in", "on", "at", "and", "by", "between"),
-    *("about", "approximately", "approx", "roughly", "around"),
-}
-# An answer that names a second member of one of these is hedging.
-_RIVALS = (
-    {"north", "northeast", "east", "southeast", "south", "southwest", "west", "northwest"},
-    {"red", "orange", "yellow", "green", "blue", "purple", "magenta", "pink", "brown", "black", "white", "gray"},
-    {"yes", "no"},
+# Next to a box, these change what is in it.
+_BEFORE_BOX = re.compile(
+    r"""(?x) (?: (?i: \b(?:not|or|than|least|most|over|under|to|of|from|by|between|maybe|perhaps|possibly|except|near
+    |beside|after|before|above|below|minus|north|south|east|west)\b | n't ) (?:\ (?:be|the|about))*
+    | (?<=\w\ )[A-Z][a-z]+ | ^(?!Answer|So|The\b)[A-Z][a-z]+ | [<>≤≥-] )\ ?$"""
 )
-_HEDGES = {"or", "not", "neither", "cannot", "isn"}
-
-
-class _Quantity(NamedTuple):
-    value: float
-    unit: tuple[str, float] | None
+_AFTER_BOX = re.compile(
+    rf"(?i)(?: ?(?:{UNIT}|[%°+?]|(?-i:[A-Z]\w*)))*(?:,? ?\(?(?:or|to|and|at (?:least|most)|if|unless|but|\w+illion"
+    r"|thousand|hundred|dozen|is (?:not|wrong|incorrect))\b.*)?"
+)
+_REASONS = words("because since explanation reason reasoning")
+_DOUBTS = words(
+    """i but however though although actually wait maybe perhaps possibly probably might may could would if unless
+    whether or either sorry sure unsure unclear unknown uncertain unable impossible idea clue tell say know guess
+    determine determined information legible illegible unreadable blurry resolution cannot difficult doubt
+    wrong incorrect correction instead rather depends depending partly partially yes answer see seen read readable image
+    picture confident confidence certain likely assume assuming seems joke kidding comment data available ?"""
+)
+_DENIALS = words("no not never 0 nothing neither without")
+_COLOURS = words("red orange yellow green blue purple magenta pink brown black white gray")
 
 
 def final_answer(reply: str) -> str:
     """What a reply gives as its answer, with any reasoning that it marked as such left out."""
-    said = re.split(r"(?i)<think(?:ing)?>", re.split(r"(?i)</think(?:ing)?>", reply)[-1])[0]
-    said = re.split(r"(?im)(?:final answer(?: is)?[*_ ]*:|final answer is|^[*_# ]*answer[*_ ]*:)", said)[-1]
-    if boxed := re.findall(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}", said):
-        said = re.sub(r"\\text\{([^{}]*)\}", r"\1", boxed[-1])
-    return said.strip("*_` \t\r\n")[-MAX_ANSWER_CHARACTERS:]
+    said = clean_reply(reply)
+    if alone := _JSON.fullmatch(said):
+        return alone[1].strip()
+    marks = (mark for mark in reversed(list(_FINAL.finditer(said))) if not is_supposed(said, mark.start()))
+    if mark := next(marks, None):
+        said = said[mark.end() :].strip() or said[: mark.start()]
+    if boxes := list(BOX.finditer(said)):
+        said = _boxed(said, boxes)
+    return unboxed(said).strip()[-MAX_ANSWER_CHARACTERS:]
+
+
+def _boxed(said: str, boxes: list[re.Match[str]]) -> str:
+    """The last box, with whatever beside it bears on its meaning."""
+    start, end = boxes[-1].span()
+    before = sentence_before(said, start)
+    # Boxes that differ, with nothing between to say that the last corrects the others, are a list.
+    differ = len(boxes) > 1 and boxes[-2][1] != boxes[-1][1]
+    if differ and (is_supposed(said, start) or not re.search(r"[^\W\d]", said[boxes[-2].end() : start])):
+        start = boxes[0].start()
+    elif "\\boxed" in before or is_supposed(said, start) or _BEFORE_BOX.search(before):
+        start -= len(before)
+    if RETRACTION.search(said, end):
+        return said[start:]
+    return said[start : more.end() if (more := _AFTER_BOX.match(said, end, end + REACH)) else end]
 
 
 def normalised(text: str) -> str:
-    """Text with its letter case, accents, small number words and compass points spelt one way."""
-    plain = "".join(each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
-    plain = " ".join(re.sub("[–—−]", "-", plain).casefold().split()).strip(" .!")
-    plain = re.sub(r"\b(north|south)[ -]?(east|west)(?:wards?)?\b", r"\1\2", _POINTS.get(plain, plain))
-    return re.sub(r"\b[^\W\d]+", lambda word: _SPELLINGS.get(word[0], word[0]), plain)
+    """Text with its letter case, accents, numbers, abbreviations and compass points spelt one way."""
+    return " ".join(term.text for term in terms(text))
 
 
 def rule_verdict(question: str, reference: str, candidate: str) -> bool:
-    """Whether `candidate` has the reference's words and numbers, and offers no rival to them.
+    """Whether `candidate` is the reference, with no word beside it that could make it another answer.
 
-    Lengths and areas may be off by TOLERANCE, in any unit. All other numbers must be equal.
+    Lengths and areas may be off by a tenth, in any unit. All other numbers must be equal.
     """
-    question, reference, candidate = map(normalised, (question, reference, candidate))
-    if reference == candidate:
-        return bool(candidate)
-    if not re.search(r"\bthan\b", reference):  # In "B is nearer than A", A is not the answer.
-        candidate = re.split(r"\bthan\b", candidate)[0]
-    return _numbers_agree(question, reference, candidate) and _words_agree(question, reference, candidate)
-
-
-def _words_agree(question: str, reference: str, candidate: str) -> bool:
-    asked, wanted, given = map(_words, (question, reference, candidate))
-    # The "bridges" of "3 bridges" may be left out, when the question has it too.
-    needed = set(wanted) - set(asked) - _FILLERS if _quantities(reference) else set(wanted) - _FILLERS or set(wanted)
-    if not (needed or _quantities(reference)) or not needed <= set(given):
+    wanted, given = terms(reference), terms(candidate)
+    if not (wanted and given):
+        return bool(reference.strip()) and reference.strip().casefold() == candidate.strip().casefold()
+    if [term.text for term in wanted] == [term.text for term in given]:
+        return True
+    asked = read_question(question)
+    *earlier, conclusion = _CONCLUSION.split(candidate)
+    if earlier and not is_supposed(candidate, len(candidate) - len(conclusion)):
+        given = terms(conclusion)
+    if not given or max(len(wanted), len(given)) > MAX_TERMS:
         return False
-    quoted = {word for pair in set(pairwise(given)) & set(pairwise(asked)) if not _FILLERS & set(pair) for word in pair}
-    extra = set(given) - set(wanted)
-    return not (
-        extra & _HEDGES
-        or any(rivals & set(wanted) and rivals & extra - quoted for rivals in _RIVALS)
-        or len(extra - set(asked) - _FILLERS) > MAX_EXTRA_WORDS
-        # One remark may follow the answer, unless the question offered it as one of several to choose from.
-        or _parts(candidate) > _parts(reference) + (not ("or" in asked and needed and needed <= set(asked)))
-    )
+    if (polarity := _polarity(wanted)) and (_is_echo(asked, wanted[1:]) or not asked.has_more):
+        # A reference's own explanation need not be given, but another cannot be checked against it.
+        comparable = _is_echo(asked, wanted[1:]) or _is_echo(asked, given[1:])
+        return _polarity(given) == polarity and comparable and _bears_out(asked, polarity, given[2:])
+    given = _without_reason(asked, wanted, given)
+    return any(states(asked, terms(each), given) for each in _alternatives(asked, reference))
 
 
-def _numbers_agree(question: str, reference: str, candidate: str) -> bool:
-    wanted, given = _quantities(reference), _quantities(candidate)
-    if not wanted:
-        return True
-    asks, named = _ASKS.search(question), re.search(rf"\b(?:in|many) ({_UNIT})", question)
-    measures = bool(asks and asks["measure"])
-    implied = wanted[-1].unit if _RANGE.search(reference) else None
-    wanted = [
-        _Quantity(value, unit or implied or (_unit(named[1]) if named and measures else None)) for value, unit in wanted
-    ]
-    spans = [(each, each) for each in wanted]
-    if len(wanted) == 2 and _RANGE.search(reference) and (measures or implied):
-        spans = [(wanted[0], wanted[1])]
-    if given and _RANGE.search(candidate):
-        given = [_Quantity(value, unit or given[-1].unit) for value, unit in given]
-    fits = [[_fits(each, *span, measures) for span in spans] for each in given]
-    repeated = _quantities(question)
-    return all(any(row[place] for row in fits) for place in range(len(spans))) and all(
-        any(row) or each in repeated for each, row in zip(given, fits, strict=True)
-    )
+def _polarity(said: Terms) -> str:
+    alone = len(said) == 1 or said[1].text in MARKS
+    return {"yes": "yes", "true": "yes", "no": "no", "nope": "no", "false": "no"}.get(said[0].text, "") if alone else ""
 
 
-def _fits(given: _Quantity, low: _Quantity, high: _Quantity, measures: bool) -> bool:
-    value = given.value
-    if given.unit and low.unit:
-        if given.unit[0] != low.unit[0]:
-            return False
-        value *= given.unit[1] / low.unit[1]
-    if low.value < value < high.value:
-        return True
-    slack = TOLERANCE if low.unit or measures else 0
-    return any(
-        math.isfinite(value) and abs(value - end.value) <= (slack + 1e-12) * abs(end.value) for end in (low, high)
-    )
+def _is_echo(asked: Question, rest: Terms) -> bool:
+    return asked.repeats([term.text for term in rest if term.text not in _DENIALS])
 
 
-def _quantities(text: str) -> list[_Quantity]:
-    return [_Quantity(float(number.replace(",", "")), _unit(unit)) for number, unit in _QUANTITY.findall(text)]
+def _bears_out(asked: Question, polarity: str, rest: Terms) -> bool:
+    """Whether the one sentence that may follow a yes or a no leaves it standing."""
+    said = [term.text for term in rest]
+    if (_DOUBTS | {STOP}) & set(said) or ("no", BREAK) in pairwise([*said, BREAK]):
+        return False
+    # "It is south of it" and "it is unpaved" deny that it is north of it, or paved.
+    opposed = any(_is_rival(word, asked.stems) or (word[:2] == "un" and asked.says(word[2:])) for word in said)
+    denies = opposed or bool(_DENIALS & set(said))
+    if polarity == "yes":
+        return not denies
+    return not said or denies or (len(said) > 2 and not asked.repeats(said) and asked.last_word not in said)
 
 
-def _unit(spelling: str) -> tuple[str, float] | None:
-    return next((unit for pattern, unit in UNITS.items() if re.fullmatch(pattern, spelling)), None)
+def _is_rival(word: str, known: set[str]) -> bool:
+    """Whether `word` is another direction or colour than those whose stems are `known`."""
+    groups = (group for group in (COMPASS, _COLOURS) if word in group and stem(word) not in known)
+    return any(stem(other) in known for group in groups for other in group)
 
 
-def _words(text: str) -> list[str]:
-    named = re.sub(r"\ba\b(?! (?!is\b|and\b|or\b)\w)", "letter_a", text)  # The A of "Gate A" is no article.
-    return re.findall(r"\w+", _QUANTITY.sub(" ", named))
+def _without_reason(asked: Question, wanted: Terms, given: Terms) -> Terms:
+    """Less a closing "because ...", if that brings in no doubt, and no new name, number, direction or colour."""
+    place = next((place for place, term in enumerate(given) if term.text in _REASONS), len(given))
+    own = {stem(term.text) for term in wanted}
+    for term in given[place + 1 :]:
+        known = term.text in FILLERS or stem(term.text) in own | asked.stems
+        new = (term.named or term.value is not None) and not known
+        if new or term.text in _DOUBTS | _DENIALS or _is_rival(term.text, own):
+            return given
+    return given[:place]
 
 
-def _parts(text: str) -> int:
-    return len(re.split(r"[;,] (?:and )?| and ", text))
+def _alternatives(asked: Question, reference: str) -> Iterator[str]:
+    """The reference, and whatever else it says will do."""
+    yield reference
+    # What a bracket adds may be left out, unless it may be the second thing asked for, or has the only number.
+    main = re.fullmatch(r"([^()]+) \(([^()]+)\)\.?", reference)
+    if main and not asked.says("and") and (re.search(r"\d", main[1]) or not re.search(r"\d", main[2])):
+        yield main[1]
+    options = reference.split(" or ")
+    plain = not re.search(r"(?i)[,;(]|\b(?:not|no|and|either|more|less|fewer|so|above|below|higher|lower)\b", reference)
+    units = {term.unit for option in options for term in terms(option) if term.value is not None}
+    if len(options) > 1 and plain and len(units) < 2 and all(len(option.split()) <= 4 for option in options):
+        yield from options
+    if (way := normalised(reference)) in COMPASS and not asked.wants_origin:
+        yield f"{COMPASS[COMPASS.index(way) - 8]} to {way}"
