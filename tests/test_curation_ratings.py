@@ -10,6 +10,7 @@ from study_support import Visitor
 
 from mapreason import mapqa
 from mapreason.mapqa._people import answering_task
+from mapreason.study._verdict import VerdictTask
 
 
 def scores(runs=("secret-a", "secret-b"), each=10):
@@ -50,6 +51,15 @@ def test_the_majority_stands_for_exactly_those_texts_whatever_runs_come_and_go(t
     found = mapqa.read_ratings(tmp_path, later)
     assert found.dtype == "boolean" and found.index.equals(later.index)
     assert found.tolist() == [True, False, *[pd.NA] * 7]
+
+
+def test_a_rating_of_a_reply_as_an_earlier_release_showed_it_still_counts(tmp_path):
+    rated = scores(["a"]).head(2).assign(raw="It is **7** here.")
+    shown = rated.head(1).assign(reference="7", candidate=rated.raw, group="g", images=[[]])
+    with serve(VerdictTask("MapQA verdicts", ["Grade."], shown), tmp_path, "ratings.sqlite") as page:
+        visitor = Visitor(page.url, "Ann")
+        visitor.answer(visitor.deal(), "right")
+    assert mapqa.read_ratings(tmp_path, rated).tolist() == [True, pd.NA]
 
 
 def test_an_open_answer_is_required_and_a_flag_needs_its_reason(tmp_path):

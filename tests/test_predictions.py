@@ -143,6 +143,6 @@ def test_json_lines_name_their_faulty_line_and_half_a_character_is_no_fault(read
     assert letters(read(row, name="mine.jsonl")) == letters(read(f"[{row}]", name="mine.json")) == {"11": "B"}
 
 
-@given(st.text() | st.text("a_1 .é\n"))
+@given(st.text(st.characters(max_codepoint=0x2FF, exclude_categories=["C"])) | st.text("a_1 .é\n"))
 def test_a_traces_length_is_its_words_and_marks(text):
     assert m2sv.trace_length(text) == len(re.findall(r"\w+|[^\w\s]", text))

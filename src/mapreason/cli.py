@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ._errors import InputError
+from ._errors import InputError, show_warnings_plainly
 from ._paths import shipped
 
 __all__ = ["main"]
@@ -15,6 +15,7 @@ __all__ = ["main"]
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status: 1 for a failure, 2 for input that was refused."""
     options = _parser().parse_args(arguments)
+    show_warnings_plainly()
     try:
         return options.command(options)
     except InputError as error:

@@ -1,13 +1,13 @@
 """How a notebook begins, states a computed finding, and ends."""
 
 import html
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
 from IPython.display import display
 
 from . import _journal
+from ._errors import show_warnings_plainly
 
 if TYPE_CHECKING:
     from .params import Run
@@ -24,8 +24,7 @@ def begin(run: "Run", number: str) -> "Figures":
     from .plots import Figures
 
     global _store_record
-    # A reader wants the advice, and not the place in our code that gave it.
-    warnings.formatwarning = lambda message, category, *place: f"{category.__name__}: {message}\n"  # type: ignore[assignment]
+    show_warnings_plainly()
     if not _journal.kept_by_runner and not run.shard:
         _store_record = by_hand.begin(run, number)
     for notice in _journal.current().notices:

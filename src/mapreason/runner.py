@@ -18,7 +18,7 @@ from ._plan import Plan, make_plan
 from ._profile_file import KEPT, keep_profile, named_profile
 from ._run import leaderboard, status
 from ._run.by_hand import profile_digests
-from ._run.checks import check_inputs
+from ._run.checks import check_inputs, prove_models
 from ._run.record import complete
 from ._run.standing import Standings
 from .notebook import count
@@ -48,6 +48,7 @@ def run(
     due = status.due_steps(plan, standings, force)
     with kernels(root(), import_ahead=len(due) > 1) as manager:
         check_inputs(plan, due)
+        prove_models(plan, due, standings)
         (plan.run._records / "notebooks").mkdir(parents=True, exist_ok=True)
         with _locked(plan.run):
             _keep_settings(plan)

@@ -15,6 +15,7 @@ from pandas.api.types import is_scalar
 
 from .._errors import InputError
 from .._files import fingerprint, lock_folder
+from .._journal import leave_undone
 from ._advice import advice
 from ._dispatch import dispatch
 from ._exchange import Reply, Request
@@ -62,6 +63,8 @@ def evaluate(
             warnings.warn(f"{title}: {caution}.", stacklevel=2)
         unsent = dispatch(model, pending, ledger, log) if pending else ""
 
+    if left := len(keyed.keys() - ledger.answered() - ledger.set_aside()):
+        leave_undone(f"{left:,} request{'s' * (left != 1)} to {title} failed or went unsent")
     if notes := advice(model, ledger):
         warnings.warn(f"{title}: " + "\n".join(notes), stacklevel=2)
     # What was bought is shown with its price, even if none of it can be scored.

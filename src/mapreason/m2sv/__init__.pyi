@@ -4,6 +4,7 @@ from ._blueprint import read_blueprint, write_blueprint
 from ._dataset import build_dataset, estimate, read_dataset
 from ._dataset_export import export_dataset
 from ._directions import arms, biases, error_geometry
+from ._extractor import extract_letters
 from ._failure_modes import FAILURE_MODES, errors_to_tag, tag_by_model, tagging_task, tags_by_people
 from ._gallery import Gallery
 from ._geometry import symmetry
@@ -54,6 +55,7 @@ __all__ = [
     "evaluate",
     "evaluation_junctions",
     "export_dataset",
+    "extract_letters",
     "gather_traces",
     "junctions",
     "list_items",

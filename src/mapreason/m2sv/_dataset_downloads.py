@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 
 from .._errors import InputError
 from .._http import MissingError, Service, UnavailableError, concurrently, secret
+from .._journal import leave_undone
 from ._dataset_images import image_names
 from ._dataset_stored import StoredImages
 from ._imagery import Item, View
@@ -57,7 +58,7 @@ class Downloads:
         self._wanted = {view: {} for view in _VIEWS.values()}
         for name, item in zip(ids, located, strict=True):
             if isinstance(item, UnavailableError):
-                self.left_out[name] = str(item)
+                self._leave_out(name, item)
                 self.items.pop(name, None)
             else:
                 self.left_out.pop(name, None)
@@ -140,6 +141,11 @@ class Downloads:
         for name, url in zip(names, map(str, ended), strict=True):
             if url:
                 del self.items[name]
-                self.left_out[name] = str(failures[url])
+                self._leave_out(name, failures[url])
                 gone += [name] * (isinstance(failures[url], MissingError) and url in self._wanted["street"])
         return gone
+
+    def _leave_out(self, name: str, error: Exception | None) -> None:
+        self.left_out[name] = str(error)
+        if not isinstance(error, MissingError):
+            leave_undone("some images could not be downloaded")

@@ -39,7 +39,7 @@ def export_dataset(blueprint: str | Path, dataset: str | Path, folder: str | Pat
 
     shared, splits = may_share(rows), [split for split in SPLITS if split in set(built["split"])]
     written = _write_parquet(rows, splits, folder / "data") if shared else set()
-    for earlier in {path for split in SPLITS for path in folder.glob(f"data/{split}-*.parquet")} - written:
+    for earlier in {path for split in SPLITS for path in folder.glob(f"data/{split}-?????-of-?????.parquet")} - written:
         earlier.unlink()
     if shared:
         text = card(rows, {split: f"data/{split}-*" for split in splits})

@@ -10,6 +10,7 @@ import pandas as pd
 
 from .._errors import InputError
 from .._files import fingerprint
+from .._journal import leave_undone
 from ..evaluation import _loop
 from ..evaluation._cleaning import clean_reply
 from ..evaluation._models import Model
@@ -55,6 +56,7 @@ def extract_letters(scores: pd.DataFrame, extractor: Model | None, folder: Path)
     letters = letters[replies["status"] == "complete"].dropna()
     failures = replies["error"][replies["status"] == "error"]
     if len(failures):
+        leave_undone(f"the extractor could not read {len(failures):,} of the unparsed replies")
         print(
             f"The extractor {name} could not read {len(failures):,} of {len(cases):,} unparsed replies, which count as "
             f"wrong for now. Run again to retry them. {failures.iloc[0]}",

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from .._http import BusyError, Reply, Service, UnavailableError
+from .._http import BusyError, MissingError, Reply, Service, UnavailableError
 from ..osm._sphere import metres_per_degree
 from ._geometry import WGS84
 from ._imagery import Item
@@ -94,7 +94,7 @@ class StreetSource(Source):
             if not missing:
                 return found
             gone, found, why = [*gone, found.id], None, f"its picture is missing ({missing}), and there is "
-        raise UnavailableError(f"{why}no usable panorama within {within_m:g} m")
+        raise MissingError(f"{why}no usable panorama within {within_m:g} m")
 
 
 def box_around(lat: float, lng: float, metres: float) -> tuple[float, float, float, float]:

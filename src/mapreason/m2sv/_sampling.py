@@ -12,6 +12,7 @@ import pandas as pd
 
 from .._errors import InputError
 from .._files import fingerprint
+from .._journal import leave_undone
 from .._progress import progress
 from ._blueprint import COLUMNS
 from ._geometry import WGS84, spaced_out
@@ -123,6 +124,7 @@ def _keep_shares(
         cause = "The search for panoramas" if search else f"sampling.{'total' if settings.total else 'max_per_place'}"
         warnings.warn(f"{cause} leaves no item for {' or '.join(sorted(emptied))}.", stacklevel=3)
     if search and (failures := search.failures):
+        leave_undone("some look-ups of panoramas failed")
         warnings.warn(f"{len(failures):,} look-ups failed; the next run tries them again. {failures[0]}", stacklevel=3)
     if settings.total and (shortfall := _shortfall(kept["place"], places, settings.total)):
         warnings.warn(shortfall, stacklevel=3)

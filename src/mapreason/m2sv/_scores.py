@@ -60,6 +60,8 @@ def combine(runs: Iterable[pd.DataFrame]) -> pd.DataFrame:
     """Several runs' scores as one table, which has its columns and their types even when it is empty."""
     table = pd.concat([run for run in runs if len(run)] or [pd.DataFrame(columns=COLUMNS)], ignore_index=True)
     table = table.astype(_TYPES).fillna({"raw": "", "reasoning": "", "error": "", "place": ""})
+    if "extracted" in table:  # Only runs that went through an extractor have it.
+        table["extracted"] = table["extracted"].astype("boolean").fillna(False).astype(bool)
     if len(twice := table[table.duplicated(["dataset", "run", "id"])]):
         raise InputError(
             f"two runs on {twice['dataset'].iloc[0]} are called '{twice['run'].iloc[0]}'; give yours another `name`"

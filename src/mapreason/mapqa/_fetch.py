@@ -13,6 +13,7 @@ import pandas as pd
 from .._errors import InputError
 from .._files import fingerprint
 from .._http import UnavailableError
+from .._journal import depend_on, leave_undone
 from .._progress import progress
 from ._fetch_addresses import Source, source_of
 from ._fetch_cache import MapCache, Picture
@@ -88,6 +89,10 @@ def fetch_maps(
         columns=[*columns, "reason", "save_as"],
     )
     by_hand.attrs["to_retry"] = [each.name for each in maps if settings.download and each.source and not each.picture]
+    if waiting := by_hand.attrs["to_retry"]:
+        leave_undone(f"{len(waiting):,} of its maps could not be downloaded")
+    for file in (*found.values(), *([folder] if released or any(each.urls for each in maps) else [])):
+        depend_on(Path(file))
     return Fetched(
         kept.assign(images=kept["images"].map(lambda images: [found[str(name)] for name in images])),
         questions.assign(reason=reasons)[reasons != ""],

@@ -11,6 +11,7 @@ from ..study._answers import read_answers, read_items
 from ..study._open import OpenTask
 from ..study._pyramids import Pyramids
 from ..study._verdict import VerdictTask
+from ._former_candidates import former_candidate
 from ._maps import map_digest, map_size, open_map
 from ._rules import final_answer
 
@@ -128,5 +129,9 @@ def read_ratings(data: Path | str, scores: pd.DataFrame) -> pd.Series:
     """People's majority verdict on each row's question, reference and final answer; missing if unrated or tied."""
     ratings = read_answers(Path(data) / RATINGS)
     lead = ratings["response"].map({"right": 1, "wrong": -1}).groupby(ratings["fingerprint"]).sum()
-    votes = _cases(scores)["key"].map(lead).astype("Float64")
+    cases = _cases(scores)
+    # People may have rated a reply as an earlier release showed it.
+    shown = [row.candidate and former_candidate(row.raw) for row in cases.itertuples()]
+    former = list(map(VerdictTask.key, cases["question"], cases["answer"], shown))
+    votes = cases["key"].where(cases["key"].isin(lead.index), former).map(lead).astype("Float64")
     return (votes > 0).mask(votes.eq(0).fillna(False) | (scores["status"] == "error")).rename("human")

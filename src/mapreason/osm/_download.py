@@ -25,6 +25,7 @@ import urllib3
 from .._errors import InputError
 from .._files import fingerprint, write_whole
 from .._http import USER_AGENT
+from .._journal import leave_undone
 from .._progress import progress
 from ._place_settings import Fetching
 from ._roads import COVERAGE_KEY
@@ -89,6 +90,7 @@ def fetch_places(places: list[str], cache: Path, settings: Fetching) -> dict[str
         raise _missing(failed, can_go_on=len(failed) < len(places))
     for place, path in paths.items():
         if place in failed:
+            leave_undone(f"{place} could not be downloaded")
             warnings.warn(f"Left out: {failed[place]} The next run tries it again.", stacklevel=3)
         elif (note := path.with_suffix(".txt")).is_file():
             warnings.warn(f"place '{place}': {note.read_text(encoding='utf-8')}", stacklevel=3)
