@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from mapreason import plots, stats
-from mapreason._charts import caveat
+from mapreason.plots._charts import caveat
 
 TABLE = pd.DataFrame(
     {"run": [r"$\nosuchcommand$", "=b"], "accuracy": [0.3, 0.6], "low": [0.25, 0.5], "high": [0.4, 0.7]}

@@ -13,7 +13,7 @@ from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.proportion import proportion_confint
 
 from mapreason import stats
-from mapreason._intervals import Clusters, lead_high
+from mapreason.stats._intervals import Clusters, lead_high
 
 outcomes = st.lists(st.booleans(), min_size=1, max_size=200)
 

@@ -11,8 +11,8 @@ from fake_servers import failure, serving
 
 import mapreason
 from mapreason import InputError, evaluation, m2sv
-from mapreason._plan import make_plan
-from mapreason._profile_file import read_profile
+from mapreason._run.plan import make_plan
+from mapreason._run.profile_file import read_profile
 
 STORED = Path(__file__).parent / "stored"
 

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ._errors import InputError, show_warnings_plainly
-from ._paths import shipped
+from ._core.errors import InputError, show_warnings_plainly
+from ._core.paths import shipped
 
 __all__ = ["main"]
 
@@ -41,10 +41,9 @@ def _parser() -> argparse.ArgumentParser:
     instead.add_argument("--tag-failures", action="store_true", help="m2sv: tag the models' errors instead")
     instead.add_argument(
         "--task",
-        choices=["answer", "rate", "curate", "review"],
         default="answer",
-        help="MapQA: answer the questions (the default), rate models' replies, qualify and answer proposed "
-        "questions, or review disputed ones",
+        help="answer: the items (the default). For MapQA also rate: models' replies; curate: qualify and answer "
+        "proposed questions; review: disputed ones",
     )
     for command in (run, status, annotate):
         command.add_argument("profile", metavar="PROFILE", help="a name in params/, such as quickstart, or a YAML file")
@@ -79,8 +78,8 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _status(options: argparse.Namespace) -> int:
-    from ._plan import make_plan
     from ._run import status
+    from ._run.plan import make_plan
 
     plan = make_plan(options.profile, changes=options.set, out=options.out)
     print(status.as_text(plan, status.standings_of(plan)))
@@ -88,10 +87,13 @@ def _status(options: argparse.Namespace) -> int:
 
 
 def _annotate(options: argparse.Namespace) -> int:
-    from ._annotate import annotate
-    from ._plan import make_plan
+    from ._run.annotate import annotate
+    from ._run.plan import make_plan
 
-    annotate(make_plan(options.profile, changes=options.set, out=options.out).run, options.tag_failures, options.task)
+    annotate(
+        make_plan(options.profile, changes=options.set, out=options.out),
+        "tag" if options.tag_failures else options.task,
+    )
     return 0
 
 

@@ -1,13 +1,14 @@
 """How a notebook begins, states a computed finding, and ends."""
 
 import html
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Callable, Mapping
+from inspect import ismodule
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from IPython.display import display
 
-from . import _journal
-from ._errors import show_warnings_plainly
+from ._core import journal
+from ._core.errors import show_warnings_plainly
 
 if TYPE_CHECKING:
     from .params import Run
@@ -18,18 +19,29 @@ __all__ = ["begin", "count", "finish", "quote", "say", "stop"]
 _store_record: Callable[[], None] | None = None
 
 
-def begin(run: "Run", number: str) -> "Figures":
-    """Begin notebook `number` of `run`: say which of its inputs are stale, and return the place for its figures."""
-    from ._run import by_hand
+def begin(name: str, parameters: Mapping[str, Any]) -> "tuple[Run, Figures]":
+    """Begin the notebook of this `name`: check its settings, and say which of its inputs are stale.
+
+    `parameters` are the notebook's variables, as `globals()` gives them. A key that is None or absent there takes its
+    value from the profile's file. Returns the checked settings, and the place for the notebook's figures.
+    """
+    from . import params
+    from ._run import benchmarks, by_hand
     from .plots import Figures
 
     global _store_record
     show_warnings_plainly()
-    if not _journal.kept_by_runner and not run.shard:
-        _store_record = by_hand.begin(run, number)
-    for notice in _journal.current().notices:
+    keys = {"benchmark": benchmarks.of_notebook(name)} if benchmarks.is_ours(name) else {}
+    read = benchmarks.named(keys["benchmark"]).stage(name).keys.split() if keys else params.Run.model_fields
+    given: dict[str, Any] = {key: parameters.get(key) for key in ("profile", "out", *read)}
+    # A module may go by a key's name, as `study` and `transfer` do.
+    given = {key: None if ismodule(value) else value for key, value in given.items()}
+    run = params.load(**given | keys)
+    if not journal.kept_by_runner and not run.shard:
+        _store_record = by_hand.begin(run, name)
+    for notice in journal.current().notices:
         _show(notice, "font-size: 14px; background: #fff3cd; color: #222; padding: .4em .8em")
-    return Figures(run.figures, number)
+    return run, Figures(run.figures, name[:2])
 
 
 def finish() -> None:

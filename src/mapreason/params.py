@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import pandas as pd
 from pydantic import (
@@ -20,22 +20,25 @@ from pydantic import (
     model_validator,
 )
 
-from ._errors import InputError
-from ._paths import find, root, shipped
-from ._profile_file import named_profile, no_such_profile, read_profile
-from ._settings import InputFile, Settings, listed
-from ._shard import parse_shard
-from .evaluation._models import AnyModel, ConstantModel, RandomModel, TransformersModel
-from .m2sv._explaining_settings import Failures, Matching, Probing
-from .m2sv._photo_settings import Sources
-from .m2sv._release_settings import Hub, PredictionsFile
-from .m2sv._rendering_settings import Rendering
-from .m2sv._sampling_settings import Sampling
-from .m2sv._trace_settings import Traces
-from .mapqa._curation_settings import Curating
-from .mapqa._fetch_settings import Maps
-from .mapqa._judge_settings import GPT_4O, Calibrating, View, Writer, writes
-from .mapqa._sheet_settings import Sheets
+from ._core.errors import InputError
+from ._core.paths import find, root, shipped
+from ._core.settings import InputFile, Settings, listed
+from ._core.shard import parse_shard
+from ._run import benchmarks
+from ._run.profile_file import named_profile, no_such_profile, read_profile
+from .evaluation._backends import AnyModel
+from .evaluation._backends.baselines import ConstantModel, RandomModel
+from .evaluation._backends.transformers_model import TransformersModel
+from .m2sv._adapt.trace_settings import Traces
+from .m2sv._explain.settings import Failures, Matching, Probing
+from .m2sv._imagery.rendering_settings import Rendering
+from .m2sv._imagery.settings import Sources
+from .m2sv._release.settings import Hub, PredictionsFile
+from .m2sv._sampling.settings import Sampling
+from .mapqa._curation.settings import Curating
+from .mapqa._fetch.settings import Maps
+from .mapqa._judging.settings import GPT_4O, Calibrating, View, Writer
+from .mapqa._sheets.settings import Sheets
 from .study._settings import Study
 from .training._settings import Rl, Sft
 from .transfer._settings import Transfer
@@ -44,6 +47,10 @@ __all__ = ["Run", "load", "published"]
 
 # Each says what a benchmark is made of, and so belongs to one profile's folder.
 _SOURCE_KEYS = {"extracts", "places", "blueprint", "release", "questions"}
+if TYPE_CHECKING:
+    _BenchmarkName = str
+else:
+    _BenchmarkName = Literal[*benchmarks.NAMES]
 
 
 class _Analysis(Settings):
@@ -58,7 +65,7 @@ class Run(Settings):
 
     profile: str = "quickstart"
     out: Path = Field(Path(), validate_default=True)
-    benchmark: Literal["m2sv", "mapqa"] = "m2sv"
+    benchmark: _BenchmarkName = "m2sv"
     notebooks: list[str] = Field(default_factory=list)
     seed: NonNegativeInt = 0
     extracts: list[InputFile] = Field(default_factory=list)
@@ -116,6 +123,11 @@ class Run(Settings):
 
     @property
     def builds(self) -> bool:
+        """The first name of `builds_benchmark`."""
+        return self.builds_benchmark
+
+    @property
+    def builds_benchmark(self) -> bool:
         """Whether this profile builds its own benchmark, as opposed to using the authors'."""
         # Only notebook 01 is given `blueprint`. The others know of it by the copy that it leaves.
         copied = not self.release and (self.data / "blueprint.jsonl").is_file()
@@ -179,16 +191,16 @@ class Run(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _no_baselines_for_open_questions(cls, given: Any) -> Any:
-        return {"models": [], **given} if isinstance(given, dict) and given.get("benchmark") == "mapqa" else given
+    def _benchmarks_defaults(cls, given: Any) -> Any:
+        is_named = isinstance(given, dict) and given.get("benchmark") in benchmarks.NAMES
+        return {**benchmarks.named(given["benchmark"]).defaults, **given} if is_named else given
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        for model in self.models if self.benchmark == "mapqa" else ():
-            writes(model)
+        benchmarks.named(self.benchmark).check_settings(self)
         if self.calibration.published and not re.fullmatch(GPT_4O, getattr(self.judge, "model", "")):
             raise ValueError("calibration.published: the paper's coefficients hold only for `judge.model: gpt-4o`")
-        if self.release and self.builds:
+        if self.release and self.builds_benchmark:
             raise ValueError(
                 "give `extracts` or `places` to build a benchmark, or `release` to use the authors'; not both"
             )
@@ -268,6 +280,7 @@ def _problem(error: Mapping[str, Any]) -> str:
     message = error["msg"].removeprefix("Value error, ")
     if error["type"] in ("union_tag_not_found", "union_tag_invalid", "model_attributes_type"):
         sources = error.get("ctx", {}).get("expected_tags", "those in docs/photographs.md")
-        backend = "each model needs a `backend`: transformers, openai, random or constant"
+        *names, last = (kind.model_fields["backend"].default for kind in get_args(get_args(AnyModel)[0]))
+        backend = f"each model needs a `backend`: {', '.join(names)} or {last}"
         message = f"`source` must be one of {sources}" if location[:1] == ["imagery"] else backend
     return f"{'.'.join(map(str, location))}: {message}" if location else message

@@ -6,19 +6,18 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-import filelock
 import pandas as pd
 
-from . import _report
-from ._errors import InputError, NotebookError
-from ._journal import Journal
-from ._kernels import kernels
-from ._paths import root
-from ._plan import Plan, make_plan
-from ._profile_file import KEPT, keep_profile, named_profile
-from ._run import leaderboard, status
+from ._core.errors import InputError, NotebookError
+from ._core.files import locked
+from ._core.journal import Journal
+from ._core.paths import root
+from ._run import leaderboard, report, status
 from ._run.by_hand import profile_digests
 from ._run.checks import check_inputs, prove_models
+from ._run.kernels import kernels
+from ._run.plan import Plan, make_plan
+from ._run.profile_file import KEPT, keep_profile, named_profile
 from ._run.record import complete
 from ._run.standing import Standings
 from .notebook import count
@@ -74,9 +73,9 @@ def _write_report(plan: Plan, standings: Standings) -> tuple[pd.DataFrame, Path,
     if not plan.run.shard:
         if leaderboard.save(board, standings):
             print("There are no scores now. leaderboard.csv holds those of an earlier run, marked as stale.")
-        stale_figures = _report.list_stale_figures(plan, standings)
-    shown = leaderboard.for_people(board, plan.run.benchmark)
-    return shown, _report.write_index(plan, standings, shown), stale_figures
+        stale_figures = report.list_stale_figures(plan, standings)
+    shown = leaderboard.for_people(board, standings.benchmark)
+    return shown, report.write_index(plan, standings, shown), stale_figures
 
 
 def _print_stale(plan: Plan, standings: Standings, figures: list[str]) -> None:
@@ -84,7 +83,7 @@ def _print_stale(plan: Plan, standings: Standings, figures: list[str]) -> None:
         print(*(f"{name} is stale: {standings[name].why}" for name in stale), sep="\n")
         print(f"To mend this: {plan.command(stale)}")
     if figures:
-        print(f"{_report.STALE_FIGURES} names {count(len(figures), 'stale file')} among the figures.")
+        print(f"{report.STALE_FIGURES} names {count(len(figures), 'stale file')} among the figures.")
 
 
 def _keep_settings(plan: Plan) -> None:
@@ -113,7 +112,7 @@ def _execute_all(plan: Plan, standings: Standings, force: bool, manager: type) -
             standings.look_again()
             # A first result should not wait for the slow notebooks that may follow.
             if not announced and number < len(plan.steps) and _leaderboard_saved_at(plan.run) != earlier:
-                board = leaderboard.for_people(leaderboard.current(standings), plan.run.benchmark)
+                board = leaderboard.for_people(leaderboard.current(standings), standings.benchmark)
                 announced = _print_leaderboard(board)
 
 
@@ -145,19 +144,19 @@ def _leaderboard_saved_at(run: Run) -> int | None:
     return saved.stat().st_mtime_ns if saved.exists() else None
 
 
-def _locked(run: Run) -> filelock.AcquireReturnProxy:
+def _locked(run: Run) -> ExitStack:
     """A whole run has the profile's folder to itself. Shards share it, each with a lock of its own."""
-    try:
+    refusal = f"another run of '{run.profile}' is using {run.data}; wait, or give --out"
+    with ExitStack() as held:
         if run.shard:
-            with filelock.FileLock(run.data / ".lock", timeout=SHARD_START_WAIT_S):
-                return filelock.FileLock(run._records / ".lock", blocking=False).acquire()
-        with filelock.FileLock(run.data / ".lock", blocking=False) as whole:
+            with locked(run.data / ".lock", SHARD_START_WAIT_S, refusal=refusal):
+                held.enter_context(locked(run._records / ".lock", 0, refusal=refusal))
+        else:
+            held.enter_context(locked(run.data / ".lock", 0, refusal=refusal))
             for shard in run.data.glob("shards/*/.lock"):
-                with filelock.FileLock(shard, blocking=False):
+                with locked(shard, 0, refusal=refusal):
                     pass
-            return whole.acquire()
-    except filelock.Timeout:
-        raise InputError(f"another run of '{run.profile}' is using {run.data}; wait, or give --out") from None
+        return held.pop_all()
 
 
 def _print_leaderboard(board: pd.DataFrame) -> bool:

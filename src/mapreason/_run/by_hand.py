@@ -5,21 +5,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .. import _journal
-from .._errors import InputError
-from .._files import fingerprint
-from .._paths import notebook_files, root
-from .._profile_file import named_profile, read_profile
+from .._core import journal as _journal
+from .._core.errors import InputError
+from .._core.files import fingerprint
+from .._core.paths import notebook_files, root
 from ..params import Run, _checked
+from .profile_file import named_profile, read_profile
 from .record import Record, complete
-from .stages import BY_NUMBER
 from .standing import Standings
 
 
-def begin(run: Run, number: str) -> Callable[[], None]:
-    """Open the journal of notebook `number`. The result stores its record."""
+def begin(run: Run, name: str) -> Callable[[], None]:
+    """Open the journal of the notebook of this `name`. The result stores its record."""
     notebooks = {path.stem: path for path in notebook_files()}
-    name = next((name for name in notebooks if name[:2] == number), BY_NUMBER.get(number, number))
     ours, profiles = run.model_dump(mode="json"), _profile_values(run)
     digests = {key: fingerprint(value) for key, value in profiles.items()}
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from .._files import file_digest, fingerprint, write_whole
-from .._paths import root, shipped
+from .._core.files import file_digest, fingerprint, write_whole
+from .._core.paths import root, shipped
 from ..params import Run
 
 ABSENT = ""

@@ -16,9 +16,9 @@ import papermill
 from jupyter_client.kernelspec import NATIVE_KERNEL_NAME
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 
-from .._errors import NotebookError
-from .._files import write_whole
-from .._paths import root
+from .._core.errors import NotebookError
+from .._core.files import write_whole
+from .._core.paths import root
 
 LOGGED_PROGRESS_INTERVAL_S = 30
 MAX_CAUSE_LINES = 6
@@ -58,7 +58,7 @@ def execute(
 ) -> str:
     """Run one notebook, which keeps its `journal`, and write its HTML copy. Returns what it said if it ended early."""
     # In hexadecimal, since Jupyter takes braces in a kernel's arguments for fields.
-    keep_journal = f"__import__('mapreason._journal')._journal.keep_for_runner(bytes.fromhex('{bytes(journal).hex()}'))"
+    keep_journal = f"keep_for_runner(bytes.fromhex('{bytes(journal).hex()}'))"
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     logging.getLogger("asyncio").addFilter(_is_no_interrupted_cell)
     page = executed.with_suffix(".html")
@@ -71,7 +71,10 @@ def execute(
             kernel_name=NATIVE_KERNEL_NAME,
             language="python",
             kernel_manager_class=manager,
-            extra_arguments=["--log-level=CRITICAL", f"--IPKernelApp.exec_lines={keep_journal}"],
+            extra_arguments=[
+                "--log-level=CRITICAL",
+                f"--IPKernelApp.exec_lines=__import__('mapreason._core.journal')._core.journal.{keep_journal}",
+            ],
             cwd=root(),
             progress_bar=False,
             request_save_on_cell_execute=False,

@@ -4,11 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from .. import evaluation, mapqa
-from .._stale_tables import keep_last_leaderboard, mark_stale
-from .._tables import write_csv
-from ..m2sv._scores import read_stages
-from .stages import BY_NUMBER
+from .._core.stale_tables import keep_last_leaderboard, mark_stale
+from .._core.tables import write_csv
+from .benchmarks.benchmark import Benchmark
 from .standing import Harm, Standings
 
 CAVEAT = "Rows with different n were scored on different items; the notebooks compare runs on the items they share."
@@ -16,14 +14,8 @@ CAVEAT = "Rows with different n were scored on different items; the notebooks co
 
 def current(standings: Standings) -> pd.DataFrame:
     """Every run that has scores. `harm` is that of the notebook that made them, and any is told in `note`."""
-    run = standings.run
-    if run.benchmark == "mapqa":
-        board = mapqa.leaderboard(mapqa.read_scores(run.data)).assign(notebook="22")
-    else:
-        scores = read_stages(run.data)
-        makers = scores[["dataset", "run", "notebook"]].drop_duplicates()
-        board = evaluation.leaderboard(scores).merge(makers, on=["dataset", "run"])
-    harms = [standings[BY_NUMBER[number]].harm if number else Harm.NONE for number in board["notebook"]]
+    board = standings.benchmark.leaderboard(standings.run)
+    harms = [standings.numbered(number).harm if number else Harm.NONE for number in board["notebook"]]
     if any(harms):
         notes = ("STALE: see notebook " + board["notebook"]).where([bool(harm) for harm in harms], "")
         board = mark_stale(board, notes)
@@ -36,13 +28,12 @@ def save(board: pd.DataFrame, standings: Standings) -> bool:
     if len(board):
         write_csv(board.drop(columns="harm"), path)
         return False
-    scoring = BY_NUMBER["22" if standings.run.benchmark == "mapqa" else "04"]
-    return standings[scoring].state != "not run" and keep_last_leaderboard(path)
+    return standings.numbered(standings.benchmark.scored_by).state != "not run" and keep_last_leaderboard(path)
 
 
-def for_people(board: pd.DataFrame, benchmark: str) -> pd.DataFrame:
+def for_people(board: pd.DataFrame, benchmark: Benchmark) -> pd.DataFrame:
     """Percentages and notes. The score of a run that other settings or files made is not given at all."""
-    board = board.replace({"source": {"photographs": "scans"}}) if benchmark == "mapqa" else board
+    board = board.replace({"source": {"photographs": benchmark.photographs}})
     board = board.assign(
         **{name: board[name].mask(board["harm"] == Harm.WRONG) for name in ("accuracy", "low", "high")}
     )
@@ -60,12 +51,11 @@ def _percent(*ends: float) -> str:
     return "-" if pd.isna(ends[0]) else " to ".join(f"{end:.1%}" for end in ends)
 
 
-def _notes(row: Any, benchmark: str) -> str:
-    missing = "failed, not sent or ungraded" if benchmark == "mapqa" else "failed or not sent"
+def _notes(row: Any, benchmark: Benchmark) -> str:
     note, extracted = getattr(row, "note", ""), getattr(row, "extracted", 0)
     notes = {
         note: note,
-        f"INCOMPLETE: {row.errors} {missing}": row.errors,
+        f"INCOMPLETE: {row.errors} {benchmark.unscored}": row.errors,
         "at chance": row.low <= row.chance <= row.high,
         "below chance": row.high < row.chance,
         f"{row.unparsed} unparsed": row.unparsed,

@@ -10,14 +10,14 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from .._files import fingerprint, read_text, refuse_newer, write_whole
-from .._journal import Journal
-from .._paths import find, root, shipped
+from .._core import formats
+from .._core.files import fingerprint, read_text, write_whole
+from .._core.journal import Journal
+from .._core.paths import find, root, shipped
 from ..params import Run
-from .digests import ABSENT, Digests
-from .stages import BY_NUMBER, STAGES, Stage
+from . import benchmarks
+from .digests import Digests
 
-FORMAT_VERSION = 1
 # These say where a run is kept, and not what it does.
 UNRECORDED_KEYS = ("profile", "out", "shard", "benchmark")
 # Text under one of these keys may name a folder. Elsewhere it is a folder's name only by accident.
@@ -59,12 +59,12 @@ class Record:
             version = stored["format_version"]
         except (OSError, ValueError, KeyError, TypeError):
             return None
-        refuse_newer(path, version, FORMAT_VERSION)
+        formats.RECORD.check(path, version)
         names = [each.name for each in fields(cls)]
         return cls(**{name: stored[name] for name in names}) if stored.keys() >= set(names) else None
 
     def write(self, run: Run, name: str) -> None:
-        write_whole(_path(run, name), json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1) + "\n")
+        write_whole(_path(run, name), json.dumps(formats.RECORD.stamp(**asdict(self)), indent=1) + "\n")
 
 
 def _path(run: Run, name: str) -> Path:
@@ -119,23 +119,17 @@ def differences(then: Any, now: Any, new_release: bool, key: str = "") -> Iterat
         yield key, ""
 
 
-def handed_on(run: Run, number: str, reader: Stage, digests: Digests) -> str:
-    """The digest of what notebook `number` has left for `reader`, less any file that the reader goes on to change."""
-    files = [name for name in STAGES[BY_NUMBER[number]].writes if name not in reader.writes]
-    found = [digests.of(run.data / name) for name in files]
-    return fingerprint(found) if any(found) else ABSENT
-
-
 def complete(record: Record, run: Run, name: str, journal: Journal, digests: Digests) -> None:
     """Add to `record` what the `journal` saw, and store it."""
-    own = name not in STAGES
+    stages = benchmarks.named(run.benchmark).stages
+    own = name not in stages
     read = _users_files(journal.read - journal.written - journal.figures, run, own)
     named = [digests.path(file) for file in _files_in(record.keys)]
     read = [path for path in read if not any(map(path.is_relative_to, named))]
     written = _users_files(journal.written - journal.figures, run, own) if own else []
     record.files = {digests.name(path): _as_read(path, record.started, digests) for path in read}
     record.files |= {digests.name(Path(path)): digests.of(Path(path)) for path in sorted(journal.maps)}
-    results = written if own else [run.data / each for each in STAGES[name].writes]
+    results = written if own else [run.data / each for each in stages[name].writes]
     record.results = {digests.name(path): digests.of(path) for path in results}
     record.figures = {digests.name(Path(path)): digests.of(Path(path)) for path in sorted(journal.figures)}
     record.undone = sorted(journal.undone)

@@ -7,13 +7,21 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from .._journal import Journal
+from .._core.files import fingerprint
+from .._core.journal import Journal
 from ..params import Run
+from . import benchmarks
+from .benchmarks.benchmark import Stage
 from .digests import ABSENT, Digests
-from .record import LEFT_OUT, Record, differences, handed_on, source_digests, with_digests
-from .stages import BY_NUMBER, INCIDENTAL, SCORING, Stage, stage_of
+from .record import LEFT_OUT, Record, differences, source_digests, with_digests
 
 MAX_REASONS = 3
+# How fast, how dear or how drawn: a change to one of these keys makes no stored result wrong.
+INCIDENTAL = (
+    *("analysis.min_*", "analysis.parameters_b*", "study.*", "open_page", "browse", "*.export"),
+    *("*.workers", "*.concurrency", "*.attempts", "*.timeout_s", "*.requests_per_second", "*.device", "*.api_key_env"),
+    *("*.max_dollars", "*.max_requests", "*_price", "*.accept_google_terms"),
+)
 
 
 class Harm(IntEnum):
@@ -58,7 +66,7 @@ class Standings:
     def __init__(
         self, run: Run, notebooks: Mapping[str, Path], wanted: Callable[[str, Record], Mapping[str, Any]]
     ) -> None:
-        self.run, self.digests = run, Digests(run)
+        self.run, self.digests, self.benchmark = run, Digests(run), benchmarks.named(run.benchmark)
         self._notebooks, self._wanted = notebooks, wanted
         self._found: dict[str, Standing] = {}
 
@@ -71,13 +79,13 @@ class Standings:
     def look_again(self) -> None:
         self._found.clear()
 
-    def stage(self, name: str) -> Stage:
-        return stage_of(name, self.run.benchmark)
+    def numbered(self, number: str) -> Standing:
+        return self[self.benchmark.notebook(number)]
 
     def before(self, name: str, shown_too: bool = True) -> list[str]:
         """The notebooks whose results this one rests on, at any remove, in order."""
-        stage = self.stage(name)
-        direct = [BY_NUMBER[number] for number in (*stage.needs, *(stage.shows if shown_too else ()))]
+        stage = self.benchmark.stage(name)
+        direct = [self.benchmark.notebook(number) for number in (*stage.needs, *(stage.shows if shown_too else ()))]
         return sorted({*direct, *(each for near in direct for each in self.before(near, shown_too=False))})
 
     def begin(self, name: str, keys: Mapping[str, Any], mend: Callable[[list[str]], str]) -> tuple[Record, Journal]:
@@ -85,14 +93,14 @@ class Standings:
 
         `mend` gives the command that runs some notebooks.
         """
-        stage, journal = self.stage(name), Journal(str(self.run.data))
+        stage, journal = self.benchmark.stage(name), Journal(str(self.run.data))
         earlier = {number: self._handed_on(number, stage) for number in (*stage.needs, *stage.shows)}
         journal.left_out = [
-            number
-            for number in SCORING
-            if number != name[:2] and number not in stage.needs and self[BY_NUMBER[number]].harm == Harm.WRONG
+            each[:2]
+            for each in self.benchmark.stages
+            if each != name and each[:2] not in stage.needs and self._is_left_out(each[:2])
         ]
-        stale = [BY_NUMBER[number] for number in earlier if self[BY_NUMBER[number]].harm]
+        stale = [self.benchmark.notebook(number) for number in earlier if self.numbered(number).harm]
         for each in stale:
             fate = "Its scores are left out here" if each[:2] in journal.left_out else "What follows rests on it"
             journal.notices.append(f"Notebook {each} is stale: {self[each].why}. {fate}.")
@@ -106,13 +114,20 @@ class Standings:
         answers = {file: self.digests.of(self.run.data / file) for file in stage.answers}
         return Record(with_digests(keys, self.digests), self.digests.package, code, text, earlier, answers), journal
 
+    def _is_left_out(self, number: str) -> bool:
+        optional = self.benchmark.stages[self.benchmark.notebook(number)].optional_scores
+        return optional and self.numbered(number).harm == Harm.WRONG
+
     def _handed_on(self, number: str, reader: Stage) -> str:
-        if number in reader.shows and number in SCORING and self[BY_NUMBER[number]].harm == Harm.WRONG:
+        """The digest of what notebook `number` has left for `reader`, less any file that the reader changes."""
+        if number in reader.shows and self._is_left_out(number):
             return LEFT_OUT
-        return handed_on(self.run, number, reader, self.digests)
+        written = self.benchmark.stages[self.benchmark.notebook(number)].writes
+        found = [self.digests.of(self.run.data / name) for name in written if name not in reader.writes]
+        return fingerprint(found) if any(found) else ABSENT
 
     def _reasons(self, name: str, record: Record | None) -> Iterator[Reason]:
-        stage = self.stage(name)
+        stage = self.benchmark.stage(name)
         if record:
             yield from self._changed_inputs(name, record, stage)
             yield from self._changed_results(name, record, stage)
@@ -122,7 +137,7 @@ class Standings:
         else:
             return
         for number in (*stage.needs, *stage.shows):
-            harm, now = self[BY_NUMBER[number]].harm, self._handed_on(number, stage)
+            harm, now = self.numbered(number).harm, self._handed_on(number, stage)
             most = Harm.WRONG if number in stage.needs else Harm.NONE
             if record and record.earlier.get(number, now) != now:
                 yield most, f"the results of {number} {'are stale' if now == LEFT_OUT else 'have changed'}"
@@ -163,7 +178,11 @@ class Standings:
                 yield Harm.NONE if harmless else Harm.DOUBT, "the notebook has been edited"
 
     def _changed_results(self, name: str, record: Record, stage: Stage) -> Iterator[Reason]:
-        later = [Record.read(self.run, each) for each in BY_NUMBER.values() if name[:2] in self.stage(each).needs]
+        later = [
+            Record.read(self.run, each)
+            for each in self.benchmark.stages
+            if name[:2] in self.benchmark.stage(each).needs
+        ]
         for file, digest in (record.results | record.figures).items():
             found = self.digests.of(path := self.digests.path(file))
             # Notebook 07 adds to the files of 06.

@@ -2,9 +2,9 @@
 
 import shlex
 
-from .._errors import InputError
-from .._plan import Plan
-from .stages import BY_NUMBER
+from .._core.errors import InputError
+from . import benchmarks
+from .plan import Plan
 from .standing import Harm, Standing, Standings
 
 
@@ -29,9 +29,8 @@ def due_steps(plan: Plan, standings: Standings, force: bool) -> list[str]:
 
 def listed(plan: Plan, standings: Standings) -> list[str]:
     """The notebooks that the profile runs, and any other of which its folder holds results."""
-    ours = [name for name in BY_NUMBER.values() if ("_mapqa_" in name) == (plan.run.benchmark == "mapqa")]
-    others = [name for name in plan.notebooks if name not in BY_NUMBER.values()]
-    ran = [name for name in (*ours, *others) if standings[name].state != "not run"]
+    own = [name for name in plan.notebooks if not benchmarks.is_ours(name)]
+    ran = [name for name in (*standings.benchmark.stages, *own) if standings[name].state != "not run"]
     return sorted({*plan.usual, *(path.stem for path in plan.steps), *ran})
 
 

@@ -1,5 +1,7 @@
+from ._backends.baselines import ConstantModel, RandomModel
+from ._backends.openai_model import OpenAIModel
+from ._backends.transformers_model import TransformersModel
 from ._loop import evaluate
-from ._models import ConstantModel, OpenAIModel, RandomModel, TransformersModel
 from ._tables import leaderboard, on_shared_items
 
 __all__ = [

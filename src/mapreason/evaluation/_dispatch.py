@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
-from .._progress import progress
+from .._core.progress import progress
 from ._exchange import BilledReply, Reply, Request
 from ._ledger import Ledger
 from ._log import LogWriter, Row, logged

@@ -13,9 +13,10 @@ from typing import TypeVar
 
 from PIL import Image
 
-from .._errors import InputError
-from .._pictures import UNREADABLE, corrected, doubts, is_bare_jpeg, open_picture, read_header
-from .._progress import progress
+from .._core.errors import InputError
+from .._core.jpeg import jpeg
+from .._core.pictures import UNREADABLE, corrected, doubts, is_bare_jpeg, open_picture, read_header
+from .._core.progress import progress
 
 READING_THREADS = 2
 SERVED_FORMATS = ("JPEG", "MPO", "PNG", "WEBP")
@@ -42,9 +43,8 @@ def for_server(path: Path) -> bytes:
         seen = open_picture(path)
     seen.info.clear()
     if data.startswith(b"\xff\xd8\xff"):  # As a PNG, a photograph could pass a server's size limit.
-        seen.save(encoded := io.BytesIO(), "JPEG", quality=95, subsampling=0)
-    else:
-        seen.save(encoded := io.BytesIO(), "PNG", compress_level=3)
+        return jpeg(seen, 95)
+    seen.save(encoded := io.BytesIO(), "PNG", compress_level=3)
     return encoded.getvalue()
 
 

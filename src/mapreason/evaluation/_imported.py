@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from .._errors import InputError
-from .._files import fingerprint, read_stored, write_whole
-from .._tables import write_csv
+from .._core import formats
+from .._core.errors import InputError
+from .._core.files import fingerprint, write_whole
+from .._core.tables import write_csv
 
-FORMAT_VERSION = 1
 HISTORY, LISTING = "item_versions.json", "test_items.csv"
 # Two files that agree on this share of their answers are one file, perhaps edited.
 SAME_FILE_SHARE = 0.8
@@ -132,9 +132,9 @@ def _is_same_file(answers: Mapping[str, str], before: Mapping[str, str]) -> bool
 def _history(folder: Path, versions: pd.Series, made: Path | None) -> dict[str, Any]:
     """Each set of items that this run has had, with the present one last, and the files that were scored on each."""
     path = folder / HISTORY
-    empty: dict[str, Any] = {"format_version": FORMAT_VERSION, "sets": [], "files": []}
+    empty: dict[str, Any] = formats.ITEM_VERSIONS.stamp(sets=[], files=[])
     remedy = "delete it, and make sure that your files of answers are for the present items"
-    history = read_stored(path, FORMAT_VERSION, empty, remedy) if path.exists() else empty
+    history = formats.ITEM_VERSIONS.read_json(path, empty, remedy) if path.exists() else empty
     if [each["versions"] for each in history["sets"][-1:]] != [versions.to_dict()]:
         since = made.stat().st_mtime if made and made.exists() else 0
         history["sets"].append({"versions": versions.to_dict(), "since": since})

@@ -12,10 +12,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import IO, Any, get_args
 
-from .._files import refuse_newer, write_whole
+from .._core import formats
+from .._core.files import write_whole
 from ._exchange import IN_REASONING, BilledReply, Reply, Status
 
-FORMAT_VERSION = 1
 LOG, MANIFEST = "predictions.jsonl", "manifest.json"
 LIBRARIES = ("mapreason", "openai", "torch", "transformers", "peft", "bitsandbytes", "pillow")
 RESERVED_BYTES_PER_REPLY = 96_000
@@ -27,7 +27,7 @@ Row = dict[str, Any]
 def write_manifest(folder: Path, about: dict[str, Any]) -> None:
     """Describe the run in `folder`. The first description stays, since it goes with the first replies."""
     if not read_manifest(folder):
-        manifest = {"format_version": FORMAT_VERSION, **about, "libraries": {name: version(name) for name in LIBRARIES}}
+        manifest = formats.PREDICTIONS.stamp() | {**about, "libraries": {name: version(name) for name in LIBRARIES}}
         write_whole(folder / MANIFEST, json.dumps(manifest, indent=1) + "\n")
 
 
@@ -58,7 +58,7 @@ def without_body(row: Row) -> Row:
 
 def read_log(path: Path) -> Iterator[Row]:
     """The rows of a log, oldest first. A line that is torn or is no row is passed over, so its item is asked again."""
-    refuse_newer(path, read_manifest(path.parent).get("format_version", 0), FORMAT_VERSION)
+    formats.PREDICTIONS.check(path, read_manifest(path.parent).get("format_version", 0))
     with path.open("rb") as lines:
         for line in lines:
             try:
@@ -89,7 +89,7 @@ def _is_row(value: object) -> bool:
     )
 
 
-def settle(rows: Iterable[Row], by: str) -> dict[str, Row]:
+def standing_rows(rows: Iterable[Row], by: str) -> dict[str, Row]:
     """The row that stands for each value of `by`: the first answer, or else the latest error."""
     settled: dict[str, Row] = {}
     for row in map(_corrected, rows):

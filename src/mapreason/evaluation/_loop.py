@@ -13,9 +13,9 @@ from typing import Any
 import pandas as pd
 from pandas.api.types import is_scalar
 
-from .._errors import InputError
-from .._files import fingerprint, lock_folder
-from .._journal import leave_undone
+from .._core.errors import InputError
+from .._core.files import fingerprint, lock_folder
+from .._core.journal import leave_undone
 from ._advice import advice
 from ._dispatch import dispatch
 from ._exchange import Reply, Request
@@ -23,6 +23,7 @@ from ._images import image_digests, refuse_damaged
 from ._ledger import Ledger
 from ._log import LOG, LogWriter, Row, is_billed, read_log, read_manifest, write_manifest
 from ._models import Model
+from ._scores import typed
 
 COLUMNS = ["id", *(field.name for field in fields(Reply)), "seconds", "dollars", "reused", "estimated", "served_model"]
 Digests = Mapping[Path | str, str]
@@ -87,12 +88,7 @@ def model_key(identity: Mapping[str, Any]) -> str:
 
 
 def _table(rows: list[Row]) -> pd.DataFrame:
-    kinds = {
-        **dict.fromkeys(["id", "raw", "served_model"], "str"),
-        **dict.fromkeys(["input_tokens", "output_tokens", "seconds", "dollars"], "float"),
-        **dict.fromkeys(["reused", "estimated"], "bool"),
-    }
-    return pd.DataFrame(rows, columns=COLUMNS).astype(kinds)
+    return typed(pd.DataFrame(rows, columns=COLUMNS), COLUMNS, {"reused": "bool", "estimated": "bool"})
 
 
 def _digests(requests: pd.DataFrame) -> Digests:

@@ -12,13 +12,14 @@ from pathlib import Path
 
 from PIL import Image
 
-from .._errors import InputError
+from .._core.errors import InputError
 from ._advice import about_server
+from ._backends.openai_model import OpenAIModel
 from ._exchange import STOPPED, Backend, BilledReply, Reply, Request
 from ._ledger import Ledger
 from ._log import LOG, LogWriter, is_billed, logged, read_log
 from ._loop import model_key
-from ._models import Model, OpenAIModel
+from ._models import Model
 
 PROOFS = "proofs.jsonl"
 PROMPT = "Reply with the one word OK."

@@ -1,33 +1,33 @@
-from ._answers import parse_answer
-from ._audit import audit
+from ._adapt.trace_length import trace_length
+from ._adapt.trace_settings import Traces
+from ._adapt.trace_sources import gather_traces, scene_trace
+from ._adapt.training_items import choose_traces, evaluation_junctions, reward, save_traces, training_items
+from ._adapt.variants import read_variants, score_variants, set_variant
 from ._blueprint import read_blueprint, write_blueprint
-from ._dataset import build_dataset, estimate, read_dataset
-from ._dataset_export import export_dataset
-from ._directions import arms, biases, error_geometry
-from ._extractor import extract_letters
-from ._failure_modes import FAILURE_MODES, errors_to_tag, tag_by_model, tagging_task, tags_by_people
-from ._gallery import Gallery
+from ._dataset.build import build_dataset, estimate, read_dataset
+from ._dataset.export import export_dataset
+from ._dataset.items import built_items
+from ._explain.directions import arms, biases, error_geometry
+from ._explain.failure_modes import FAILURE_MODES, errors_to_tag, tag_by_model, tagging_task, tags_by_people
+from ._explain.gallery import Gallery
+from ._explain.probes import Probes, probe_findings
 from ._geometry import symmetry
-from ._imagery_rendered import RenderedImagery
-from ._imported import list_items, score_file
-from ._items import built_items
-from ._junctions import junctions
-from ._matcher import Matcher, matcher_items
-from ._people import study_scores, study_task
-from ._photo_settings import Sources
-from ._photographs import Photographs
-from ._probes import Probes, probe_findings
-from ._prompt import Prompt
-from ._release import Release
-from ._rendering_settings import Rendering
-from ._sampling import sample
-from ._sampling_settings import Sampling
-from ._scores import combine, evaluate, read_scores, save_scores
-from ._trace_settings import Traces
-from ._trace_sources import gather_traces, scene_trace
-from ._traces import trace_length
-from ._training_items import choose_traces, evaluation_junctions, reward, save_traces, training_items
-from ._variants import read_variants, score_variants, set_variant
+from ._imagery.photographs import Photographs
+from ._imagery.rendered import RenderedImagery
+from ._imagery.rendering_settings import Rendering
+from ._imagery.settings import Sources
+from ._matcher.model import Matcher, matcher_items
+from ._release.release import Release
+from ._sampling.audit import audit
+from ._sampling.junctions import junctions
+from ._sampling.sample import sample
+from ._sampling.settings import Sampling
+from ._scoring.answers import parse_answer
+from ._scoring.extractor import extract_letters
+from ._scoring.imported import list_items, score_file
+from ._scoring.people import study_scores, study_task
+from ._scoring.prompt import Prompt
+from ._scoring.scores import combine, evaluate, read_scores, save_scores
 
 __all__ = [
     "FAILURE_MODES",

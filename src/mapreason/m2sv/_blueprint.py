@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal, Self
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
 
-from .._errors import InputError
-from .._files import read_text, refuse_larger, write_whole
+from .._core import formats
+from .._core.errors import InputError
+from .._core.files import read_text, refuse_larger, write_whole
 
-FORMAT_VERSION = 1
 MAX_ROWS, MAX_MEGABYTES = 1_000_000, 1000
 _ROWS_AT_ONCE = 10_000
 COLUMNS = [
@@ -112,7 +112,7 @@ def write_blueprint(blueprint: pd.DataFrame, path: str | Path) -> None:
     for start in range(0, len(blueprint), _ROWS_AT_ONCE):
         part = blueprint.iloc[start : start + _ROWS_AT_ONCE]
         for row in part.astype(object).where(part.notna(), None).to_dict("records"):
-            content.write(f"{encode(row | {'format_version': FORMAT_VERSION})}\n".encode())
+            content.write(f"{encode(row | formats.BLUEPRINT.stamp())}\n".encode())
     write_whole(Path(path), content.getvalue())
 
 
@@ -128,7 +128,11 @@ def _parse(line: str) -> _Row:
         given = None
     if not isinstance(given, dict):
         raise ValueError("not a whole JSON object; a blueprint is JSON Lines, with one object on each line")
-    if (version := given.pop("format_version", None)) not in (None, FORMAT_VERSION, str(FORMAT_VERSION)):
+    if (version := given.pop("format_version", None)) not in (
+        None,
+        formats.BLUEPRINT.version,
+        str(formats.BLUEPRINT.version),
+    ):
         raise ValueError(f"format_version {version!r} is unknown to this release; upgrade mapreason")
     # Python writes a missing value as NaN.
     return _Row.model_validate({key: value for key, value in given.items() if value == value})

@@ -1,16 +1,16 @@
-from ._asking import ask, show_map
-from ._calibration import Calibration, accuracy_table, calibrate
-from ._curation import Curation
-from ._fetch import fetch_maps
-from ._imported import import_answers, list_questions
-from ._judge import judge, judge_prompt, parse_verdict
-from ._maps import tiles
-from ._people import people_answers, rating_task, read_ratings
-from ._question_set import load_questions, save_questions
-from ._questions import read_questions, write_questions
-from ._release import release_file
-from ._scores import leaderboard, read_calibrations, read_replies, read_scores, save_replies, save_scores
-from ._sheets import draw_sheets
+from ._asking.ask import ask, show_map
+from ._asking.imported import import_answers, list_questions
+from ._asking.maps import tiles
+from ._curation.loop import Curation
+from ._fetch.fetch import fetch_maps
+from ._judging.calibration import Calibration, accuracy_table, calibrate
+from ._judging.judge import judge, judge_prompt, parse_verdict
+from ._judging.people import people_answers, rating_task, read_ratings
+from ._judging.scores import leaderboard, read_calibrations, read_replies, read_scores, save_replies, save_scores
+from ._questions.files import read_questions, write_questions
+from ._questions.release import release_file
+from ._questions.saved_set import load_questions, save_questions
+from ._sheets.sheets import draw_sheets
 
 __all__ = [
     "Calibration",

@@ -14,7 +14,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import osmium
 import requests
@@ -22,16 +21,16 @@ import shapely
 import tenacity
 import urllib3
 
-from .._errors import InputError
-from .._files import fingerprint, write_whole
-from .._http import USER_AGENT
-from .._journal import leave_undone
-from .._progress import progress
+from .._core import formats
+from .._core.errors import InputError
+from .._core.files import fingerprint, locked, write_whole
+from .._core.http import USER_AGENT
+from .._core.journal import leave_undone
+from .._core.progress import progress
 from ._place_settings import Fetching
 from ._roads import COVERAGE_KEY
 from ._sphere import metres_per_degree
 
-FORMAT_VERSION = 1
 # The roads, and everything else that is drawn.
 DRAWN = (
     *(f'["{key}"]' for key in ("highway", "area:highway", "building", "landuse", "leisure", "natural", "waterway")),
@@ -82,9 +81,8 @@ def fetch_places(places: list[str], cache: Path, settings: Fetching) -> dict[str
     paths = {place: _cache_path(place, cache, settings) for place in places}
     failed: dict[str, InputError] = {}
     if missing := [place for place in places if not paths[place].is_file()]:
-        (cache / "places").mkdir(parents=True, exist_ok=True)
         # Both services ask for one request at a time, and two runs would share unfinished tiles.
-        with filelock.FileLock(cache / "places" / ".lock"):
+        with locked(cache / "places" / ".lock"):
             failed = _fetch_missing({place: paths[place] for place in missing}, settings)
     if failed and (len(failed) == len(places) or not settings.allow_missing_places):
         raise _missing(failed, can_go_on=len(failed) < len(places))
@@ -142,7 +140,9 @@ def _selectors(settings: Fetching) -> tuple[str, ...]:
 def _cache_path(place: str, cache: Path, settings: Fetching) -> Path:
     servers = [url.rstrip("/") for url in (settings.nominatim_url, settings.overpass_url)]
     fallback = [settings.fallback_radius_m, settings.max_place_km2] if settings.fallback_radius_m else []
-    key = fingerprint(FORMAT_VERSION, place, settings.place_radius_m, servers, _selectors(settings), *fallback)
+    key = fingerprint(
+        formats.PLACE_CACHE.version, place, settings.place_radius_m, servers, _selectors(settings), *fallback
+    )
     return cache / "places" / f"{re.sub('[^a-z0-9]+', '-', place.lower())[:40].strip('-') or 'place'}-{key}.osm.pbf"
 
 
@@ -314,7 +314,12 @@ def _outline_elements(covered: list[shapely.Polygon]) -> Iterator[dict[str, Any]
         nodes = [{"type": "node", "id": next(numbers), "lon": x, "lat": y} for x, y in polygon.exterior.coords[:-1]]
         yield from nodes
         ring = [node["id"] for node in (*nodes, nodes[0])]
-        yield {"type": "way", "id": next(numbers), "nodes": ring, "tags": {COVERAGE_KEY: str(FORMAT_VERSION)}}
+        yield {
+            "type": "way",
+            "id": next(numbers),
+            "nodes": ring,
+            "tags": {COVERAGE_KEY: str(formats.PLACE_CACHE.version)},
+        }
 
 
 def _add(writer: osmium.SimpleWriter, elements: Iterable[dict[str, Any]]) -> None:

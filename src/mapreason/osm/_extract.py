@@ -12,8 +12,8 @@ from xml.parsers import expat
 import numpy as np
 import osmium
 
-from .._errors import InputError
-from .._files import file_digest, fingerprint
+from .._core.errors import InputError
+from .._core.files import file_digest, fingerprint
 from ._xml import CHANGE_FILE, NO_NODES, Box, has_repeats, last_state, scan
 
 TYPE_BY_SUFFIX = {".pbf": "pbf", ".osm": "osm", ".osh": "osm", ".xml": "osm", ".bz2": "osm.bz2", ".gz": "osm.gz"}

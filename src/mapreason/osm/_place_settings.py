@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from .._settings import Settings
+from .._core.settings import Settings
 
 
 class Fetching(Settings):

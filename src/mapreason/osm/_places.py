@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from .._errors import InputError
-from .._files import read_text
+from .._core.errors import InputError
+from .._core.files import read_text
 from ._place_settings import Fetching
 
 MAX_PLACES = 1000
@@ -66,7 +66,7 @@ def read_places(path: str | Path) -> list[str]:
 
 
 def _table_places(path: Path) -> dict[int, str]:
-    from .._tables import read_table
+    from .._core.tables import read_table
 
     table = read_table(path, required=["place"], aliases=COLUMN_ALIASES)
     names = {}

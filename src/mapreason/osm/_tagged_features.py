@@ -7,7 +7,7 @@ import osmium
 import shapely
 
 from ._extract import Box, snapshot
-from ._scene_features import Feature, Features, _hidden, read_features
+from ._scene.features import Feature, Features, _hidden, read_features
 
 
 def read_tagged_features(extract: Path) -> tuple[Features, list[Box]]:

@@ -13,7 +13,7 @@ from xml.parsers import expat
 
 import numpy as np
 
-from .._errors import InputError
+from .._core.errors import InputError
 
 Box = tuple[float, float, float, float]  # west, south, east, north; east is less than west across the antimeridian
 

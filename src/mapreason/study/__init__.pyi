@@ -1,7 +1,7 @@
 from ._answers import export, read_answers
-from ._choice import ChoiceTask
-from ._server import Server, serve
+from ._server.serve import Server, serve
 from ._settings import Study
-from ._tagging import TaggingTask
+from ._tasks.choice import ChoiceTask
+from ._tasks.tagging import TaggingTask
 
 __all__ = ["ChoiceTask", "Server", "Study", "TaggingTask", "export", "read_answers", "serve"]

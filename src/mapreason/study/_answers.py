@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from .. import _tables
-from .._errors import InputError
-from . import _database
-from ._task import Content, Task
+from .._core import tables
+from .._core.errors import InputError
+from ._server import database as _database
+from ._tasks.task import Content, Task
 
 COLUMNS = {
     "person": "str",
@@ -76,4 +76,4 @@ def export(database: Path | str, path: Path | str) -> None:
         value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in answers["response"]
     ]
     answers["answered_at"] = [time.isoformat(timespec="milliseconds") for time in answers["answered_at"]]
-    _tables.write_csv(answers, Path(path))
+    tables.write_csv(answers, Path(path))

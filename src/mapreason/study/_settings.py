@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
-from .._settings import Settings
+from .._core.settings import Settings
 
 
 def is_loopback(host: str) -> bool:

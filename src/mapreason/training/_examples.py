@@ -5,9 +5,9 @@ from typing import Any
 
 import datasets
 
-from .._errors import InputError
-from .._pictures import read_header
-from ..evaluation._transformers import conversation, load_images
+from .._core.errors import InputError
+from .._core.pictures import read_header
+from ..evaluation._backends.transformers_backend import conversation, load_images
 from ._job import Job, Row, request
 from ._settings import Rl
 

@@ -4,11 +4,9 @@ import gc
 import shutil
 from pathlib import Path
 
-import filelock
-
-from .._files import fingerprint
-from ..evaluation._models import TransformersModel
-from ..evaluation._weights import weights_folder
+from .._core.files import fingerprint, locked
+from ..evaluation._backends.transformers_model import TransformersModel
+from ..evaluation._backends.weights import weights_folder
 
 
 def merge(model: TransformersModel, folder: Path | str) -> Path:
@@ -21,8 +19,7 @@ def merge(model: TransformersModel, folder: Path | str) -> Path:
     identity = model.identity()
     key = fingerprint([identity.get(name) for name in ("weights", "adapter", "image_size", "dtype")])
     merged = Path(folder).absolute() / f"merged-{key[:12]}"
-    merged.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(merged.with_name(".merge.lock")):
+    with locked(merged.with_name(".merge.lock")):
         if not merged.exists():
             partial = merged.with_name(f".{merged.name}.partial")
             shutil.rmtree(partial, ignore_errors=True)
@@ -38,7 +35,7 @@ def _write_merged(model: TransformersModel, folder: Path) -> None:
     import torch
     import transformers
 
-    from ..evaluation._transformers import load_network, load_processor
+    from ..evaluation._backends.transformers_backend import load_network, load_processor
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

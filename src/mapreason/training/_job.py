@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..evaluation._backends.transformers_model import TransformersModel
 from ..evaluation._exchange import Request
-from ..evaluation._models import TransformersModel
 from ._settings import Stage
 
-FORMAT_VERSION = 1
 JOB, MANIFEST, LOG, RESULT, REFUSAL = "job.pickle", "manifest.json", "train.log", "result.json", "refusal.txt"
 REWARD = "reward-digest.txt"
 STEP_MARK = "mapreason step"

@@ -12,9 +12,9 @@ from collections import deque
 
 import dill
 
-from .._errors import InputError
-from .._files import write_whole
-from .._progress import progress
+from .._core.errors import InputError
+from .._core.files import write_whole
+from .._core.progress import progress
 from ._job import JOB, LOG, REFUSAL, RESULT, STEP_MARK, Job
 from ._machine import visible_gpus
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from .._errors import InputError
-from .._paths import find
-from ..evaluation._models import TransformersModel
-from ..evaluation._weights import cached_folder, weights_folder
+from .._core.errors import InputError
+from .._core.paths import find
+from ..evaluation._backends.transformers_model import TransformersModel
+from ..evaluation._backends.weights import cached_folder, weights_folder
 from ._settings import Sft, Stage
 
 GIB = 2**30

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._files import fingerprint
+from .._core.files import fingerprint
 from ._job import Reward
 from ._reward_code import Import, is_own, uses, wording
 

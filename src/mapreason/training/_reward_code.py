@@ -14,7 +14,7 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from .._errors import InputError
+from .._core.errors import InputError
 
 _INSTALLED = [
     Path(folder).resolve()

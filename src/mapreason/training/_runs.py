@@ -11,11 +11,12 @@ from typing import Any
 
 import pandas as pd
 
-from .._errors import InputError
-from .._files import fingerprint, lock_folder, write_whole
+from .._core import formats
+from .._core.errors import InputError
+from .._core.files import fingerprint, lock_folder, write_whole
+from ..evaluation._backends.transformers_model import TransformersModel
 from ..evaluation._images import image_digests, refuse_damaged
-from ..evaluation._models import TransformersModel
-from ._job import FORMAT_VERSION, MANIFEST, RESULT, REWARD, Job, Reward, Row, checkpoint, saved_steps
+from ._job import MANIFEST, RESULT, REWARD, Job, Reward, Row, checkpoint, saved_steps
 from ._launch import launch
 from ._machine import local_weights, needs
 from ._reward import RewardTrace
@@ -120,7 +121,7 @@ def _train(
     with lock_folder(folder):
         if (folder / RESULT).exists():  # Another process has finished it since we looked.
             return read_trained(folder, start, reused=True)
-        manifest = {"format_version": FORMAT_VERSION, **identity, "settings": settings.model_dump(mode="json")}
+        manifest = formats.TRAINING.stamp() | {**identity, "settings": settings.model_dump(mode="json")}
         manifest["libraries"] = {name: version(name) for name in LIBRARIES}
         write_whole(folder / MANIFEST, json.dumps(manifest, indent=1) + "\n")
         job = Job(start, settings, train, validation, reward, seed, folder, needed.on_gpu, _resume_step(folder))

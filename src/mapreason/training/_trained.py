@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from .._errors import InputError
-from .._files import read_stored
-from ..evaluation._models import TransformersModel
-from ._job import FORMAT_VERSION, RESULT, checkpoint
+from .._core import formats
+from .._core.errors import InputError
+from ..evaluation._backends.transformers_model import TransformersModel
+from ._job import RESULT, checkpoint
 
 LOST_RESULT = "put a copy back, or move the folder away to train again. Its checkpoints can still be used as they are"
 _FACTS = ("steps", "planned_steps", "trainable_parameters", "checksums", "seconds", "resumed_from")
@@ -43,7 +43,7 @@ class Trained:
 
 
 def read_trained(folder: Path, start: TransformersModel, reused: bool) -> Trained:
-    result = read_stored(folder / RESULT, FORMAT_VERSION, ["checkpoints", "history", *_FACTS], LOST_RESULT)
+    result = formats.TRAINING.read_json(folder / RESULT, ["checkpoints", "history", *_FACTS], LOST_RESULT)
     checkpoints = {}
     for step in result["checkpoints"]:
         path = checkpoint(folder, step)

@@ -9,8 +9,8 @@ import torch
 import transformers
 import trl
 
-from .._errors import InputError
-from ..evaluation._transformers import load_network, load_processor
+from .._core.errors import InputError
+from ..evaluation._backends.transformers_backend import load_network, load_processor
 from ._examples import dataset, refuse_unfit
 from ._job import STEP_MARK, Job, Reward
 from ._settings import Lora, Rl, Sft

@@ -13,9 +13,10 @@ from typing import Any
 
 import dill
 
-from .._errors import InputError
-from .._files import write_whole
-from ._job import FORMAT_VERSION, JOB, REFUSAL, RESULT, Job, checkpoint, saved_steps
+from .._core import formats
+from .._core.errors import InputError
+from .._core.files import write_whole
+from ._job import JOB, REFUSAL, RESULT, Job, checkpoint, saved_steps
 
 
 def work(job: Job) -> None:
@@ -41,17 +42,16 @@ def work(job: Job) -> None:
     if len(set(checksums)) > 1:
         raise RuntimeError(f"the processes ended with different weights: {checksums}")
     if trainer.is_world_process_zero():
-        result = {
-            "format_version": FORMAT_VERSION,
-            "steps": trainer.state.global_step,
-            "planned_steps": trainer.state.max_steps,
-            "checkpoints": saved_steps(job.folder),
-            "trainable_parameters": sum(weight.numel() for weight in weights),
-            "checksums": checksums,
-            "seconds": round(time.monotonic() - started, 1),
-            "resumed_from": job.resume_step,
-            "history": [entry for entry in trainer.state.log_history if "train_runtime" not in entry],
-        }
+        result = formats.TRAINING.stamp(
+            steps=trainer.state.global_step,
+            planned_steps=trainer.state.max_steps,
+            checkpoints=saved_steps(job.folder),
+            trainable_parameters=sum(weight.numel() for weight in weights),
+            checksums=checksums,
+            seconds=round(time.monotonic() - started, 1),
+            resumed_from=job.resume_step,
+            history=[entry for entry in trainer.state.log_history if "train_runtime" not in entry],
+        )
         write_whole(job.folder / RESULT, json.dumps(result) + "\n")
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()

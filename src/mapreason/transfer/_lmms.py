@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from .._errors import InputError
-from .._files import file_digest, fingerprint, lock_folder, read_text, write_whole
-from .._progress import progress
-from ..evaluation._weights import weights_version
+from .._core.errors import InputError
+from .._core.files import file_digest, fingerprint, lock_folder, read_text, write_whole
+from .._core.progress import progress
+from ..evaluation._backends.weights import weights_version
 from ._lmms_token import refuse_without_token
 from ._settings import LmmsEval
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from .._errors import InputError
+from .._core.errors import InputError
 
 # As in lmms-eval 0.7.3, for an environment whose task files we cannot find.
 KNOWN_TO_NEED_ONE = ("mme", "mmstar")

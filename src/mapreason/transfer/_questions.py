@@ -10,11 +10,14 @@ from typing import Any
 
 import pandas as pd
 
-from .._errors import InputError
-from .._files import fingerprint, read_text
-from .._paths import find
+from .._core.errors import InputError
+from .._core.files import fingerprint, read_text
+from .._core.paths import find
+from ..evaluation._backends.openai_model import OpenAIModel
+from ..evaluation._backends.transformers_model import TransformersModel
 from ..evaluation._loop import evaluate
-from ..evaluation._models import Model, OpenAIModel, TransformersModel
+from ..evaluation._models import Model
+from ..evaluation._scores import verdicts
 from ._settings import QuestionSet
 from ._tables import column_key, image_files, open_rows
 
@@ -177,7 +180,7 @@ def score_questions(
     counts = scores.pop("options").map(len)
     return scores.assign(
         pred=pd.array(preds, dtype="str"),
-        correct=pd.Series(correct, dtype="boolean").mask(scores["status"] == "error"),
+        correct=verdicts(correct, scores["status"]),
         chance=1 / counts.where(counts > 0),
     )
 

@@ -5,9 +5,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from .._errors import InputError
-from .._paths import find
-from .._settings import InputFile, InputFolder, Settings
+from .._core.errors import InputError
+from .._core.paths import find
+from .._core.settings import InputFile, InputFolder, Settings
 from ._lmms_token import KNOWN_TO_NEED_ONE, refuse_without_token
 
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from PIL import Image
 
-from .._errors import InputError
-from .._files import read_text, write_whole
-from .._paths import find
-from .._tables import read_table
+from .._core.errors import InputError
+from .._core.files import read_text, write_whole
+from .._core.paths import find
+from .._core.tables import read_table
 from ._settings import QuestionSet
 
 

@@ -1,0 +1,1 @@
+"""What every part shares: errors, files, tables, settings, HTTP and pictures."""

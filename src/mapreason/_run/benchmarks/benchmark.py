@@ -1,0 +1,68 @@
+"""All that the runner, the report and the study command know of a benchmark."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+if TYPE_CHECKING:
+    from ...params import Run
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One notebook: the profile `keys` that it reads, and its place among the others, which are given by number.
+
+    What it `writes` under data/PROFILE is made from the files of those that it `needs`, and from the `answers` that
+    people add to. The results of those that it `shows` reach only its figures, as do its `incidental` keys. If it
+    writes `optional_scores`, a notebook that only shows them leaves them out while they are stale.
+    """
+
+    keys: str = ""
+    writes: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    shows: tuple[str, ...] = ()
+    answers: tuple[str, ...] = ()
+    incidental: tuple[str, ...] = ()
+    optional_scores: bool = False
+
+
+@dataclass(frozen=True)
+class StudyTask:
+    """What `make` puts on the study page, the `database` of its answers, and the notebooks that analyse them."""
+
+    make: "Callable[[Run], Any]"
+    database: str
+    analysed_by: str
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """`stages` are its notebooks by name, of which number `scored_by` saves the scores.
+
+    `leaderboard` gives `evaluation.leaderboard` of a run, with the number of the `notebook` that made each row.
+    `check` refuses, before any work, what is wrong with the keys that will be read. `defaults` replace those of a
+    profile's keys, and `check_settings` raises ValueError for keys that cannot go together.
+    """
+
+    title: str
+    example_profile: str
+    stages: Mapping[str, Stage]
+    scored_by: str
+    leaderboard: "Callable[[Run], pd.DataFrame]"
+    tasks: Mapping[str, StudyTask] = field(default_factory=dict)
+    check: "Callable[[Run, set[str]], None]" = lambda run, keys: None
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    check_settings: "Callable[[Run], None]" = lambda run: None
+    # For people: what it calls real images, and an item with no score.
+    photographs: str = "photographs"
+    unscored: str = "failed or not sent"
+
+    def notebook(self, number: str) -> str:
+        return next(name for name in self.stages if name[:2] == number)
+
+    def stage(self, name: str) -> Stage:
+        """A researcher's own notebook may show the results of any of ours that comes before it."""
+        earlier = tuple(each[:2] for each, stage in self.stages.items() if stage.writes and each < name)
+        return self.stages.get(name) or Stage(shows=earlier)

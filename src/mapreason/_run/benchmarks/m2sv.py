@@ -1,0 +1,148 @@
+"""m2sv: which way does this street view face on this map?"""
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from ... import evaluation, m2sv
+from ..._core.errors import InputError
+from ..._core.settings import unknown_key
+from ...m2sv._blueprint import read_blueprint
+from ...m2sv._scoring.predictions import read_replies
+from ...m2sv._scoring.prompt import Prompt
+from ...m2sv._scoring.scores import read_stages
+from ...training._job import RESULT
+from ...training._machine import needs
+from .benchmark import Benchmark, Stage, StudyTask
+
+if TYPE_CHECKING:
+    from ...params import Run
+
+# Where the items come from. Later notebooks take the first two only to know whether they are built here.
+_ITEMS, _STREETS = "seed extracts places release hub", ("extracts*", "places*")
+_ADAPTED = ("variants.json", "scores/adapted.parquet")
+STAGES = {
+    "01_sampling": Stage(
+        "seed extracts places sampling rendering imagery blueprint release",
+        writes=("blueprint.jsonl",),
+        incidental=("rendering.size", "rendering.fov", "rendering.jpeg_quality", "imagery.overhead*", "release*"),
+    ),
+    "02_rendering": Stage("extracts places sampling rendering imagery shard", writes=("dataset",), needs=("01",)),
+    "03_annotation_timing": Stage(
+        f"{_ITEMS} study analysis",
+        writes=("scores/people.parquet",),
+        needs=("02",),
+        answers=("annotations.sqlite",),
+        incidental=_STREETS,
+        optional_scores=True,
+    ),
+    "04_zero_shot_eval": Stage(
+        f"{_ITEMS} prompt models predictions extractor analysis shard",
+        writes=("scores/zero_shot.parquet",),
+        needs=("02",),
+        shows=("03",),
+        incidental=(*_STREETS, "analysis.*"),
+        optional_scores=True,
+    ),
+    "05_reasoning_traces": Stage(f"{_ITEMS} sampling rendering prompt traces", ("traces.parquet",), needs=("02",)),
+    "06_sft": Stage(
+        f"{_ITEMS} prompt student sft", _ADAPTED, needs=("02", "05"), incidental=_STREETS, optional_scores=True
+    ),
+    "07_rl": Stage(f"{_ITEMS} rl", _ADAPTED, needs=("02", "05", "06"), incidental=_STREETS, optional_scores=True),
+    "08_cross_view_matcher": Stage(
+        "seed extracts places sampling rendering matcher analysis",
+        writes=("scores/matcher.parquet", "matcher/current.json"),
+        needs=("02",),
+        incidental=("analysis.*",),
+        optional_scores=True,
+    ),
+    "09_difficulty": Stage("analysis", needs=("04",), shows=("03", "06", "07", "08")),
+    "10_failure_modes": Stage(
+        f"{_ITEMS} study failures analysis",
+        needs=("02", "04"),
+        shows=("03", "06", "07", "08"),
+        answers=("tags.sqlite",),
+    ),
+    "11_probes": Stage(
+        f"{_ITEMS} prompt models matcher probes analysis", needs=("02", "08"), shows=("03", "04", "06", "07")
+    ),
+    "12_transfer": Stage("seed transfer", needs=("02", "06", "07")),
+}
+
+
+def _leaderboard(run: "Run") -> pd.DataFrame:
+    scores = read_stages(run.data)
+    makers = scores[["dataset", "run", "notebook"]].drop_duplicates()
+    return evaluation.leaderboard(scores).merge(makers, on=["dataset", "run"])
+
+
+def _answering(run: "Run") -> Any:
+    if run.builds_benchmark:
+        return m2sv.study_task(m2sv.built_items(run.data, run.seed), run.study)
+    return m2sv.study_task(m2sv.Release(run.release, run.cache).with_images(run.hub, run.data), run.study)
+
+
+def _tagging(run: "Run") -> Any:
+    scores = m2sv.read_scores(run.data)
+    if run.builds_benchmark:
+        items = m2sv.built_items(run.data, run.seed)
+    else:
+        items = m2sv.Release(run.release, run.cache).images_for(m2sv.errors_to_tag(scores, None, 1), run.hub, run.data)
+    return m2sv.tagging_task(m2sv.errors_to_tag(scores, items, run.failures.per_run, run.seed))
+
+
+def _check(run: "Run", used: set[str]) -> None:
+    if "imagery" in used:
+        _check_imagery(run)
+    _check_adaptation(run, used)
+    if "failures" in used:
+        for tagger in run.failures.taggers:
+            tagger.check()
+    if "extractor" in used and run.extractor:
+        run.extractor.check()
+    if "models" in used:
+        Prompt.read(run.prompt)
+        for model in run.models:
+            Prompt.read(model.prompt)
+            model.check()
+        for each in run.predictions:
+            read_replies(each.path)
+
+
+def _check_adaptation(run: "Run", used: set[str]) -> None:
+    if run.student:
+        # A run that has trained elsewhere can be looked at on any machine. Training checks again before it starts.
+        for key, stage in {"sft": run.sft, "rl": run.rl}.items():
+            if stage and key in used and not any(run.data.glob(f"training/{key}-*/{RESULT}")):
+                Prompt.read(run.student.prompt)
+                needs(run.student, stage).check()
+    if "traces" in used and run.traces.teacher and run.traces.source_for(run.builds_benchmark) == "teacher":
+        run.traces.teacher.check()
+    if "transfer" in used and run.transfer.lmms_eval and not any(run.data.glob("transfer/lmms-eval-*/results.json")):
+        run.transfer.lmms_eval.check()
+
+
+def _check_imagery(run: "Run") -> None:
+    for path in run.blueprint.values():
+        read_blueprint(path)
+    if run.places and not (run.extracts or run.blueprint):
+        for place in run.imagery.overhead_by_place.keys() - run.places:
+            raise InputError(f"imagery.overhead_by_place: {unknown_key(place, run.places)}")
+    if run.imagery.photographic:
+        from ...m2sv._imagery.photographs import Photographs
+
+        Photographs(run.imagery, run.cache, run.rendering)
+
+
+BENCHMARK = Benchmark(
+    title="m2sv",
+    example_profile="quickstart",
+    stages=STAGES,
+    scored_by="04",
+    leaderboard=_leaderboard,
+    tasks={
+        "answer": StudyTask(_answering, "annotations.sqlite", analysed_by="03,04,09"),
+        "tag": StudyTask(_tagging, "tags.sqlite", analysed_by="10"),
+    },
+    check=_check,
+)

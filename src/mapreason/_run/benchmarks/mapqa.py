@@ -1,0 +1,86 @@
+"""MapQA: open questions about large maps."""
+
+from typing import TYPE_CHECKING, Any
+
+from ... import mapqa
+from ..._core.errors import InputError
+from ...mapqa._judging.settings import require_writer
+from .benchmark import Benchmark, Stage, StudyTask
+
+if TYPE_CHECKING:
+    from ...params import Run
+
+ANSWERS, RATINGS, REVIEWS = "annotations.sqlite", "ratings.sqlite", "reviews.sqlite"
+STAGES = {
+    "20_mapqa_dataset": Stage("seed questions extracts sheets release maps", writes=("question_set.json",)),
+    "21_mapqa_eval": Stage(
+        "models views prompt predictions", ("mapqa/replies.parquet",), needs=("20",), answers=(ANSWERS,)
+    ),
+    "22_mapqa_judging": Stage("seed judge calibration", ("mapqa/scores.parquet",), needs=("21",), answers=(RATINGS,)),
+    "23_mapqa_analysis": Stage("analysis", needs=("22",)),
+    # The judge's calibration in the scores comes from people's ratings.
+    "24_mapqa_curation": Stage(
+        "seed curation judge study", needs=("20",), answers=(ANSWERS, REVIEWS, "mapqa/scores.parquet")
+    ),
+}
+
+
+def _answering(run: "Run") -> Any:
+    from ...mapqa._judging.people import answering_task
+
+    return answering_task(run.data, mapqa.load_questions(run.data).head(run.study.items))
+
+
+def _rating(run: "Run") -> Any:
+    return mapqa.rating_task(mapqa.read_scores(run.data), run.calibration.ratings, run.seed)
+
+
+def _curation(run: "Run") -> "mapqa.Curation":
+    return mapqa.Curation(run.data, run.curation, run.judge, run.seed)
+
+
+def _check_settings(run: "Run") -> None:
+    for model in run.models:
+        require_writer(model)
+
+
+def _check(run: "Run", used: set[str]) -> None:
+    from ...mapqa._asking.ask import instruction
+    from ...mapqa._asking.imported import read_answers
+    from ...mapqa._questions.files import read_questions
+    from ...mapqa._questions.saved_set import is_outdated
+
+    if run.questions:
+        given = read_questions(run.questions)
+        if "questions" not in used and is_outdated(run.data, given):
+            raise InputError(f"{run.questions} has changed since notebook 20 read it; run that notebook too")
+    if "models" in used:
+        for model in run.models:
+            instruction(model.prompt or run.prompt)
+            model.check()
+        for each in run.predictions:
+            read_answers(each.path)
+    if "judge" in used and run.judge:
+        run.judge.check()
+    if "curation" in used:
+        run.curation.check()
+
+
+BENCHMARK = Benchmark(
+    title="MapQA",
+    example_profile="mapqa-quickstart",
+    stages=STAGES,
+    scored_by="22",
+    leaderboard=lambda run: mapqa.leaderboard(mapqa.read_scores(run.data)).assign(notebook="22"),
+    tasks={
+        "answer": StudyTask(_answering, ANSWERS, analysed_by="21,22,23"),
+        "rate": StudyTask(_rating, RATINGS, analysed_by="22,23"),
+        "curate": StudyTask(lambda run: _curation(run).answering_task(), ANSWERS, analysed_by="24"),
+        "review": StudyTask(lambda run: _curation(run).review_task(), REVIEWS, analysed_by="24"),
+    },
+    check=_check,
+    defaults={"models": []},  # The baselines pick among options, and it has none.
+    check_settings=_check_settings,
+    photographs="scans",
+    unscored="failed, not sent or ungraded",
+)

@@ -1,0 +1,28 @@
+"""The score table of every benchmark: one row for each run and item, with the same columns meaning the same things."""
+
+from collections.abc import Iterable, Mapping
+
+import pandas as pd
+
+TYPES = {
+    **dict.fromkeys(["dataset", "source", "id", "answer"], "str"),
+    **dict.fromkeys(["run", "model", "prompt", "scoring", "image_size", "served_model"], "str"),
+    **dict.fromkeys(["status", "raw", "reasoning", "error", "pred"], "str"),
+    **dict.fromkeys(["chance", "seconds", "input_tokens", "output_tokens", "dollars"], "float"),
+    **dict.fromkeys(["correct", "reused"], "boolean"),
+}
+
+
+def typed(table: pd.DataFrame, columns: Iterable[str], own_types: Mapping[str, str]) -> pd.DataFrame:
+    """Just these `columns` of `table`, each of its type even if it is absent or there are no rows.
+
+    `own_types` are those of the columns that only one benchmark has.
+    """
+    types, chosen = TYPES | dict(own_types), table.reindex(columns=list(columns)).reset_index(drop=True)
+    chosen.attrs = {}  # Or pandas would copy them at every step.
+    return chosen.astype({name: types[name] for name in chosen if name in types})
+
+
+def verdicts(is_right: Iterable[bool], status: pd.Series) -> pd.Series:
+    """The `correct` column. A failed request is neither right nor wrong."""
+    return pd.Series(list(is_right), status.index, "boolean").mask(status == "error")

@@ -1,0 +1,1 @@
+"""Traces, training items and the adapted models of Table 2."""

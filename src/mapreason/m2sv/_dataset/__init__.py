@@ -1,0 +1,1 @@
+"""From a blueprint to a folder of images, and the items that are asked."""

@@ -1,0 +1,1 @@
+"""Why models fail: directions, failure modes and probes."""

@@ -1,0 +1,113 @@
+"""The probes: how each changes an item, and what that should do to the answer.
+
+Azimuths are degrees clockwise from the top of the map. In every copy `azimuths[i]` and `labels[i]` still describe the
+item's arm i, so a choice can be traced back to its road.
+"""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from ..._core.files import fingerprint
+from .._geometry import compass
+from . import probe_drawings as drawings
+
+Row = dict[str, Any]
+TURNS = {"turn_90": 90, "turn_180": 180, "turn_270": 270}
+
+
+@dataclass(frozen=True)
+class Original:
+    """An `item` to be changed. `draw(drawing, image, *details)` gives the path of that image once drawn on."""
+
+    item: Row
+    others: Sequence[Row]
+    seed: int
+    draw: Callable[..., Path]
+
+    @property
+    def azimuths(self) -> list[float]:
+        return [float(each) for each in self.item["azimuths"]]
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self.item["labels"])
+
+
+class Probe(NamedTuple):
+    """`change` gives the columns in which a copy differs. It may need the "directions", or the bare "map" too."""
+
+    name: str
+    change: Callable[[Original], Row]
+    expectation: Literal["control", "no change", "left and right", "aid"]
+    needs: Literal["", "directions", "map", "another junction"] = ""
+
+
+def _map_only(original: Original) -> Row:
+    return {"image_sv": original.draw(drawings.blank, original.item["image_sv"])}
+
+
+def _view_only(original: Original) -> Row:
+    map_file = original.item["image_map"]
+    return {"image_map": original.draw(drawings.arrows_alone, map_file, original.azimuths, original.labels)}
+
+
+def _other_view(original: Original) -> Row:
+    """Drawn without regard to the answer, so that no model can beat chance by looking at it."""
+    item, others = original.item, original.others
+    draw = random.Random(f"view {original.seed} {item['id']}").random
+    while (lender := others[int(draw() * len(others))])["cluster"] == item["cluster"]:
+        pass
+    return {"image_sv": lender["image_sv"]}
+
+
+def _letters(original: Original) -> Row:
+    """A shift round the alphabet leaves no arrow with its old letter."""
+    item, letters = original.item, sorted(original.labels)
+    shift = 1 + int(fingerprint(original.seed, "letters", item["cluster"]), 16) % (len(letters) - 1)
+    renamed = dict(zip(letters, letters[shift:] + letters[:shift], strict=True))
+    labels = [renamed[letter] for letter in original.labels]
+    drawn = original.draw(drawings.turned_map, item["image_base"], 0, original.azimuths, labels)
+    return {"labels": labels, "answer": renamed[item["answer"]], "image_map": drawn}
+
+
+def _turn(clockwise: int, original: Original) -> Row:
+    turned = [compass(azimuth + clockwise) for azimuth in original.azimuths]
+    drawn = original.draw(drawings.turned_map, original.item["image_base"], clockwise, turned, original.labels)
+    return {"azimuths": turned, "image_map": drawn}
+
+
+def _view_mirrored(original: Original) -> Row:
+    return {"image_sv": original.draw(drawings.mirror, original.item["image_sv"])}
+
+
+def _both_mirrored(original: Original) -> Row:
+    mirrored = [compass(-azimuth) for azimuth in original.azimuths]
+    drawn = original.draw(drawings.mirrored_map, original.item["image_base"], mirrored, original.labels)
+    return {"azimuths": mirrored, "image_map": drawn} | _view_mirrored(original)
+
+
+def _map_for_each_option(heading_up: bool, original: Original) -> Row:
+    shown = [0.0] * len(original.azimuths) if heading_up else original.azimuths
+    maps = [
+        original.draw(drawings.option_map, original.item["image_base"], after - before, after, letter)
+        for letter, before, after in sorted(zip(original.labels, original.azimuths, shown, strict=True))
+    ]
+    return {"azimuths": shown, "images": [*maps, original.item["image_sv"]]}
+
+
+_ROWS = (
+    Probe("map_only", _map_only, "control"),
+    Probe("view_only", _view_only, "control", needs="directions"),
+    Probe("other_view", _other_view, "control", needs="another junction"),
+    Probe("letters", _letters, "no change", needs="map"),
+    *(Probe(name, partial(_turn, degrees), "no change", needs="map") for name, degrees in TURNS.items()),
+    Probe("both_mirrored", _both_mirrored, "no change", needs="map"),
+    Probe("view_mirrored", _view_mirrored, "left and right"),
+    Probe("north_up", partial(_map_for_each_option, False), "aid", needs="map"),
+    Probe("heading_up", partial(_map_for_each_option, True), "aid", needs="map"),
+)
+PROBES = {probe.name: probe for probe in _ROWS}

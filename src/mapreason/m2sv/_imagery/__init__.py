@@ -1,0 +1,1 @@
+"""Where an item's map and street view come from."""

@@ -1,0 +1,213 @@
+"""Google Street View Static and Maps Static."""
+
+import base64
+import hashlib
+import hmac
+import io
+import json
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import parse_qs, quote_plus, urlsplit
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from ..._core.errors import InputError
+from ..._core.http import BusyError, MissingError, Reply, Service, ThrottledError, UnavailableError, secret
+from .protocol import ORIGINAL_JPEG, Item
+from .rendering_settings import Rendering
+from .settings import GoogleOverhead, GoogleStreet
+from .source import (
+    Camera,
+    OverheadSource,
+    Pictures,
+    Searches,
+    StreetSource,
+    as_documented,
+    flat_colour,
+    inspect_picture,
+    is_plainly_a_photograph,
+    json_object,
+)
+
+MAX_SIDE = 640
+MAX_FOV = 120
+UNSIGNED_PER_DAY = 25_000
+ZOOM_0_METRES_PER_PIXEL = 156_543.034
+NO_IMAGERY_GREY = (228, 227, 223)
+
+
+# An item's addresses are worked out several times over, and most of their values are the same for all items.
+_quoted = lru_cache(maxsize=2**16)(quote_plus)
+
+
+def _query(values: dict[str, object]) -> str:
+    return "&".join(f"{name}={_quoted(str(value))}" for name, value in values.items())
+
+
+def sign(url: str, signing_secret: str) -> str:
+    """`url` with Google's signature of its path and query as the last parameter."""
+    parts = urlsplit(url)
+    digest = hmac.digest(base64.urlsafe_b64decode(signing_secret), f"{parts.path}?{parts.query}".encode(), hashlib.sha1)
+    return f"{url}&signature={base64.urlsafe_b64encode(digest).decode()}"
+
+
+class _Signed(Service):
+    def __init__(self, name: str, cache: Path, settings: GoogleStreet | GoogleOverhead) -> None:
+        super().__init__(name, cache, settings.requests_per_second, (settings.key_env, settings.secret_env))
+
+    def address(self, url: str) -> str:
+        key, signing_secret = map(secret, self.key_variables)
+        keyed = f"{url}&{_query({'key': key})}"
+        return sign(keyed, signing_secret) if signing_secret else keyed
+
+
+class _Metadata(_Signed, Searches):
+    def accept(self, url: str, reply: Reply) -> bytes:
+        super().accept(url, reply)
+        answer = json_object(reply)
+        status = answer.get("status", "a reply with no status")
+        if status in ("OK", "ZERO_RESULTS", "NOT_FOUND"):
+            return json.dumps({key: answer.get(key) for key in ("pano_id", "location", "date", "copyright")}).encode()
+        if status == "REQUEST_DENIED":
+            raise InputError(
+                f"the key in {self.key_variables[0]} is refused, or the Street View Static API is not enabled for it. "
+                f"{answer.get('error_message', '')}"
+            )
+        raise {"OVER_QUERY_LIMIT": ThrottledError, "INVALID_REQUEST": UnavailableError}.get(status, BusyError)(status)
+
+
+class _Images(_Signed, Pictures):
+    def accept(self, url: str, reply: Reply) -> bytes:
+        if reply.status == 403 and "maptype=satellite" in url:
+            raise InputError(
+                "HTTP 403. The key is refused, the Maps Static API is not enabled, or the project is billed in the "
+                "EEA, where Google is reported to withhold satellite maps; there, choose another imagery.overhead."
+            )
+        body = Service.accept(self, url, reply)
+        if warning := reply.headers.get("X-Staticmap-API-Warning"):
+            raise UnavailableError(f"the map carries an error bar: {warning}")
+        query = parse_qs(urlsplit(url).query)
+        side = int(query["size"][0].partition("x")[0]) * int(query.get("scale", ["1"])[0])
+        if is_plainly_a_photograph(body, side):
+            return body
+        size, small = inspect_picture(body)
+        colour = flat_colour(small)
+        if colour is not None and np.abs(colour - NO_IMAGERY_GREY).max() <= 4:
+            raise MissingError("a grey placeholder, for no imagery")
+        if size != (side, side):
+            raise InputError("it sends an error picture. Check the key's billing and quota, then run again.")
+        if colour is not None:
+            raise UnavailableError("a blank or error picture")
+        return body
+
+
+def _may_tell_heading(image: Image.Image) -> bool:
+    """Whether it has metadata in which a direction could stand. Such a picture is encoded anew, which drops that."""
+    exif, tags = image.getexif(), ExifTags.Base
+    present = {*exif, *exif.get_ifd(ExifTags.IFD.Exif), *image.info}
+    return bool(present & {tags.GPSInfo, tags.ImageDescription, tags.UserComment, "xmp", "comment", "photoshop"})
+
+
+def _opened(body: bytes, side: int) -> Image.Image:
+    image = Image.open(io.BytesIO(body))
+    if image.size != (side, side):
+        return image.convert("RGB").resize((side, side), Image.Resampling.LANCZOS)
+    if image.format == "JPEG" and image.mode == "RGB" and body.endswith(b"\xff\xd9") and not _may_tell_heading(image):
+        image.info[ORIGINAL_JPEG] = body
+    return image
+
+
+class StreetViews(StreetSource):
+    """Panoramas are found through the free metadata, and only then paid for, by their id."""
+
+    images: Service
+
+    def __init__(self, settings: GoogleStreet, rendering: Rendering, cache: Path) -> None:
+        self._settings, self._rendering = settings, rendering
+        self._url = f"{settings.url.rstrip('/')}/maps/api/streetview"
+        self._metadata = _Metadata("Google Street View metadata", cache, settings)
+        self.images = _Images("Google Street View", cache, settings)
+        self.dollars_each = settings.dollars_per_1000 / 1000
+
+    def near(self, lat: float, lng: float, within_m: float, gone: Sequence[str]) -> list[Camera]:
+        return self._ask(self._search(lat, lng, within_m), list(gone))
+
+    def named(self, name: str, item: Item, within_m: float) -> Camera | None:
+        by_id, by_place = (
+            f"{self._url}/metadata?{_query({'pano': name})}",
+            self._search(item["lat"], item["lng"], within_m),
+        )
+        # Sampling has usually just found it. Should it have expired since, its picture is missing, which is free too.
+        if not self._metadata.has(by_id, []) and self._metadata.has(by_place, []):
+            for camera in self._ask(by_place, []):
+                if camera.id == name:
+                    return camera
+        return next(iter(self._ask(by_id, [])), None)
+
+    def _search(self, lat: float, lng: float, within_m: float) -> str:
+        query = {"location": f"{lat:.7f},{lng:.7f}", "radius": max(1, math.ceil(within_m)), "source": "outdoor"}
+        return f"{self._url}/metadata?{_query(query)}"
+
+    def _ask(self, url: str, gone: list[str]) -> list[Camera]:
+        answer = json.loads(self._metadata.get(url, gone))
+        owner = answer["copyright"] or "© Google"
+        if not (answer["pano_id"] and answer["location"] and (self._settings.contributed or "Google" in owner)):
+            return []
+        with as_documented(self._metadata.name):
+            lat, lng = answer["location"]["lat"], answer["location"]["lng"]
+            return [Camera(answer["pano_id"], lat, lng, f"{owner}, Google Street View", "", answer["date"] or "")]
+
+    def urls(self, item: Item) -> list[str]:
+        query = {
+            "pano": item["camera"].id,
+            "size": f"{self._rendering.size}x{self._rendering.size}",
+            "heading": f"{item['answer_heading'] % 360:.2f}",
+            "fov": f"{self._rendering.fov:g}",
+            "pitch": 0,
+            # Without it, no imagery is a grey picture with HTTP 200.
+            "return_error_code": "true",
+        }
+        return [f"{self._url}?{_query(query)}"]
+
+    def identity(self, item: Item) -> object:
+        return self.urls(item)
+
+    def image(self, item: Item) -> Image.Image:
+        return _opened(self.images.get(self.urls(item)[0]), self._rendering.size)
+
+
+class StaticMaps(OverheadSource):
+    """Satellite maps. They are never cropped, since Google's credit is in the corners."""
+
+    images: Service
+    credit, licence, kilobytes_each = "© Google and its imagery providers", "", 150
+
+    def __init__(self, settings: GoogleOverhead, rendering: Rendering, cache: Path) -> None:
+        self._settings, self._rendering = settings, rendering
+        self.images = _Images("Google Maps Static", cache, settings)
+        self.dollars_each = settings.dollars_per_1000 / 1000
+
+    def urls(self, item: Item) -> list[str]:
+        zoom, side = self._settings.zoom, MAX_SIDE
+        if zoom is None:
+            zoom_0_pixels = self._rendering.map_width_m / ZOOM_0_METRES_PER_PIXEL / math.cos(math.radians(item["lat"]))
+            zoom = min(20, math.floor(math.log2(MAX_SIDE / zoom_0_pixels)))
+            side = round(zoom_0_pixels * 2**zoom)
+        query = {
+            "center": f"{item['lat']:.7f},{item['lng']:.7f}",
+            "zoom": zoom,
+            "size": f"{side}x{side}",
+            "scale": 1 if side >= self._rendering.size else 2,
+            "maptype": "satellite",
+            "format": "jpg",
+        }
+        return [f"{self._settings.url.rstrip('/')}/maps/api/staticmap?{_query(query)}"]
+
+    def identity(self, item: Item) -> object:
+        return self.urls(item)
+
+    def image(self, item: Item) -> Image.Image:
+        return _opened(self.images.get(self.urls(item)[0]), self._rendering.size)

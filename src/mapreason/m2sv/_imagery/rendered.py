@@ -1,0 +1,94 @@
+"""The source that draws both of an item's images from OpenStreetMap geometry."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+from PIL import Image
+
+from ..._core.errors import InputError
+from ..._core.files import fingerprint
+from ...osm._extract import extract_digest
+from ...osm._render.landmarks import landmarks
+from ...osm._render.overhead import draw_overhead
+from ...osm._render.street import StreetView
+from ...osm._scene.scene import Scene
+from .protocol import DRAWN_CREDIT, Item, View
+from .rendering_settings import Rendering
+
+# Raise this whenever the same extract and settings would be drawn differently.
+RENDERER_VERSION = 4
+
+
+@lru_cache(maxsize=1)
+def _load_scene(extract: Path, digest: str) -> Scene:
+    """One scene at a time, so that memory does not grow with the number of places."""
+    return Scene(extract)
+
+
+class RenderedImagery:
+    """Maps and street views drawn from OSM files. `extracts` gives the file for each `place` of a blueprint."""
+
+    source: Literal["rendered", "photographs"] = "rendered"
+
+    def __init__(self, extracts: Mapping[str, str | Path], settings: Rendering | None = None) -> None:
+        self.settings = settings or Rendering()
+        self._extracts = {
+            place: (Path(path).absolute(), extract_digest(Path(path))) for place, path in extracts.items()
+        }
+
+    def overhead(self, item: Item) -> Image.Image:
+        """The north-up map centred on the item's `lat` and `lng`, without arrows."""
+        scene = self._scene(item)
+        return draw_overhead(
+            scene, item["lat"], item["lng"], size=self.settings.size, width_m=self.settings.map_width_m
+        )
+
+    def street_view(self, item: Item) -> Image.Image:
+        """The view from the item's `sv_lat` and `sv_lng` along `answer_heading`, in degrees clockwise from north."""
+        return self._view(item).draw()
+
+    def in_sight(self, item: Item) -> dict[str, int]:
+        """How many `buildings` and `trees` the item's street view shows within half the map's width of the camera."""
+        buildings, trees = self._view(item).in_sight(self.settings.map_width_m / 2)
+        return {"buildings": buildings, "trees": trees}
+
+    def landmarks(self, item: Item, heading: float) -> tuple[str, str]:
+        """What the item's camera would have on its left and right, facing `heading` degrees clockwise from north."""
+        pose = (item["sv_lat"], item["sv_lng"], heading)
+        return landmarks(self._scene(item), *pose, fov=self.settings.fov, within_m=self.settings.map_width_m / 2)
+
+    def fingerprint(self, item: Item, view: View) -> str:
+        """A digest of everything that shapes one of the two images: the extract's bytes, the pose and the settings."""
+        if view == "overhead":
+            pose = (item["lat"], item["lng"], self.settings.map_width_m)
+        else:
+            pose = (item["sv_lat"], item["sv_lng"], self.settings.fov)
+        heading = item["answer_heading"] % 360 if view == "street" else 0
+        numbers = [float(number) for number in (*pose, heading, self.settings.size)]
+        return fingerprint(RENDERER_VERSION, self._extract(item)[1], view, numbers)
+
+    def credit(self, item: Item) -> str:
+        """The attribution that must travel with the item's images."""
+        return DRAWN_CREDIT
+
+    def _extract(self, item: Item) -> tuple[Path, str]:
+        if item["place"] not in self._extracts:
+            known = ", ".join(f"'{place}'" for place in self._extracts) or "no place"
+            raise InputError(
+                f"no extract for the place '{item['place']}', only for {known}; "
+                "add it to `extracts` or `places`, or sample the blueprint again"
+            )
+        return self._extracts[item["place"]]
+
+    def _scene(self, item: Item) -> Scene:
+        extract, digest = self._extract(item)
+        scene = _load_scene(extract, digest)
+        if not scene.covers(item["lat"], item["lng"]):
+            raise InputError(f"{extract}: holds nothing at {item['lat']}, {item['lng']}; sample the blueprint again")
+        return scene
+
+    def _view(self, item: Item) -> StreetView:
+        pose = (item["sv_lat"], item["sv_lng"], item["answer_heading"])
+        return StreetView(self._scene(item), *pose, size=self.settings.size, fov=self.settings.fov)

@@ -1,0 +1,15 @@
+"""The `rendering` block of a profile."""
+
+from pydantic import Field
+
+from ..._core.settings import Settings
+
+
+class Rendering(Settings):
+    """How the two images of an item are made."""
+
+    size: int = Field(640, ge=64, le=2048, description="Side of both square images, in pixels")
+    map_width_m: float = Field(160, ge=40, le=1000, description="Ground that the map covers from side to side")
+    fov: float = Field(120, ge=30, le=140, description="The street view's field of view, in degrees")
+    jpeg_quality: int = Field(90, ge=30, le=100)
+    workers: int | None = Field(None, ge=1, le=256, description="Drawing processes; by default one a core, up to 8")

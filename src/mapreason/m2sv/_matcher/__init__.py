@@ -1,0 +1,1 @@
+"""The small cross-view specialist."""

@@ -1,0 +1,132 @@
+"""The cross-view matcher as a model: its training items, its stored weights, and finding them again."""
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from ..._core import formats
+from ..._core.errors import InputError
+from ..._core.files import file_digest, fingerprint, read_text, write_whole
+from ..._core.settings import InputFile
+from ...evaluation._exchange import Backend
+from .._dataset.build import build_dataset, read_dataset
+from .._explain.settings import MATCHER_RUN, Matching
+from .._imagery.rendering_settings import Rendering
+from .._scoring.scores import DirectedModel, benchmark_version
+from .strips import sampled, view_points, wedge_points
+
+# Raise this whenever the same items and settings would be trained on differently.
+TRAINING_VERSION = 1
+FOLDER, CURRENT = "matcher", "current.json"
+# The matcher shrinks every image, so extra views need not be drawn large.
+EXTRA_VIEW_SIZE = 192
+
+
+class Matcher(DirectedModel):
+    """A trained cross-view matcher. It sees the two images and the arrows' directions, and no words."""
+
+    _NEUTRAL: ClassVar[set[str]] = DirectedModel._NEUTRAL | {"weights"}
+
+    backend: Literal["matcher"] = "matcher"
+    weights: InputFile
+
+    @classmethod
+    def train(cls, items: pd.DataFrame, folder: Path, steps: int, fov: float = 120, seed: int = 0) -> "Matcher":
+        """The matcher trained on `items`, whose views span `fov` degrees, for the run in `folder`.
+
+        Weights are named by all that shaped them. Any that exist are reused, and none are overwritten.
+        """
+        if len(items) < 2 or steps < 1:
+            raise InputError(f"the matcher needs two training items and one step, not {len(items)} and {steps}")
+        digests = {path: file_digest(path) for path in {*items["image_map"], *items["image_sv"]}}
+        seen = [
+            (digests[row.image_map], digests[row.image_sv], list(row.azimuths), list(row.labels), row.answer)
+            for row in items.itertuples()
+        ]
+        path = folder / FOLDER / f"weights-{fingerprint(TRAINING_VERSION, seen, steps, float(fov), seed)}.npz"
+        if not path.exists():
+            from .network import fit
+
+            weights, losses = fit(items, steps, fov, seed)
+            about = formats.MATCHER.stamp(items=len(items), fov=fov, seed=seed, losses=losses)
+            stored: dict[str, Any] = {"about": json.dumps(about), **weights}
+            np.savez(encoded := io.BytesIO(), **stored)
+            write_whole(path, encoded.getvalue())
+        current = formats.MATCHER.stamp(weights=path.name, benchmark=benchmark_version(folder))
+        write_whole(folder / FOLDER / CURRENT, json.dumps(current) + "\n")
+        return cls(weights=path.absolute())
+
+    @classmethod
+    def latest(cls, folder: Path) -> "Matcher | None":
+        """The matcher last trained for the benchmark that is now in a run's `folder`, if there is one."""
+        if not (pointer := folder / FOLDER / CURRENT).exists():
+            return None
+        current = json.loads(read_text(pointer))
+        path = pointer.with_name(current["weights"]).absolute()
+        return cls(weights=path) if path.exists() and current["benchmark"] == benchmark_version(folder) else None
+
+    def training(self) -> dict[str, Any]:
+        """How it was trained: the number of `items`, `fov`, `seed`, each step's `losses`, and its `parameters`."""
+        about, weights = self._read()
+        learnt = [value for name, value in weights.items() if name.endswith(("weight", "bias"))]
+        return about | {"parameters": sum(value.size for value in learnt)}
+
+    def samples(
+        self, image_map: Path, image_sv: Path, azimuths: Sequence[float]
+    ) -> tuple[Image.Image, list[Image.Image]]:
+        """What its networks are shown of an item: the band of the view, and the map's wedge along each azimuth."""
+        fov = self._read()[0]["fov"]
+        return sampled(image_sv, view_points(fov)), [sampled(image_map, each) for each in wedge_points(azimuths, fov)]
+
+    def describe(self) -> dict[str, Any]:
+        return self._description(MATCHER_RUN, "specialist", "128 px")
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"weights": file_digest(self.weights)}
+
+    def open(self) -> Backend:
+        about, weights = self._read()
+        from .network import MatcherBackend
+
+        return MatcherBackend(weights, about["fov"])
+
+    def _read(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        try:
+            weights = dict(np.load(io.BytesIO(self.weights.read_bytes())))
+            about = json.loads(weights.pop("about").item())
+        except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile):
+            raise InputError(f"{self.weights}: not a matcher's weights; remove the file to train it again") from None
+        formats.MATCHER.check(self.weights, about["format_version"])
+        return about, weights
+
+
+def matcher_items(
+    folder: Path, extracts: Mapping[str, str | Path], settings: Matching, rendering: Rendering, seed: int = 0
+) -> pd.DataFrame:
+    """What the matcher of the run in `folder` may learn from: the train split, and views drawn along its roads.
+
+    The column `extra` marks the latter. There are none where the data set holds photographs.
+    """
+    dataset = read_dataset(folder / "dataset")
+    train = dataset[dataset["split"] == "train"].assign(extra=False).reset_index(drop=True)
+    if train.empty or (dataset["source"] != "rendered").any():
+        return train
+    # Loading a matcher should not wait for the renderer's libraries.
+    from .._blueprint import write_blueprint
+    from .._imagery.rendered import RenderedImagery
+    from .poses import road_poses
+
+    poses = road_poses(dataset, extracts, settings.extra_views, rendering.map_width_m, seed)
+    if poses.empty:
+        return train
+    write_blueprint(poses, blueprint := folder / FOLDER / "extra.jsonl")
+    imagery = RenderedImagery(extracts, rendering.model_copy(update={"size": min(rendering.size, EXTRA_VIEW_SIZE)}))
+    extra = build_dataset(blueprint, imagery, folder / FOLDER / "extra")
+    return pd.concat([train, extra.assign(extra=True)], ignore_index=True)

@@ -1,0 +1,1 @@
+"""From OpenStreetMap extracts to a blueprint of items."""

@@ -1,0 +1,231 @@
+"""From extracts to a blueprint: which junctions, which letters, which answer, and where the camera stands."""
+
+import math
+import string
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ..._core.errors import InputError
+from ..._core.files import fingerprint
+from ..._core.journal import leave_undone
+from ..._core.progress import progress
+from .._blueprint import COLUMNS
+from .._geometry import WGS84, spaced_out
+from .cameras import CAMERA_FILTERS, CameraSearch
+from .deal import LastDealtAnswers, deal, positions
+from .junctions import MAP_WIDTH_M, screen
+from .quotas import fill_quotas, share_out
+from .settings import Sampling
+from .splits import assign_splits
+
+if TYPE_CHECKING:
+    from .._imagery.photographs import Photographs
+
+FILTERS = ["edge", "tunnel", "arms", "angle", "spacing", "split_gap", "cap"]
+# Below this many usable junctions in all, "auto" asks about every arm.
+FEW_JUNCTIONS = 300
+# The camera stands on an arm, as a survey car would, up to this far off its centre line.
+CAMERA_SPREAD_DEG = 20
+ZOOM_0_METRES_PER_PIXEL = 156_543.034
+
+
+def sample(
+    extracts: Mapping[str, str | Path],
+    settings: Sampling | None = None,
+    seed: int = 0,
+    map_width_m: float = MAP_WIDTH_M,
+    photographs: "Photographs | None" = None,
+    folder: str | Path | None = None,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A blueprint drawn from one OSM file per place, and its funnel.
+
+    The funnel has a row per place: the junctions `found`, how many each filter removed, those `kept`, and their
+    `items`. The result depends on the seed, but not on the order of `extracts`. With `photographs` of the street, a
+    junction needs a real panorama, and the camera stands where that was taken. Looking for them is free.
+
+    With the run's `folder`, a place that joins after its data set was started leaves the others' answers and splits
+    as they were, as far as an even deal allows, so that their street views are not paid for again.
+    """
+    settings = settings or Sampling()
+    if not extracts:
+        raise InputError("there is nothing to sample: set `extracts` or `places`")
+    if photographs and photographs.street and photographs.within_m < settings.max_camera_offset_m:
+        raise InputError("Photographs' `within_m` is under max_camera_offset_m, so it would refuse the cameras sampled")
+    places = sorted(extracts)
+    screened = [
+        screen(Path(extracts[place]), settings, map_width_m).assign(place=place)
+        for place in progress(places, description="Finding junctions", unit="place")
+    ]
+    found = pd.concat(screened, ignore_index=True)
+
+    def usable() -> pd.DataFrame:
+        return found[found["dropped"] == ""]
+
+    # Again over all places, since extracts may overlap.
+    found.loc[usable().index[~spaced_out(usable(), settings.min_spacing_m)], "dropped"] = "spacing"
+    search = None
+    if photographs and photographs.street:
+        search = CameraSearch(found, photographs.street, settings.max_camera_offset_m, photographs.sources.concurrency)
+        if not photographs.street.images:  # A folder covers a few streets, so only those are split.
+            search.has_camera(list(usable().index))
+    if usable().empty:
+        raise InputError(_why_nothing(found, extracts))
+    mode = settings.items_per_junction
+    every_arm = mode == "every_arm" or (mode == "auto" and len(usable()) < FEW_JUNCTIONS)
+    street = photographs.sources.street.source if photographs else "drawn"
+    earlier = LastDealtAnswers(Path(folder) if folder else None, extracts, settings, seed, float(map_width_m), street)
+    splits = assign_splits(usable(), settings, _seed(seed), map_width_m, earlier.splits)
+    found["split"] = pd.Series(splits, usable().index)
+    found.loc[found["split"] == "", "dropped"] = "split_gap"
+    _keep_shares(found, places, settings, seed, search)
+    if usable().empty:
+        raise InputError(search.failures[0] if search and search.failures else _why_nothing(found, extracts))
+
+    unreached = set(found.loc[found["dropped"] == "lookup_failed", "place"]) - set(usable()["place"])
+    if search and unreached and not settings.allow_missing_places:
+        raise InputError(
+            f"no item for {'; '.join(sorted(unreached))}, because look-ups of panoramas failed: {search.failures[0]}\n"
+            "Run again to retry them. To go on without, pass --set sampling.allow_missing_places=true."
+        )
+
+    answers = _balanced_answers(usable(), seed, earlier.answers)
+    if earlier.answers and not answers.equals(_balanced_answers(usable(), seed, {})):
+        warnings.warn(
+            "Places or panoramas have joined since the data set was started. The earlier junctions keep their answers "
+            "and splits, so that their images are reused; a fresh run of this profile would deal them differently. "
+            "To do that here, delete the folder 'deals' beside the blueprint.",
+            stacklevel=2,
+        )
+    earlier.save(found[found["split"].fillna("") != ""], answers)
+    items = _items(_distinct_ids(usable()), answers, every_arm, settings.max_camera_offset_m, seed, map_width_m)
+    blueprint = pd.DataFrame(items, columns=COLUMNS)
+    if search:
+        return search.placed(blueprint), _funnel(found, blueprint, places, FILTERS + CAMERA_FILTERS)
+    return blueprint, _funnel(found, blueprint, places, FILTERS)
+
+
+def _keep_shares(
+    found: pd.DataFrame, places: list[str], settings: Sampling, seed: int, search: CameraSearch | None
+) -> None:
+    """Drop what is over each place's share, and warn of whatever falls short."""
+    before = found[found["dropped"] == ""]
+    has_camera = search.has_camera if search else lambda rows: [True] * len(rows)
+    chosen = fill_quotas(_queues(before, seed), settings.total, settings.max_per_place, has_camera)
+    found.loc[(found["dropped"] == "") & ~found.index.isin(chosen), "dropped"] = "cap"
+    kept = found[found["dropped"] == ""]
+    if kept.empty:
+        return
+    if emptied := set(before["split"]) - set(kept["split"]):
+        cause = "The search for panoramas" if search else f"sampling.{'total' if settings.total else 'max_per_place'}"
+        warnings.warn(f"{cause} leaves no item for {' or '.join(sorted(emptied))}.", stacklevel=3)
+    if search and (failures := search.failures):
+        leave_undone("some look-ups of panoramas failed")
+        warnings.warn(f"{len(failures):,} look-ups failed; the next run tries them again. {failures[0]}", stacklevel=3)
+    if settings.total and (shortfall := _shortfall(kept["place"], places, settings.total)):
+        warnings.warn(shortfall, stacklevel=3)
+
+
+def _seed(*parts: object) -> int:
+    return int(fingerprint(*(str(part) for part in parts)), 16)
+
+
+def _why_nothing(found: pd.DataFrame, extracts: Mapping[str, str | Path]) -> str:
+    files = ", ".join(str(path) for path in extracts.values())
+    if found.empty:
+        return f"{files}: no public roads meet here; choose an extract that holds streets"
+    removed = ", ".join(f"{name} {count}" for name, count in found["dropped"].value_counts().items())
+    return f"{files}: the filters removed every junction ({removed}); use a larger extract or relax `sampling`"
+
+
+def _shortfall(kept: pd.Series, places: list[str], total: int) -> str:
+    """Which places have less than an equal share of `total`, and whether the others made up for it."""
+    counts, shares = kept.value_counts(), share_out(total, dict.fromkeys(places, total))
+    short = [f"{place} ({counts.get(place, 0):,} of {n:,})" for place, n in shares.items() if counts.get(place, 0) < n]
+    if not short:
+        return ""
+    ending = "The other places make up for it."
+    if len(kept) < total:
+        ending = f"That leaves {len(kept):,} of {total:,} junctions; add places, or raise sampling.max_per_place."
+    return f"Short of an equal share: {'; '.join(short)}. {ending}"
+
+
+def _queues(usable: pd.DataFrame, seed: int) -> dict[str, list[Any]]:
+    """The rows of each place in a random order, any start of which takes from its splits in proportion."""
+    shuffled = usable.assign(lot=[_seed(seed, "cap", node) for node in usable["intersection_id"]]).sort_values("lot")
+    strips = shuffled.groupby(["place", "split"])
+    depth = strips.cumcount() / strips["lot"].transform("size")
+    # Ties go to test, the split that every use needs.
+    queue = shuffled.assign(depth=depth).sort_values(["depth", "split"])
+    return {place: list(rows.index) for place, rows in queue.groupby("place")}
+
+
+def _distinct_ids(kept: pd.DataFrame) -> pd.DataFrame:
+    """Files drawn in an editor reuse node numbers. Such junctions take a suffix that stands for their place."""
+    nodes = kept["intersection_id"]
+    suffixed = nodes + "_" + kept["place"].map(lambda place: fingerprint(place)[:6])
+    return kept.assign(intersection_id=nodes.mask(nodes.duplicated(keep=False), suffixed))
+
+
+def _balanced_answers(kept: pd.DataFrame, seed: int, earlier: Mapping[str, int]) -> pd.Series:
+    """For each junction the position of its answer in the alphabet, dealt evenly within a split and option count."""
+    answers = pd.Series([earlier.get(each, -1) for each in positions(kept)], kept.index)
+    for (split, options), rows in kept.groupby(["split", kept["azimuths"].map(len)]).groups.items():
+        random = np.random.default_rng(_seed(seed, "answers", split, options))
+        answers[rows] = deal(answers[rows].to_numpy(), options, random)
+    return answers
+
+
+def _items(
+    kept: pd.DataFrame, answers: pd.Series, every_arm: bool, max_offset_m: float, seed: int, map_width_m: float
+) -> Iterator[dict[str, Any]]:
+    for junction, answer in zip(kept.itertuples(), answers, strict=True):
+        node, azimuths = junction.intersection_id, junction.azimuths
+        random = np.random.default_rng(_seed(seed, "junction", node))
+        # A uniform shuffle makes the arm that carries the answer's letter uniform too.
+        letters = random.permutation(len(azimuths)).tolist()
+        # One camera for the junction, drawn without regard to the answer, so it cannot hint at it.
+        offset_m = math.floor(random.uniform(0, max_offset_m) * 1000) / 1000
+        bearing = random.choice(azimuths) + random.uniform(-CAMERA_SPREAD_DEG, CAMERA_SPREAD_DEG)
+        sv_lng, sv_lat, _ = WGS84.fwd(junction.lng, junction.lat, bearing, offset_m)
+        zoom = math.log2(ZOOM_0_METRES_PER_PIXEL * math.cos(math.radians(junction.lat)) * 640 / map_width_m)
+        for arm in range(len(azimuths)) if every_arm else [letters.index(answer)]:
+            item = f"{node}-{arm}" if every_arm else node
+            yield {
+                "id": item,
+                "uid": f"{junction.place}|{item}",
+                "intersection_id": node,
+                "cluster": node,
+                "split": junction.split,
+                "place": junction.place,
+                "lat": junction.lat,
+                "lng": junction.lng,
+                "azimuths": list(azimuths),
+                "labels": [string.ascii_uppercase[letter] for letter in letters],
+                "answer": string.ascii_uppercase[letters[arm]],
+                "answer_heading": azimuths[arm],
+                "sv_pano_id": None,
+                "sv_lat": round(sv_lat, 9),
+                "sv_lng": round(sv_lng, 9),
+                "sv_distance_m": offset_m,
+                # The authors' tools fetch photographs with these.
+                "params": {
+                    "map_zoom": round(zoom),
+                    "map_type": "satellite",
+                    "map_size": "640x640",
+                    "sv_fov": 120.0,
+                    "sv_pitch": 0.0,
+                },
+            }
+
+
+def _funnel(found: pd.DataFrame, blueprint: pd.DataFrame, places: list[str], filters: list[str]) -> pd.DataFrame:
+    fates = pd.crosstab(found["place"], found["dropped"].replace("", "kept"))
+    funnel = fates.reindex(index=places, columns=[*filters, "kept"], fill_value=0)
+    funnel.insert(0, "found", funnel.sum(axis="columns"))
+    funnel["items"] = blueprint["place"].value_counts().reindex(places, fill_value=0)
+    return funnel.rename_axis(index="place", columns=None).reset_index()

@@ -1,0 +1,1 @@
+"""Asking models and people, and scoring their letters."""

@@ -1,0 +1,120 @@
+"""Per-item scores: making them from replies, and handing them from one notebook to the next."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from ..._core import formats
+from ..._core import journal as _journal
+from ..._core.errors import InputError
+from ..._core.files import file_digest, fingerprint
+from ..._core.shard import in_shard
+from ...evaluation import _loop, _models
+from ...evaluation._scores import typed
+from .predictions import graded
+from .prompt import Prompt
+
+ITEM_COLUMNS = [
+    *("dataset", "source", "provenance", "id", "cluster", "place"),
+    *("azimuths", "labels", "n_options", "chance", "answer"),
+]
+_TEXT = ["run", "model", "prompt", "scoring", "image_size", "status", "raw", "reasoning", "error", "pred"]
+_NUMBERS = ["seconds", "position", "input_tokens", "output_tokens", "dollars"]
+COLUMNS = [*ITEM_COLUMNS, *_TEXT, "correct", *_NUMBERS, "reused"]
+_OWN_TYPES = {"place": "str", "position": "float", "n_options": "float", "extracted": "boolean"}
+PERSON = {"model": "person", "prompt": "none", "scoring": "person", "image_size": "as stored"}
+# The order of the files is the order of the runs, and so of their colours.
+FIRST_STAGE = "zero_shot"
+SAVED_BY = {"people": "03", FIRST_STAGE: "04", "adapted": "06", "matcher": "08"}
+
+
+class DirectedModel(_models.Model):
+    """A model that reads no prompt, and is given each arrow's direction in degrees clockwise from the map's top."""
+
+
+def requests_for(model: _models.Model, requests: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
+    """The `requests` about `items`, row for row, in the form that `model` takes."""
+    if not isinstance(model, DirectedModel):
+        return requests
+    directions = [dict(zip(row.labels, map(float, row.azimuths), strict=True)) for row in items.itertuples()]
+    return requests.assign(prompt="", answer_prefix="", given=[{"directions": each} for each in directions])
+
+
+def describe_items(items: pd.DataFrame) -> pd.DataFrame:
+    """Add each item's number of options and its chance of being guessed."""
+    counts = items["azimuths"].map(len, na_action="ignore").astype(float)
+    return items.assign(n_options=counts, chance=1 / counts)
+
+
+def score(replies: pd.DataFrame, items: pd.DataFrame, **about: str) -> pd.DataFrame:
+    """Grade `replies` against `items`. `about` gives the run, model, prompt, scoring and image_size."""
+    return graded(replies, items[ITEM_COLUMNS]).assign(**about).reindex(columns=COLUMNS)
+
+
+def combine(runs: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Several runs' scores as one table, which has its columns and their types even when it is empty."""
+    table = pd.concat([run for run in runs if len(run)] or [pd.DataFrame(columns=COLUMNS)], ignore_index=True)
+    blanks = {"raw": "", "reasoning": "", "error": "", "place": "", "extracted": False}
+    table = typed(table, table.columns, _OWN_TYPES).fillna(blanks)
+    if len(twice := table[table.duplicated(["dataset", "run", "id"])]):
+        raise InputError(
+            f"two runs on {twice['dataset'].iloc[0]} are called '{twice['run'].iloc[0]}'; give yours another `name`"
+        )
+    return table
+
+
+def evaluate(
+    model: _models.Model, items: pd.DataFrame, folder: Path, prompt: Path | None = None, shard: str = ""
+) -> pd.DataFrame:
+    """Ask `model` the first `model.limit` of `items`, with its own prompt file or else `prompt`, and score it.
+
+    Replies are logged under `folder`/predictions, and none is asked for twice. A `shard`, such as "2/8", asks its
+    part of those items with its part of `max_dollars`, and keeps a log of its own, which later calls reuse.
+    """
+    wording = Prompt.read(model.prompt or prompt)
+    about = model.describe()
+    about["prompt"] = "none" if about["scoring"] == "baseline" or isinstance(model, DirectedModel) else wording.name
+    asked = items.iloc[: model.limit]
+    if shard:
+        everything, asked = len(asked), asked.loc[in_shard(shard, asked["id"])]
+        if asked.empty:
+            return combine([])
+        if budget := getattr(model, "max_dollars", None):
+            model = model.model_copy(update={"max_dollars": budget * len(asked) / everything})
+    recorded = {"prompt": wording.name, "prompt_text": wording.text}
+    requests = requests_for(model, wording.requests(asked), asked)
+    return score(_loop.evaluate(model, requests, folder / "predictions", recorded), asked, **about)
+
+
+def save_scores(scores: pd.DataFrame, folder: Path, stage: str) -> None:
+    """Keep one notebook's scores in the run's `folder`, in place of those that it saved before."""
+    formats.SCORES.write_table(scores, folder / "scores" / f"{stage}.parquet", benchmark=benchmark_version(folder))
+
+
+def read_scores(folder: Path | str, stages: Collection[str] | None = None) -> pd.DataFrame:
+    """The saved scores in a run's `folder`, a row for each run and item, less any from an earlier benchmark.
+
+    With `stages`, only those saved under these names. A notebook does not get scores that it was told are stale.
+    """
+    scores, journal = read_stages(Path(folder), stages), _journal.current()
+    left_out = journal.left_out if Path(journal.folder) == Path(folder).absolute() else []
+    return scores[~scores["notebook"].isin(left_out)].drop(columns="notebook").reset_index(drop=True)
+
+
+def read_stages(folder: Path, stages: Collection[str] | None = None) -> pd.DataFrame:
+    """`read_scores`, stale or not, with the number of the `notebook` that each row depends on."""
+    current, found = benchmark_version(folder), []
+    for path in sorted(folder.glob("scores/*.parquet"), key=lambda path: (path.stem != FIRST_STAGE, path.stem)):
+        if stages is not None and path.stem not in stages:
+            continue
+        stage = formats.SCORES.read_table(path, "delete it and run the profile again, which asks nothing twice")
+        if stage.attrs.get("benchmark") == current and len(stage):
+            after_rl = stage["run"].str.endswith("(SFT+RL)") & (path.stem == "adapted")
+            found.append(stage.assign(notebook=after_rl.map({True: "07", False: SAVED_BY.get(path.stem, "")})))
+    return combine(found) if found else combine([]).assign(notebook="")
+
+
+def benchmark_version(folder: Path) -> str:
+    paths = (folder / "blueprint.jsonl", folder / "dataset" / "manifest.json")
+    return fingerprint([file_digest(path) for path in paths if path.exists()])

@@ -1,0 +1,1 @@
+"""Showing large maps to models, and taking in answers made elsewhere."""

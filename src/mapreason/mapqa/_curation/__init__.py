@@ -1,0 +1,1 @@
+"""New questions, proposed by a model and checked by people."""

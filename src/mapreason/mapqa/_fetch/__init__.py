@@ -1,0 +1,1 @@
+"""Getting each question's maps."""

@@ -1,0 +1,1 @@
+"""Verdicts on open answers, by rules, a model or people."""

@@ -1,0 +1,137 @@
+"""MapQA on the study page: people answer its questions, and give their verdicts on models' replies."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from ..._core.errors import InputError
+from ..._core.files import fingerprint
+from ...study._answers import read_answers, read_items
+from ...study._server.pyramids import Pyramids
+from ...study._tasks.open_answer import OpenTask
+from ...study._tasks.verdict import VerdictTask
+from .._asking.maps import map_digest, map_size, open_map
+from .former_candidates import former_candidate
+from .rules import final_answer
+
+ANSWERS, RATINGS, REVIEWS = "annotations.sqlite", "ratings.sqlite", "reviews.sqlite"
+# Stored with each answer to a proposed question, so it can never be renamed.
+CURATING = "MapQA curation"
+
+ANSWERING = [
+    "Each item is a question about a map. Answer in a few words, from the map itself and not from what you know of "
+    "the place. You may look up a term, or search for a landmark to find your bearings.",
+    "If the thing asked for is not on the map, the answer is “None”.",
+    "Some questions are bad ones. Open “This is a bad question”, tick what is wrong and say why, and still give your "
+    "best answer. A long search does not make a question bad.",
+    "Your time on each question is recorded, but being right matters more than being quick.",
+]
+FLAGS = {
+    "Vague or ambiguous": "It has more than one right answer, or its meaning is unclear.",
+    "Not answerable from the map": "It needs more than this map and ordinary map reading.",
+    "Too difficult": "It needs a count above 10, or is still hard once everything is found.",
+    "Mere text reading": "Reading off one piece of text answers it, with no reasoning.",
+}
+RATING = [
+    "Each item shows a question about a map, its reference answer, and an answer to grade. Take the reference as true.",
+    "An answer is right if it says the same, in whatever words. A measurement may be up to 10% off. Years, route "
+    "numbers and counts must be exact.",
+    "It is wrong if it leaves out a part, hedges between answers, or gives none.",
+]
+
+
+def pyramids(data: Path) -> Pyramids:
+    return Pyramids(data / "zoom", open_map, map_size)
+
+
+def digests_of(images: Iterable[Sequence[Path]]) -> list[list[str]]:
+    """The digests of each question's maps."""
+    return [[map_digest(Path(path)) for path in each] for each in images]
+
+
+def question_keys(questions: Iterable[str], digests: Iterable[Sequence[str]]) -> list[str]:
+    """What ties an answer to a question: its wording and its maps' bytes, and neither its id nor its reference."""
+    return [OpenTask.key(maps, {"question": text}) for text, maps in zip(questions, digests, strict=True)]
+
+
+def answering_task(data: Path, questions: pd.DataFrame) -> OpenTask:
+    if questions.empty:
+        raise InputError(f"{data} has no questions yet; run notebook 20 of this profile first")
+    return OpenTask("MapQA", ANSWERING, questions.assign(group=questions["map"]), pyramids(data), FLAGS)
+
+
+def typed_answers(data: Path) -> pd.DataFrame:
+    """Every typed answer, oldest first, under its question's `key`. A time that a reload cut short is left out."""
+    answers = read_answers(data / ANSWERS).query(f"kind == {OpenTask.kind!r}")
+    answers = answers.sort_values(["answered_at", "person"], ignore_index=True)
+    return answers[["person", "response"]].assign(
+        key=answers["fingerprint"],
+        raw=pd.Series([response["answer"] for response in answers["response"]], dtype="str"),
+        seconds=answers["seconds"].mask(answers["reshown"]),
+        curating=answers["task"] == CURATING,
+    )
+
+
+def people_answers(data: Path | str, questions: pd.DataFrame) -> pd.DataFrame:
+    """What people answered to `questions` on the study page: `person`, `id`, `raw` and `seconds`.
+
+    Qualifying answers count. Those of the people who curated a question do not, since its reference came from them.
+    """
+    answers = typed_answers(Path(data))
+    if answers.empty:
+        return answers.assign(id=answers["key"])[["person", "id", "raw", "seconds"]]
+    authors = _authors(Path(data), answers)
+    others = answers[[pair not in authors for pair in zip(answers["person"], answers["key"], strict=True)]]
+    keys = question_keys(questions["question"], digests_of(questions["images"]))
+    return others.merge(questions[["id"]].assign(key=keys).astype(str), on="key")[["person", "id", "raw", "seconds"]]
+
+
+def _authors(data: Path, answers: pd.DataFrame) -> set[tuple[str, str]]:
+    """Each person and question key where the person had a hand in the reference, under its revised wording too."""
+    curators = answers[answers["curating"]].groupby("key")["person"].agg(list).to_dict()
+    authors = {(person, str(key)) for key, people in curators.items() for person in people}
+    items = read_items(data / REVIEWS)
+    for review in read_answers(data / REVIEWS).to_dict("records"):
+        digests, content = items[review["fingerprint"]]
+        before, after = question_keys([content["question"], review["response"]["question"]], [digests] * 2)
+        authors |= {(person, after) for person in [*curators.get(before, []), review["person"]]}
+    return authors
+
+
+def _cases(scores: pd.DataFrame) -> pd.DataFrame:
+    """The three texts that are graded of each reply, and their `key`. As for the judge, a cut-off reply is blank."""
+    finals = [final_answer(row.raw) if row.status == "complete" else "" for row in scores.itertuples()]
+    keys = map(VerdictTask.key, scores["question"], scores["answer"], finals)
+    return scores.assign(reference=scores["answer"], candidate=finals, key=list(keys))
+
+
+def rating_task(scores: pd.DataFrame, limit: int, seed: int = 0) -> VerdictTask:
+    """The study in which people grade up to `limit` judged replies, taken from each map type and run in turn.
+
+    Replies with no final answer are left out, and the judge's verdict has no say. Serve it from `ratings.sqlite` in the
+    run's folder.
+    """
+    cases = _cases(scores[scores["correct"].notna()])
+    cases = cases[cases["candidate"] != ""]
+    if cases.empty:
+        raise InputError("there are no judged replies to rate yet; run notebooks 20 to 22 of this profile first")
+    cases = cases.assign(draw=[fingerprint(seed, key) for key in cases["key"]]).sort_values(["draw", "run"])
+    cases["turn"] = cases.groupby(["topic", "run"]).cumcount()
+    sample = cases.sort_values(["turn", "draw"]).drop_duplicates("key").head(limit)
+    items = sample[["question", "reference", "candidate"]].assign(
+        id=sample["id"] + "-" + sample["key"], group=sample["id"], images=[[]] * len(sample)
+    )
+    return VerdictTask("MapQA verdicts", RATING, items)
+
+
+def read_ratings(data: Path | str, scores: pd.DataFrame) -> pd.Series:
+    """People's majority verdict on each row's question, reference and final answer; missing if unrated or tied."""
+    ratings = read_answers(Path(data) / RATINGS)
+    lead = ratings["response"].map({"right": 1, "wrong": -1}).groupby(ratings["fingerprint"]).sum()
+    cases = _cases(scores)
+    # People may have rated a reply as an earlier release showed it.
+    shown = [row.candidate and former_candidate(row.raw) for row in cases.itertuples()]
+    former = list(map(VerdictTask.key, cases["question"], cases["answer"], shown))
+    votes = cases["key"].where(cases["key"].isin(lead.index), former).map(lead).astype("Float64")
+    return (votes > 0).mask(votes.eq(0).fillna(False) | (scores["status"] == "error")).rename("human")

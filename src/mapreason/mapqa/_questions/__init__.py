@@ -1,0 +1,1 @@
+"""Question files, and the set that a run asks."""

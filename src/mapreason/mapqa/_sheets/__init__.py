@@ -1,0 +1,1 @@
+"""Map sheets and their questions, drawn from OpenStreetMap."""

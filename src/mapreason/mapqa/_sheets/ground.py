@@ -1,0 +1,160 @@
+"""What an extract holds for a sheet, and the rectangles of it that are worth one."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import shapely
+
+from ...osm._scene.features import Features, geometries
+from ...osm._sphere import metres_per_degree, unwrap
+from ...osm._tagged_features import read_tagged_features
+from .style import COVERS, MAP_HEIGHT, MAP_WIDTH, ROADS, classify, label_text
+
+# In order of preference: the first suits a city centre, and sparser places need wider sheets.
+WIDTHS_M = (500, 700, 1000, 1400, 2000, 350)
+MIN_STREETS, MIN_SPOTS, MIN_KINDS = 3, 12, 4
+NEATLINE = shapely.box(-MAP_WIDTH / 2, -MAP_HEIGHT / 2, MAP_WIDTH / 2, MAP_HEIGHT / 2)
+_DISTRICTS = ("suburb", "quarter", "neighbourhood", "village", "hamlet", "town")
+
+
+class Thing(NamedTuple):
+    layer: str  # spot, district, cover, building or line
+    entry: str  # what the legend calls it
+    name: str
+    shape: Any
+
+
+class Ground:
+    """The things of one extract, in degrees."""
+
+    def __init__(self, extract: Path) -> None:
+        features, boxes = read_tagged_features(extract)
+        things = _things(features)
+        shapes = np.array([thing.shape for thing in things], dtype=object)
+        self.lng = float(shapely.get_coordinates(shapes[0])[0, 0]) if things else 0.0
+        shapes = shapely.transform(shapes, lambda at: np.column_stack([unwrap(at[:, 0], self.lng), at[:, 1]]))
+        self.things = [thing._replace(shape=shape) for thing, shape in zip(things, shapes, strict=True)]
+        self.index = shapely.STRtree(shapes)
+        self.covered = shapely.box(*shapely.total_bounds(shapes)) if things else shapely.Polygon()
+        stated = [shapely.box(unwrap(w, self.lng), s, unwrap(e, self.lng), n) for w, s, e, n in boxes]
+        if (both := shapely.union_all(stated) & self.covered).area:
+            self.covered = both
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The ground under one sheet. Its pixels count from the centre, x to the east and y to the north."""
+
+    ground: Ground
+    lng: float
+    lat: float
+    width_m: int
+
+    @property
+    def metres_per_pixel(self) -> float:
+        return self.width_m / MAP_WIDTH
+
+    @property
+    def _pixels_per_degree(self) -> np.ndarray:
+        return np.array(metres_per_degree(self.lat)) / self.metres_per_pixel
+
+    @property
+    def box(self) -> shapely.Polygon:
+        return shapely.transform(NEATLINE, lambda at: at / self._pixels_per_degree + (self.lng, self.lat))
+
+    def things(self) -> list[Thing]:
+        """What lies in the frame, in pixels, cut off a little beyond its edge."""
+        found = [self.ground.things[row] for row in sorted(self.ground.index.query(self.box))]
+        shapes = shapely.transform(
+            np.array([thing.shape for thing in found], dtype=object),
+            lambda at: (at - (self.lng, self.lat)) * self._pixels_per_degree,
+        )
+        shapes = shapely.intersection(shapely.make_valid(shapes), NEATLINE.buffer(20, join_style="mitre"))
+        return [thing._replace(shape=shape) for thing, shape in zip(found, shapes, strict=True) if shape]
+
+    def district(self) -> str:
+        """The nearest named district within a sheet's width, else the coordinates."""
+        centre, reach = shapely.Point(self.lng, self.lat), self.width_m / metres_per_degree(self.lat)[0]
+        near = (self.ground.things[row] for row in sorted(self.ground.index.query(centre.buffer(reach))))
+        if districts := [thing for thing in near if thing.layer == "district"]:
+            return min(districts, key=lambda thing: thing.shape.distance(centre)).name
+        lng = unwrap(self.lng, 0)
+        return f"{abs(self.lat):.3f}°{'S' if self.lat < 0 else 'N'} {abs(lng):.3f}°{'W' if lng < 0 else 'E'}"
+
+
+def _things(features: Features) -> list[Thing]:
+    things = []
+    for feature in (*features.points, *features.areas):
+        if kind := classify(feature.tags, "kind"):
+            things.append(Thing("spot", kind, label_text(feature.tags), feature.geometry.point_on_surface()))
+        elif feature.tags.get("place") in _DISTRICTS and (name := label_text(feature.tags)):
+            things.append(Thing("district", "", name, feature.geometry.point_on_surface()))
+    for area in features.areas:
+        if "building" in area.tags:
+            things.append(Thing("building", "building", "", area.geometry))
+        elif cover := classify(area.tags, "cover"):
+            things.append(Thing("cover", cover, label_text(area.tags), area.geometry))
+    for line in features.lines:
+        if entry := classify(line.tags, "line"):
+            things.append(Thing("line", entry, label_text(line.tags) if entry in ROADS else "", line.geometry))
+    if coast := [line for line in features.lines if line.tags.get("natural") == "coastline"]:
+        from ...osm._scene.land import _sea
+
+        lng, lat = coast[0].geometry.coords[0]
+        scale = np.array(metres_per_degree(lat))
+
+        def in_metres(at: np.ndarray) -> np.ndarray:
+            return np.column_stack([unwrap(at[:, 0], lng) - lng, at[:, 1] - lat]) * scale
+
+        roads = [line for line in features.lines if "highway" in line.tags]
+        sea = _sea(*(shapely.transform(geometries(lines), in_metres) for lines in (coast, roads)))
+        triangles = shapely.polygons(sea / scale + (lng, lat))
+        things += [Thing("cover", "water", "", triangle) for triangle in triangles]
+    return things
+
+
+def frames(ground: Ground, wanted: int) -> list[Frame]:
+    """Frames that do not overlap and hold enough to ask about, best first, at the first scale that gives `wanted`."""
+    most: list[Frame] = []
+    for width in WIDTHS_M if ground.covered.area else ():
+        most = max(most, *(_grid(ground, width, shift) for shift in (0.5, 0, 1)), key=len)
+        if len(most) >= wanted:
+            break
+    return most
+
+
+def _grid(ground: Ground, width_m: int, shift: float) -> list[Frame]:
+    """The good cells of a grid that leaves the share `shift` of its spare room to the south-west."""
+    low, high = np.reshape(ground.covered.bounds, (2, 2))
+    cell = np.array([width_m, width_m * MAP_HEIGHT / MAP_WIDTH]) / metres_per_degree((low[1] + high[1]) / 2)
+    origin = low + (high - low - np.maximum((high - low) // cell, 1) * cell) * shift
+    spots = shapely.get_coordinates([thing.shape for thing in ground.things if thing.layer == "spot"])
+    cells, counts = np.unique((spots - origin) // cell, axis=0, return_counts=True)
+    scored = []
+    for lng, lat in origin + (cells[counts >= MIN_SPOTS] + 0.5) * cell:
+        frame = Frame(ground, float(lng), float(lat), width_m)
+        if (frame.box & ground.covered).area > 0.85 * frame.box.area and (score := _interest(frame)):
+            scored.append((score, frame))
+    return [frame for _, frame in sorted(scored, key=lambda pair: -pair[0])]
+
+
+def _interest(frame: Frame) -> float:
+    """Higher for more streets, kinds of place and land cover; 0 for too few."""
+    box, entries, streets, green = frame.box, defaultdict(set), set(), 0.0
+    for row in sorted(frame.ground.index.query(box, predicate="intersects")):
+        thing = frame.ground.things[row]
+        entries[thing.layer].add(thing.entry)
+        if thing.layer == "line" and thing.name:
+            streets.add(thing.name)
+        elif is_green(thing):
+            green += shapely.clip_by_rect(thing.shape, *box.bounds).area / box.area
+    if len(streets) < MIN_STREETS or len(entries["spot"]) < MIN_KINDS:
+        return 0
+    return min(len(streets), 15) + min(len(entries["spot"]), 10) + 30 * min(green, 0.3)
+
+
+def is_green(thing: Thing) -> bool:
+    return thing.layer == "cover" and thing.entry in COVERS.keys() - {"industry"}

@@ -1,0 +1,1 @@
+"""Drawing a scene from above and from the street."""

@@ -1,0 +1,52 @@
+"""What a camera in the street has on its left and on its right, in words."""
+
+from collections import Counter
+
+import numpy as np
+
+from .._scene.scene import Scene
+from .street_camera import Camera
+from .street_walls import facing_walls
+
+# In the order of BUILDING_COLOURS. A building's roof on the map has the colour of its walls.
+COLOUR_NAMES = ("red", "yellow", "cream", "blue", "green", "pink", "white", "brown")
+TREES, NOTHING = "trees", "open space"
+# Columns of one half of the picture, from its centre (0) to its edge (1). The middle is the road itself.
+_COLUMNS = np.linspace(0.15, 1, 25)
+
+
+def landmarks(scene: Scene, lat: float, lng: float, heading: float, *, fov: float, within_m: float) -> tuple[str, str]:
+    """The widest thing in the left and in the right half of a view, such as ("red building", "trees").
+
+    The camera faces `heading` degrees clockwise from true north, and spans `fov` degrees. Each column of its picture
+    counts for the nearest wall or tree crown in it within `within_m` metres. A half is open space if under a third of
+    its columns hold one.
+    """
+    frame, camera = scene.frame(lat, lng, heading), Camera(2, fov)
+    rays = np.column_stack([np.concatenate([-_COLUMNS, _COLUMNS]), np.full(2 * len(_COLUMNS), camera.focal)])
+    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
+    normals = rays[:, ::-1] * (1, -1)
+
+    walls = facing_walls(scene, frame, camera)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        along = -(normals @ walls.start.T) / (normals @ walls.direction.T)
+        to_wall = rays @ walls.start.T + along * (rays @ walls.direction.T)
+    to_wall[~((along >= 0) & (along <= walls.length))] = np.inf
+
+    trees = scene.trees.within(frame.region(camera.sector(margin_m=4)))
+    places = frame.local(trees.points)
+    in_crown = (abs(normals @ places.T) < trees.radius) & (places[:, 1] > 1.5)
+    to_tree = np.where(in_crown, rays @ places.T, np.inf)
+
+    names = [f"{COLOUR_NAMES[colour]} building" for colour in scene.buildings.colour[walls.building]]
+    names += [*[TREES] * len(places), NOTHING]
+    distances = np.column_stack([to_wall, to_tree, np.full(len(rays), within_m)])
+    nearest = np.where(distances > 0, distances, np.inf).argmin(axis=1)
+    left, right = (_chief([names[each] for each in half]) for half in np.split(nearest, 2))
+    return left, right
+
+
+def _chief(columns: list[str]) -> str:
+    """The widest thing in one half. A row of different houses is not open space, though no one house fills much."""
+    things = Counter(name for name in columns if name != NOTHING)
+    return things.most_common(1)[0][0] if things.total() >= len(columns) / 3 else NOTHING

@@ -1,0 +1,53 @@
+"""The scene from above, north up."""
+
+import numpy as np
+from PIL import Image
+
+from .._scene.scene import Frame, Scene
+from .._scene.shapes import Outlines, groups
+from .._scene.style import BARE_GROUND, BUILDING_COLOURS, LEAF_COLOURS, SURFACE_COLOURS, Surface
+from .canvas import Canvas, polygons_path, rings_path
+
+_SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
+_TURN = np.linspace(0, 2 * np.pi, 36, endpoint=False)
+_CROWN = np.column_stack([np.cos(_TURN), np.sin(_TURN)]) * (0.88 + 0.14 * np.abs(np.cos(4.5 * _TURN)))[:, None]
+_MARGIN_M = 6  # A tree just outside the picture reaches into it.
+
+
+def draw_overhead(scene: Scene, lat: float, lng: float, *, size: int, width_m: float) -> Image.Image:
+    """A square map, `size` pixels and `width_m` true metres wide, centred on a point, with true north up."""
+    frame, scale = scene.frame(lat, lng), size / width_m
+    region = frame.region(_SQUARE * (width_m / 2 + _MARGIN_M))
+    canvas = Canvas(size, BARE_GROUND)
+    ground = scene.ground.near(region)
+    pixels = frame.local(ground.points) * scale
+    for surface, part in groups(ground.owner):
+        path, colour = rings_path(pixels[part], ground.ring[part]), SURFACE_COLOURS[Surface(surface)]
+        canvas.fill(path, colour)
+        if surface == Surface.MARKING:  # At its true width, paint is too thin to see.
+            canvas.stroke(path, (*colour, 0.6), 0.1 * scale)
+    _draw_buildings(canvas, scene, frame, scene.buildings.shapes.near(region), scale)
+    trees = scene.trees.within(region)
+    centres, radii = frame.local(trees.points) * scale, trees.radius * scale
+    # Crowns let the street show through, and are lit from straight above: there is no sun to steer by.
+    for colour, share, opacity in zip(LEAF_COLOURS, (1, 0.8, 0.45), (0.75, 0.8, 0.7), strict=True):
+        canvas.fill(polygons_path(centres[:, None] + _CROWN * radii[:, None, None] * share), (*colour, opacity))
+    return canvas.image()
+
+
+def _draw_buildings(canvas: Canvas, scene: Scene, frame: Frame, outlines: Outlines, scale: float) -> None:
+    buildings = scene.buildings
+    pixels = frame.local(outlines.points) * scale
+    ridges = frame.local(outlines.points + buildings.roof_inset[outlines.vertex]) * scale
+    everything = rings_path(pixels, outlines.ring)
+    for width_m in (2.4, 1.2):
+        canvas.stroke(everything, (0, 0, 0, 0.09), width_m * scale)
+    overhead = scene.buildings_over(frame)
+    for building, part in sorted(groups(outlines.owner), key=lambda group: buildings.height[group[0]]):
+        path, colour = rings_path(pixels[part], outlines.ring[part]), BUILDING_COLOURS[buildings.colour[building]]
+        # The street view leaves out a building that stands over the junction, so the map shows what is beneath it.
+        canvas.fill(path, (*colour, 0.3 if building in overhead else 1))
+        if buildings.roof_rise[building]:
+            canvas.stroke(polygons_path(np.stack([pixels[part], ridges[part]], axis=1)), colour * 0.75, 0.2 * scale)
+            canvas.stroke(rings_path(ridges[part], outlines.ring[part]), colour * 0.75, 0.2 * scale)
+        canvas.stroke(path, colour * 0.5, 0.3 * scale)

@@ -1,0 +1,137 @@
+"""The scene from a camera in the street.
+
+Light, sky and texture are all fixed to the camera or to the things themselves, never to the compass, so only the layout
+of the scene says which way a picture faces.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from .._scene.scene import Frame, Scene
+from .._scene.shapes import groups, noise
+from .._scene.style import BARE_GROUND, SURFACE_COLOURS, Surface
+from .canvas import Canvas, rgb, rings_path
+from .street_camera import EYE_M, FAR_M, HAZE, Camera, haze
+from .street_order import Uprights, painting_order
+from .street_trees import paint_tree
+from .street_walls import WallPainter, Walls, facing_walls
+
+_ZENITH = rgb("#5f9bd8")
+_NEAREST_TREE_M = 1.5  # A nearer one would fill the picture.
+_TURN = np.linspace(0, 2 * np.pi, 17)
+_CIRCLE = np.column_stack([np.cos(_TURN), np.sin(_TURN)])
+
+
+class StreetView:
+    """What a level camera sees from a point, facing `heading` degrees clockwise from true north.
+
+    The picture is `size` pixels square and spans `fov` degrees from side to side.
+    """
+
+    def __init__(self, scene: Scene, lat: float, lng: float, heading: float, *, size: int, fov: float) -> None:
+        self._scene, self._camera, self._frame = scene, Camera(size, fov), scene.frame(lat, lng, heading)
+        self._walls = walls = facing_walls(scene, self._frame, self._camera)
+        trees = scene.trees.within(self._frame.region(self._camera.sector(margin_m=4)))
+        places = self._frame.local(trees.points)
+        in_range = (places[:, 1] > _NEAREST_TREE_M) & (np.linalg.norm(places, axis=1) < FAR_M * 0.85)
+        self._trees, self._places = trees.where(in_range), places[in_range]
+        reach = self._trees.radius[:, None] * (1.1, 0)
+        (left, right), eaves = walls.ends(), scene.buildings.height[walls.building]
+        uprights = Uprights(
+            np.concatenate([left, self._places - reach]),
+            np.concatenate([right, self._places + reach]),
+            np.concatenate([eaves + scene.buildings.roof_rise[walls.building], self._trees.height]),
+            np.concatenate([eaves, np.zeros(len(self._places))]),
+        )
+        self._order = painting_order(self._camera, uprights)
+
+    def in_sight(self, within_m: float) -> tuple[int, int]:
+        """How many buildings and how many trees come within a distance, and are not wholly behind a building."""
+        walls = self._walls
+        wall, tree = self._order[self._order < len(walls.start)], self._order[self._order >= len(walls.start)]
+        along = np.clip(-(walls.start * walls.direction).sum(axis=1), *walls.span.T)
+        near = np.linalg.norm(walls.start + walls.direction * along[:, None], axis=1) < within_m
+        trees = np.linalg.norm(self._places[tree - len(walls.start)], axis=1) < within_m
+        return len(np.unique(walls.building[wall[near[wall]]])), int(trees.sum())
+
+    def draw(self) -> Image.Image:
+        scene, camera, wall_count = self._scene, self._camera, len(self._walls.start)
+        canvas = Canvas(camera.size, BARE_GROUND)
+        _paint_ground(canvas, camera, scene, self._frame)
+        _paint_shade(canvas, camera, self._walls, self._places, self._trees.radius)
+        kept, added = _air(camera)
+        canvas.pixels[:] = (canvas.pixels * kept + added) >> 8
+        painter = WallPainter(canvas, camera, scene.buildings, self._walls)
+        for row in self._order:
+            if row < wall_count:
+                painter.paint(row)
+            else:
+                paint_tree(canvas, camera, self._trees, row - wall_count, self._places[row - wall_count])
+        return canvas.image()
+
+
+def _on_ground(points: np.ndarray) -> np.ndarray:
+    return np.column_stack([points, np.zeros(len(points))])
+
+
+def _paint_ground(canvas: Canvas, camera: Camera, scene: Scene, frame: Frame) -> None:
+    ground = scene.ground.near(frame.region(camera.sector()))
+    points = frame.local(ground.points)
+    (x, y), half = points.T, camera.size / 2 / camera.focal
+    # Most rings lie wholly past one edge of the view, and paint is too thin to see from afar.
+    past = np.column_stack([x < -half * y, x > half * y, y > np.where(ground.owner == Surface.MARKING, 120, FAR_M)])
+    starts = np.flatnonzero(np.diff(ground.ring, prepend=-1))
+    seen = np.repeat(~np.logical_and.reduceat(past, starts).any(axis=1), np.diff(starts, append=len(points)))
+    pixels, ring, source = camera.project(_on_ground(points[seen]), ground.ring[seen])
+    for surface, part in groups(ground.owner[seen][source]):
+        canvas.fill(rings_path(pixels[part], ring[part]), SURFACE_COLOURS[Surface(surface)])
+
+
+def _paint_shade(canvas: Canvas, camera: Camera, walls: Walls, trees: np.ndarray, radii: np.ndarray) -> None:
+    """Darken the ground straight beneath trees and along the foot of walls, as an overcast sky does."""
+    near = np.linalg.norm(trees, axis=1) < 70
+    left, right = walls.start, walls.start + walls.direction * walls.length[:, None]
+    outward = walls.direction[:, ::-1] * (1, -1)
+    for share in (1, 0.6):
+        strips = np.stack([left, left + outward * share, right + outward * share, right, left], axis=1)
+        discs = trees[near, None] + _CIRCLE * radii[near, None, None] * share
+        for rings in (strips, discs):
+            ring = np.repeat(np.arange(len(rings)), rings.shape[1])
+            pixels, ring, _ = camera.project(_on_ground(rings.reshape(-1, 2)), ring)
+            canvas.fill(rings_path(pixels, ring), (0, 0.02, 0.05, 0.09))
+
+
+def _mottle(x: np.ndarray, y: np.ndarray, salt: int) -> np.ndarray:
+    """Smooth noise from -1 to 1, which varies over about one unit of `x` and `y`."""
+    lattice = np.kron(noise(np.arange(64 * 64), salt).reshape(64, 64) * 2 - 1, np.ones((4, 4)))
+    smooth = ndimage.gaussian_filter(lattice, 1.5, mode="wrap")
+    return ndimage.map_coordinates(smooth, np.array(np.broadcast_arrays(x, y)) * 4 % 255, order=1)
+
+
+@lru_cache(maxsize=4)
+def _air(camera: Camera) -> tuple[np.ndarray, np.ndarray]:
+    """For each pixel, in 256ths: how much of the ground's colour stays, and the light of haze and sky that is added."""
+    right = (np.arange(camera.size) + 0.5 - camera.size / 2) / camera.focal
+    up, slant = -right[:, None], np.hypot(right, 1)
+    horizon = (camera.size + 1) // 2
+    kept, added = np.zeros((camera.size, camera.size, 4)), np.ones((camera.size, camera.size, 4))
+
+    elevation, overhead = up[:horizon] / slant, 1 / (up[:horizon] + 0.22)
+    sky = HAZE + (_ZENITH - HAZE) * (1 - np.exp(-1.9 * elevation))[..., None]
+    cloud = sum(
+        _mottle(right * overhead * scale + 30, overhead * scale * 1.6, scale) / scale for scale in (1, 2, 5, 11)
+    )
+    added[:horizon, :, :3] = (
+        sky + (1 - sky) * (np.clip(cloud - 0.1, 0, 0.8) * np.minimum(elevation * 5, 0.85))[..., None]
+    )
+
+    depth = EYE_M / -up[horizon:]
+    air = haze(depth * slant)[..., None]
+    patches = 0.035 * _mottle(right * depth / 1.7 + 30, depth / 1.7, 1) * np.exp(-depth / 40)
+    grain = 0.03 * _mottle(right * depth * 25, depth * 25, 2) * np.exp(-depth / 6)
+    kept[horizon:, :, :3] = (1 - air) * np.minimum(0.96 + patches + grain, 1)[..., None]
+    added[horizon:, :, :3] = HAZE * air
+    return (kept * 256).astype(np.uint16), (added * 255 * 256).astype(np.uint16)

@@ -1,0 +1,1 @@
+"""An extract's ground, roads, buildings and trees, in metres."""

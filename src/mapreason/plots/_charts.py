@@ -1,0 +1,175 @@
+"""The drawings that many notebooks share: runs, each in its colour, with their intervals."""
+
+import math
+import textwrap
+from collections.abc import Iterable
+from itertools import cycle
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from .. import stats
+
+# Okabe and Ito's colours without the pale yellow, then four of Paul Tol's.
+PALETTE = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"),
+    *("#332288", "#882255", "#999933", "#117733"),
+)
+_MARKERS = "osD^vP"
+_HOLLOW = "too few clusters"
+_CHANCE: dict[str, Any] = {"baseline": None, "color": "0.4", "linestyle": "--", "linewidth": 1}
+
+
+def colours(scores: pd.DataFrame, other_models: Iterable[str] = ()) -> dict[str, str]:
+    """A colour for each run: one for each model, in order of appearance, with people black and baselines grey.
+
+    `other_models` are names with no scores here, such as those of a published table. They get the next colours.
+    """
+    runs = scores.drop_duplicates("run")
+    fixed = {"person": "#000000", "baseline": "#8C8C8C"}
+    models = dict(zip(dict.fromkeys([*runs["model"][~runs["scoring"].isin(fixed)], *other_models]), cycle(PALETTE)))
+    of_runs = {row.run: fixed.get(row.scoring) or models[row.model] for row in runs.itertuples()}
+    return of_runs | {model: colour for model, colour in models.items() if model not in of_runs}
+
+
+def in_order(table: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
+    """`table` with its panels in the order that they have in `like`, and nothing else moved."""
+    return table.sort_values("panel", key=lambda names: names.map(list(like["panel"]).index), kind="stable")
+
+
+def accuracies(table: pd.DataFrame, label: str, colours: dict[str, str], ranked: bool = True) -> Figure:
+    """Each `panel` of an accuracy table as a list, with a row for each `label` and a dashed line at chance.
+
+    The best is at the top or, if not `ranked`, the table's first. A legend names the runs where the labels do not.
+    """
+    figure, stacked = rows(table, "panel")
+    for axes, part in stacked:
+        means = part.groupby(label)["accuracy"].transform("mean")
+        upwards = part.iloc[means.argsort(kind="stable")] if ranked else part[::-1]
+        bars(axes, upwards, label, "accuracy", colours, legend=not all(map(str.startswith, part[label], part["run"])))
+        chance = upwards.groupby(label, sort=False)["chance"].mean()
+        axes.stairs(chance, np.arange(len(chance) + 1) - 0.5, orientation="horizontal", **_CHANCE)
+    axes.set(xlim=(-0.015, 1.015), xlabel="Accuracy")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def binned(table: pd.DataFrame, y: str, colours: dict[str, str], xlabel: str, ylabel: str) -> Figure:
+    """Each `panel` of `table` as `y` against `bin`, in the table's order, with each bin's n under it.
+
+    With a `chance` column, `y` is shown in percent over a dashed line at chance. Without, the axis starts at zero.
+    """
+    figure, grid = panels(table, "panel")
+    for axes, part in grid:
+        ticks = part["bin"].astype(str) + part.groupby("bin")["n"].transform("min").map("\nn = {:,}".format)
+        dots(axes, part.assign(tick=ticks), "tick", y, colours)
+        axes.set(xlabel=xlabel, ylabel=ylabel if axes in figure.axes[::2] else "")
+        if "chance" in part:
+            chance = part.groupby("bin", sort=False)["chance"].mean()
+            axes.stairs(chance, np.arange(len(chance) + 1) - 0.5, **_CHANCE)
+            axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        else:
+            axes.set_ylim(0, table["high"].max() * 1.1)
+    return figure
+
+
+def panels(table: pd.DataFrame, by: str) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+    """A figure for `dots`: a titled panel for each value of the column `by`, two abreast, each with its rows."""
+    groups = list(table.groupby(by, sort=False))
+    across = min(2, len(groups))
+    down = math.ceil(len(groups) / across)
+    size = (2.6 + 3.1 * across, 0.6 + 3 * down)
+    figure, grid = plt.subplots(down, across, figsize=size, sharey=True, squeeze=False)
+    for spare in grid.flat[len(groups) :]:
+        spare.remove()
+    return figure, _titled(grid.flat, groups)
+
+
+def rows(table: pd.DataFrame, by: str) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+    """A figure for `bars`: like `panels`, but stacked, and each as tall as its rows need."""
+    groups = list(table.groupby(by, sort=False))
+    heights = [0.2 + min(0.22 * len(part), 11) for _, part in groups]
+    size = (7, sum(heights) + 0.55 * len(groups) + 0.4)
+    figure, grid = plt.subplots(len(groups), figsize=size, sharex=True, height_ratios=heights, squeeze=False)
+    return figure, _titled(grid.flat, groups)
+
+
+def _titled(grid: Iterable[Axes], groups: list[tuple[Any, pd.DataFrame]]) -> list[tuple[Axes, pd.DataFrame]]:
+    titled = []
+    for axes, (title, part) in zip(grid, groups, strict=False):
+        axes.set_title("\n".join(textwrap.fill(line, 52) for line in str(title).splitlines()))
+        titled.append((axes, part))
+    return titled
+
+
+def dots(axes: Axes, table: pd.DataFrame, x: str, y: str, colours: dict[str, str]) -> None:
+    """Draw each run's `y`, with its bar from `low` to `high`, above the categories of `x`.
+
+    A run has the same colour and marker in every figure that is given the same `colours`.
+    """
+    categories = _draw(axes, table, x, y, colours, upright=True)
+    axes.set_xticks(range(len(categories)), categories)
+    axes.set_xlim(-0.5, len(categories) - 0.5)
+    _legend(axes)
+
+
+def bars(axes: Axes, table: pd.DataFrame, y: str, x: str, colours: dict[str, str], legend: bool = False) -> None:
+    """`dots` on its side, for categories with long names. The table's first row is at the bottom."""
+    categories = _draw(axes, table, y, x, colours, upright=False)
+    axes.set_yticks(range(len(categories)), categories)
+    axes.set_ylim(-0.6, len(categories) - 0.4)
+    axes.grid(axis="x", color="0.92")
+    if legend:
+        _legend(axes)
+
+
+def _draw(
+    axes: Axes, table: pd.DataFrame, category: str, value: str, colours: dict[str, str], upright: bool
+) -> list[str]:
+    categories = list(dict.fromkeys(table[category]))
+    runs = [run for run in colours if run in set(table["run"])]
+    # Runs that share a category stand side by side within it.
+    step = min(0.14, 0.7 / len(runs)) if table[category].duplicated().any() else 0
+    for place, run in enumerate(runs):
+        part = table[table["run"] == run]
+        at = [categories.index(each) + (place - (len(runs) - 1) / 2) * step for each in part[category]]
+        reach = [part[value] - part["low"], part["high"] - part[value]]
+        # Markers differ with the colour, for print, and between the runs that share one.
+        first_marker = PALETTE.index(colours[run]) if colours[run] in PALETTE else 0
+        namesakes = [name for name, colour in colours.items() if colour == colours[run]]
+        style: dict[str, Any] = {"color": colours[run], "label": run, "markersize": 4.5, "linewidth": 1.1}
+        style["fmt"] = _MARKERS[(first_marker + namesakes.index(run)) % len(_MARKERS)]
+        if upright:
+            axes.errorbar(at, part[value], yerr=reach, **style)
+        else:
+            axes.errorbar(part[value], at, xerr=reach, **style)
+        few = stats._has_few_clusters(part).to_numpy()
+        points = (np.array(at)[few], part[value][few])
+        hollow = {"marker": style["fmt"], "facecolor": "white", "edgecolor": colours[run], "s": 20, "zorder": 3}
+        axes.scatter(*(points if upright else points[::-1]), gid=_HOLLOW, **hollow)
+    return categories
+
+
+def caveat(figure: Figure, table: pd.DataFrame) -> str:
+    """What the caption must say of intervals that rest on too few clusters, or "".
+
+    A figure of `dots` or `bars` is judged by the rows that it draws, and any other by its whole `table`.
+    """
+    marks = [each for axes in figure.axes for each in axes.collections if each.get_gid() == _HOLLOW]
+    if not marks:
+        return stats.caveat(table)
+    return f"Hollow dots have {stats._FEW_CLUSTERS}." if any(np.size(each.get_offsets()) for each in marks) else ""
+
+
+def _legend(axes: Axes) -> None:
+    """Give the figure one legend for all its panels so far."""
+    figure: Any = axes.figure
+    entries = {bar.get_label(): bar for each in figure.axes for bar in each.containers}
+    fit = int(figure.get_figwidth() / (0.7 + 0.07 * max(len(str(label)) for label in entries)))
+    figure.legends.clear()
+    figure.legend(entries.values(), entries, loc="outside upper center", ncols=max(1, min(len(entries), fit)))

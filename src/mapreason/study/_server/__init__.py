@@ -1,0 +1,1 @@
+"""The web server of the study page, and its database."""

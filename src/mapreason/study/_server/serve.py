@@ -1,0 +1,125 @@
+"""Running the study page on a background thread."""
+
+import errno
+import socket
+import threading
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+from ..._core.errors import InputError
+from .._settings import Study
+from .._tasks.task import Task
+from .store import Store
+
+DEFAULT_LINKS = 30
+
+_running: dict[Path, "Server"] = {}
+
+
+class Server:
+    """A running study page, made by `serve`.
+
+    `url` is its address. `links` maps each person to a personal link, and is empty unless the study is shared.
+    """
+
+    def __init__(self, store: Store, listener: socket.socket, settings: Study) -> None:
+        import uvicorn
+
+        from .app import build_app
+
+        self._port: int = listener.getsockname()[1]
+        self.url = address(settings, self._port)
+        tokens = store.invite(settings.people or DEFAULT_LINKS) if settings.shared else {}
+        self.links = {person: f"{self.url}#{token}" for person, token in tokens.items()}
+        config = uvicorn.Config(
+            build_app(store, set(tokens) if settings.shared else None),
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            lifespan="off",
+            ws="none",
+            timeout_graceful_shutdown=3,
+        )
+        self._uvicorn = uvicorn.Server(config)
+        self._stopped = threading.Event()
+        threading.Thread(target=self._run, args=(store, listener), name="study page", daemon=True).start()
+        while not self._uvicorn.started:
+            if self._stopped.wait(0.01):
+                raise RuntimeError("the study page stopped while starting")
+
+    def _run(self, store: Store, listener: socket.socket) -> None:
+        try:
+            self._uvicorn.run([listener])
+        finally:
+            listener.close()
+            store.close()
+            self._stopped.set()
+
+    def stop(self) -> None:
+        """Finish the requests in hand and free the port. Harmless if already stopped."""
+        self._uvicorn.should_exit = True
+        self._stopped.wait()
+
+    def wait(self) -> None:
+        """Serve until `stop` or Ctrl-C, and return normally after either."""
+        with suppress(KeyboardInterrupt):
+            while not self._stopped.is_set():
+                time.sleep(0.1)
+        self.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def __repr__(self) -> str:
+        # No links: a notebook would save them in its output.
+        return f"<study page {'stopped' if self._stopped.is_set() else 'at ' + self.url}>"
+
+
+def serve(task: Task, database: Path | str, settings: Study | None = None, seed: int = 0) -> Server:
+    """Start the page and return once it is listening. Answers are added to `database`, which is made if absent.
+
+    A page that this process already serves from that database is replaced, so a notebook cell can be run again.
+    """
+    settings, database = settings or Study(), Path(database)
+    earlier = _running.get(database.resolve())
+    port = settings.port
+    if earlier is not None and not earlier._stopped.is_set() and port in (0, earlier._port):
+        port = earlier._port  # pages that are open carry on
+        earlier.stop()
+    with ExitStack() as on_failure:
+        listener = on_failure.enter_context(_listen(settings.host, port))
+        store = Store(database, task, seed)
+        on_failure.callback(store.close)
+        server = _running[database.resolve()] = Server(store, listener, settings)
+        on_failure.pop_all()
+    if earlier is not None:
+        earlier.stop()
+    return server
+
+
+def address(settings: Study, port: int) -> str:
+    """Where people find the page."""
+    host = socket.gethostname() if settings.host in ("0.0.0.0", "::") else settings.host
+    return settings.public_url or f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise InputError(
+                f"port {port} on {host} is in use, perhaps by a study that is still running; "
+                "stop that, or set study.port to another number"
+            ) from None
+        raise InputError(
+            f"cannot listen on {host}:{port} ({error.strerror}); check study.host and study.port"
+        ) from None
+    # asyncio leaves Nagle's algorithm on for a socket that it is handed, which holds each reply back 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

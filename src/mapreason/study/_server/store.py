@@ -1,0 +1,211 @@
+"""Everything that the server writes. Each write is on disk before it returns, and is harmless to repeat.
+
+A turn ties a number to an item for one person, for ever. The browser knows only that number, so an answer that
+arrives late still reaches the item that was shown, even if the study has other items by then.
+"""
+
+import itertools
+import json
+import re
+import secrets
+import sqlite3
+import threading
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field, JsonValue
+
+from .._tasks.task import Content, Item, Task
+from . import database, order, seats
+
+LONGEST_NAME = 40
+
+
+class Showing(BaseModel, allow_inf_nan=False):
+    """One painting of an item, under a name that the page makes up."""
+
+    showing: str = Field(pattern=r"^[0-9a-z-]{1,40}$")
+
+
+class Answer(Showing):
+    response: JsonValue
+    seconds: float = Field(ge=0)
+    hidden_seconds: float = Field(ge=0)
+    input: Literal["keyboard", "mouse", "touch"]
+    window_width: int = Field(ge=0, le=1_000_000)
+
+
+class RefusedError(Exception):
+    """A request that will never succeed, with the reason to show the person."""
+
+
+class Store:
+    def __init__(self, path: Path, task: Task, seed: int) -> None:
+        self.task, self._seed = task, seed
+        self._connection = database.connect(path, create=True)
+        self._lock = threading.Lock()
+        self._orders: dict[str, list[Item]] = {}
+        self._practice = [item for item in task.by_fingerprint.values() if item.practice]
+        self._scored = [item for item in task.by_fingerprint.values() if not item.practice]
+        self._seats = {item.fingerprint: count for item in self._scored if (count := task.seats(item)) is not None}
+        if self._seats:
+            self._connection.execute(seats.TABLE)
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield self._connection
+
+    def invite(self, count: int) -> dict[str, str]:
+        """The tokens of the first `count` personal links, by person."""
+        with self._transaction() as db:
+            return {name: _token(db, name) for name in (f"link-{number:02}" for number in range(1, count + 1))}
+
+    def join(self, name: str) -> str:
+        """The token of the person of that name, who is added if new. An empty name takes the next guest label."""
+        name = " ".join(unicodedata.normalize("NFKC", name).split())
+        if len(name) > LONGEST_NAME or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+            raise RefusedError(f"Please give a name of at most {LONGEST_NAME} ordinary characters.")
+        if re.fullmatch(r"link-\d+", name.casefold()):
+            raise RefusedError("That name is kept for personal links. Please choose another.")
+        with self._transaction() as db:
+            if not name:
+                taken = {folded for (folded,) in db.execute("SELECT folded FROM people")}
+                name = next(label for n in itertools.count(1) if (label := f"guest-{n:02}") not in taken)
+            return _token(db, name)
+
+    def person(self, token: str) -> str | None:
+        with self._lock:
+            row = self._connection.execute("SELECT person FROM people WHERE token = ?", (token,)).fetchone()
+        return row["person"] if row else None
+
+    def progress(self, person: str) -> Content:
+        with self._transaction() as db:
+            return self._plan(db, person)[0]
+
+    def deal(self, person: str) -> Content:
+        """The person's progress and present turn, which stays the same until it is answered. None at the end."""
+        with self._transaction() as db:
+            progress, item = self._plan(db, person)
+            if item is None:
+                return progress | {"turn": None}
+            db.execute(
+                "INSERT OR IGNORE INTO items VALUES (?, ?, ?, ?, ?)",
+                (item.fingerprint, self.task.kind, item.id, json.dumps(item.digests), json.dumps(item.content)),
+            )
+            key = {"person": person, "item": item.fingerprint, "task": self.task.part(item), "practice": item.practice}
+            db.execute(
+                "INSERT OR IGNORE INTO turns SELECT :person, count(*) + 1, :item, :task, :practice "
+                "FROM turns WHERE person = :person",
+                key,
+            )
+            (turn,) = db.execute(
+                "SELECT turn FROM turns WHERE person = :person AND fingerprint = :item AND practice = :practice", key
+            ).fetchone()
+            if item.fingerprint in self._seats:
+                seats.hold(db, person, turn)
+        return progress | {"turn": turn, "images": len(item.images), "view": self.task.present(item)}
+
+    def _plan(self, db: sqlite3.Connection, person: str) -> tuple[Content, Item | None]:
+        rows = db.execute(
+            "SELECT fingerprint, practice, response IS NOT NULL FROM turns LEFT JOIN answers USING (person, turn) "
+            "WHERE person = ? ORDER BY turn",
+            (person,),
+        )
+        known = self.task.by_fingerprint
+        turns = [(known[key], practice, answered) for key, practice, answered in rows if key in known]
+        # An item once answered is never asked again, least of all if its feedback was given.
+        done = {item.fingerprint for item, _, answered in turns if answered}
+        seen = [item for item, practice, answered in turns if answered and not practice and not item.practice]
+        if person not in self._orders:
+            self._orders[person] = order.shuffled(self._scored, self._seed, person)
+        remaining = self._open_to(db, person, done)
+        to_practise = [] if seen else [item for item in self._practice if item.fingerprint not in done]
+        if to_practise:
+            total = len(self._practice)
+            return {"practice": True, "answered": total - len(to_practise), "total": total}, to_practise[0]
+        progress = {"practice": False, "answered": len(seen), "total": len(seen) + len(remaining)}
+        if not remaining:
+            return progress, None
+        waiting = [item for item, _, _ in turns if item.fingerprint in remaining]
+        first = min(remaining.values())
+        foremost = [known[key] for key, rank in remaining.items() if rank == first]
+        return progress, order.following(waiting or foremost, seen)
+
+    def _open_to(self, db: sqlite3.Connection, person: str, done: set[str]) -> dict[str, tuple[float, int]]:
+        """The rank of each item that a person may still be given, in their own order. Half-filled items come first."""
+        taken = seats.taken(db, person) if self._seats else {}
+        ranks = {}
+        for item in self._orders[person]:
+            key, priority = item.fingerprint, self.task.priority(person, item)
+            others = taken.get(key, 0) if key in self._seats else 0
+            if key not in done and priority is not None and others < self._seats.get(key, 1):
+                ranks[key] = (priority, -others)
+        return ranks
+
+    def item(self, person: str, turn: int) -> Item:
+        with self._transaction() as db:
+            key = self._turn(db, person, turn)["fingerprint"]
+        if key not in self.task.by_fingerprint:
+            raise RefusedError("This item is no longer in the study.")
+        return self.task.by_fingerprint[key]
+
+    def shown(self, person: str, turn: int, showing: Showing) -> None:
+        with self._transaction() as db:
+            self._turn(db, person, turn)
+            # A painting after the answer, in a second tab, cannot have changed it.
+            if _stored(db, person, turn) is None:
+                db.execute("INSERT OR IGNORE INTO showings VALUES (?, ?, ?)", (person, turn, showing.showing))
+
+    def answer(self, person: str, turn: int, answer: Answer) -> Content:
+        """Keep the first answer to a turn. The reply says whether that is this one, with feedback in practice."""
+        with self._transaction() as db:
+            row = self._turn(db, person, turn)
+            content = json.loads(row["content"])
+            if _stored(db, person, turn) is None:
+                try:
+                    correct = self.task.mark(content, answer.response)
+                except ValueError as error:
+                    raise RefusedError(f"The answer was not saved: {error}.") from None
+                db.execute("INSERT OR IGNORE INTO showings VALUES (?, ?, ?)", (person, turn, answer.showing))
+                now = datetime.now(UTC).isoformat(timespec="milliseconds")
+                db.execute(
+                    "INSERT INTO answers VALUES (:person, :turn, :showing, :response, :correct, :seconds, "
+                    ":hidden_seconds, :input, :window_width, :now)",
+                    answer.model_dump()
+                    | {"person": person, "turn": turn, "correct": correct, "now": now}
+                    | {"response": json.dumps(answer.response)},
+                )
+            kept = _stored(db, person, turn) == answer.showing
+        item = self.task.by_fingerprint.get(row["fingerprint"])
+        in_practice = row["practice"] and item is not None and item.practice
+        return {"kept": kept, "feedback": self.task.feedback(content) if in_practice else None}
+
+    def _turn(self, db: sqlite3.Connection, person: str, turn: int) -> sqlite3.Row:
+        row = db.execute(
+            "SELECT * FROM turns JOIN items USING (fingerprint) WHERE person = ? AND turn = ? AND kind = ?",
+            (person, turn, self.task.kind),
+        ).fetchone()
+        if row is None:
+            raise RefusedError("You have not been given this item.")
+        return row
+
+
+def _token(db: sqlite3.Connection, name: str) -> str:
+    db.execute("INSERT OR IGNORE INTO people VALUES (?, ?, ?)", (name, name.casefold(), secrets.token_hex(16)))
+    return db.execute("SELECT token FROM people WHERE folded = ?", (name.casefold(),)).fetchone()["token"]
+
+
+def _stored(db: sqlite3.Connection, person: str, turn: int) -> str | None:
+    """The showing in which a turn was answered, if it has been."""
+    row = db.execute("SELECT showing FROM answers WHERE person = ? AND turn = ?", (person, turn)).fetchone()
+    return row["showing"] if row else None

@@ -1,0 +1,38 @@
+"""Review: a question on its map, what people answered, and a decision to accept, revise or reject it."""
+
+from typing import Any
+
+from .map_task import MapTask, require_text
+from .task import STATIC, Content, Item
+
+
+class ReviewTask(MapTask):
+    """A study in which one person settles each question.
+
+    `items` has the columns id, images, question and answers: a list of responses to an `OpenTask`. A response has
+    `decision` ("accept", "revise" or "reject"), and the `question` and `answer` that are to stand.
+    """
+
+    kind = "review"
+    columns = ("question", "answers")
+    script = STATIC / "kinds" / "review.js"
+
+    def content(self, row: dict[Any, Any]) -> Content:
+        return {"question": row["question"], "answers": list(row["answers"])}
+
+    def view(self, content: Content) -> Content:
+        return content
+
+    def seats(self, item: Item) -> int:
+        return 1
+
+    def mark(self, content: Content, response: Any) -> None:
+        if not isinstance(response, dict) or response.keys() != {"decision", "question", "answer"}:
+            raise ValueError("that is not a decision with its question and answer")
+        if response["decision"] not in ("accept", "revise", "reject"):
+            raise ValueError("the decision must be accept, revise or reject")
+        for part in ("question", "answer"):
+            require_text(response[part], f"the {part}", needed=response["decision"] != "reject")
+        given = [(content["question"], each["answer"]) for each in content["answers"]]
+        if response["decision"] == "accept" and (response["question"], response["answer"]) not in given:
+            raise ValueError("accepting keeps the question and one of its answers")

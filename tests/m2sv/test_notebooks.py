@@ -1,0 +1,239 @@
+"""The notebooks end to end, on a small benchmark built from a shipped extract."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pandas as pd
+import papermill
+import pytest
+import yaml
+from fake_servers import completion, failure, serving
+from study_support import Visitor
+
+from mapreason import InputError, evaluation, m2sv, notebook, params, runner, study
+from mapreason._core import journal as _journal
+from mapreason._run.kernels import kernels
+from mapreason.cli import main
+from mapreason.m2sv._dataset.items import _in_asking_order
+
+LEADERBOARD = "dataset source run model prompt scoring n clusters accuracy low high chance unparsed truncated errors"
+
+
+@pytest.fixture(scope="module")
+def server():
+    with serving(lambda request: completion("Left, then right. " * 8 + r"Final answer: \boxed{B}")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def profile(server, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("résultats [à part]")
+    settings = {
+        "profile": "small",
+        "out": str(folder),
+        "notebooks": ["01", "02", "03", "04", "09"],
+        "extracts": ["data/test.osm.pbf"],
+        "sampling": {"max_per_place": 40},
+        "rendering": {"size": 96, "workers": 1},
+        "models": [{"backend": "random"}, {"backend": "openai", "model": "scripted", "base_url": server.url}],
+        "analysis": {"min_bin": 3},
+    }
+    (folder / "small.yml").write_text(yaml.safe_dump(settings))
+    runner.run(str(folder / "small.yml"))
+    shutil.copytree(folder, folder.with_name(f"{folder.name} as it ran"))
+    return folder / "small.yml"
+
+
+def files(folder, pattern):
+    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in folder.glob(pattern) if path.is_file()}
+
+
+def test_a_run_leaves_a_leaderboard_figures_and_clean_notebooks(profile):
+    board = pd.read_csv(profile.parent / "figures/small/leaderboard.csv").set_index("run", drop=False)
+    test = m2sv.read_blueprint(profile.parent / "data/small/blueprint.jsonl").query("split == 'test'")
+    assert " ".join(board.columns) == LEADERBOARD
+    assert tuple(board.loc["scripted", ["source", "n", "clusters"]]) == ("rendered", len(test), test.cluster.nunique())
+    assert board.accuracy["scripted"] == pytest.approx((test.answer == "B").mean())
+    assert board.chance["scripted"] == pytest.approx((1 / test.azimuths.map(len)).mean())
+    listing = pd.read_csv(profile.parent / "data/small/test_items.csv", dtype=str)
+    assert set(listing.id) == set(test.id) and (profile.parent / "data/small" / listing.image_sv[0]).is_file()
+    pdfs = list(profile.parent.glob("figures/small/*.pdf"))
+    assert {"09_figure2_gain_by_options", "09_figure3_accuracy_by_symmetry"} <= {path.stem for path in pdfs}
+    assert all(path.with_suffix(".csv").exists() and path.with_suffix(".png").exists() for path in pdfs)
+    for path in profile.parent.glob("data/small/notebooks/*.ipynb"):
+        outputs = [output for cell in nbformat.read(path, 4).cells for output in cell.get("outputs", [])]
+        assert not [each for each in outputs if each.output_type == "error" or each.get("name") == "stderr"], path.name
+
+
+def test_bare_papermill_from_notebooks_repeats_no_work_and_writes_the_same_bytes(profile, server, repository, tmp_path):
+    folder, asked = profile.parent, len(server.seen)
+    images, figures = files(folder, "data/small/dataset/*/*.jpg"), files(folder, "figures/small/*")
+    here, settings = repository / "notebooks", yaml.safe_load(profile.read_text())
+    # One goes through papermill's own command and kernel. The others are spared the wait for imports.
+    with kernels(here, import_ahead=True) as manager:
+        for number in ("01", "02", "03", "04", "09"):
+            (source,) = here.glob(f"{number}_*.ipynb")
+            if number == "04":
+                command = [sys.executable, "-m", "papermill", source.name, tmp_path / source.name, "-f", profile]
+                subprocess.run(command, cwd=here, check=True, capture_output=True)
+            else:
+                papermill.execute_notebook(source, None, settings, cwd=here, kernel_manager_class=manager)
+    assert len(server.seen) == asked
+    assert images and files(folder, "data/small/dataset/*/*.jpg") == images
+    again = files(folder, "figures/small/*")
+    assert again.keys() == figures.keys()
+    assert [path.name for path in figures if again[path][1] != figures[path][1]] == []
+
+
+def test_lmms_eval_results_are_tabulated_as_changes_from_the_base_model(tmp_path, repository):
+    stored = json.loads((repository / "tests/support/lmms_eval_results.json").read_text())
+    for name, score in {"Base": 0.25, "SFT": 0.625}.items():
+        stored["results"]["colours"]["exact_match,none"] = score
+        (weights := tmp_path / name).mkdir()
+        (weights / "scores.json").write_text(json.dumps(stored))
+        m2sv.set_variant(tmp_path / "data/quickstart", name, evaluation.TransformersModel(model=str(weights)))
+    (python := tmp_path / "python").write_text(f"""#!{sys.executable}
+import shutil, sys
+given = dict(zip(sys.argv[1::2], sys.argv[2::2]))
+weights = given["--model_args"].removeprefix("pretrained=")
+shutil.copy(weights + "/scores.json", given["--output_path"] + "/1_results.json")
+""")
+    python.chmod(0o755)
+    lmms_eval = {"python": str(python), "tasks": ["colours", "a group that has colours"], "model_args": {}}
+    runner.run("quickstart", "12", [f"transfer={json.dumps({'lmms_eval': lmms_eval})}"], str(tmp_path))
+    assert pd.read_csv(tmp_path / "figures/quickstart/12_lmms_eval.csv").to_dict("records") == [
+        {"task": "colours", "metric": "exact_match", "n": 8, "Base": 0.25, "SFT": 0.625, "SFT − Base": 0.375}
+    ]
+
+
+def test_items_visit_every_junction_before_any_twice(profile):
+    items = m2sv.built_items(profile.parent / "data/small", seed=0)
+    assert items.cluster[: items.cluster.nunique()].is_unique
+    assert list(m2sv.built_items(profile.parent / "data/small", seed=1).id) != list(items.id)
+
+
+@pytest.mark.parametrize("every_arm", [True, False])
+@pytest.mark.parametrize("seed", range(3))
+def test_no_letter_is_favoured_however_few_items_are_asked(every_arm, seed):
+    rows = [
+        {"cluster": str(junction), "options": list("ABC"), "answer": answer}
+        for junction in range(60)
+        for answer in ("ABC" if every_arm else "ABC"[junction % 3])
+    ]
+    running = pd.get_dummies(_in_asking_order(pd.DataFrame(rows), seed).answer).cumsum()
+    assert (running.max(axis="columns") - running.min(axis="columns")).max() == 1
+
+
+def test_answers_from_the_study_page_become_scores_of_the_same_items(profile):
+    data = profile.parent / "data/small"
+    items, settings = m2sv.built_items(data, seed=0), study.Study(items=5, practice=1, port=0)
+    with study.serve(m2sv.study_task(items, settings), data / "annotations.sqlite", settings) as page:
+        Visitor(page.url, "Random").finish()
+    scores = m2sv.study_scores(data, items)
+    assert (set(scores.run), set(scores.id)) == ({"Volunteer Random"}, set(items.id[:5]))
+    assert list(scores.correct) == list(scores.pred == scores.id.map(items.set_index("id").answer))
+
+
+def test_a_new_blueprint_makes_the_data_set_and_scores_stale(profile):
+    data = params.load("small", out=profile.parent).data
+    original = (data / "blueprint.jsonl").read_bytes()
+    try:
+        (data / "blueprint.jsonl").write_bytes(original.split(b"\n", 1)[1])
+        assert m2sv.read_scores(data).empty
+        with pytest.raises(InputError, match="earlier blueprint"):
+            m2sv.built_items(data, seed=0)
+    finally:
+        (data / "blueprint.jsonl").write_bytes(original)
+    assert set(m2sv.read_scores(data).run) == {"Random", "scripted"}
+
+
+@pytest.fixture
+def moved(profile, tmp_path, capsys):
+    """A current copy of the run in another folder, and a function that gives a command's status and words."""
+    shutil.copytree(profile.parent.with_name(f"{profile.parent.name} as it ran"), tmp_path, dirs_exist_ok=True)
+
+    def command(name, *options):
+        capsys.readouterr()
+        status = main([name, str(profile), "--out", str(tmp_path), *options])
+        return status, "".join(capsys.readouterr())
+
+    return command
+
+
+def stale(said):
+    return dict(re.findall(r"(?m)^(\d\d)_\w+ +stale: (.*)$", said))
+
+
+def test_a_change_makes_stale_just_the_notebooks_that_rest_on_it(moved, tmp_path, repository, monkeypatch):
+    def after(*changes):
+        return stale(moved("status", "--set", "profile=small", *changes)[1])
+
+    assert after() == {} and moved("run")[1].count(" is current") == 5
+    assert list(after("seed=1")) == ["01", "02", "03", "04", "09"]
+    assert after("models.0.seed=4") == {"04": "`models.0.seed` has changed", "09": "it rests on 04, which is stale"}
+    assert list(after("models.1.concurrency=2")) == ["04"]
+    extract = Path(shutil.copy(repository / "data/test.osm.pbf", tmp_path))
+    assert after(f"extracts={extract}") == {}
+    extract.write_bytes((repository / "data/Helsinki.osm.pbf").read_bytes())
+    assert after(f"extracts={extract}")["01"] == "test.osm.pbf (`extracts.0`) has changed"
+
+    (tmp_path / "data/small/annotations.sqlite").write_bytes(b"answers")
+    assert list(after()) == ["03", "04", "09"] and after()["03"] == "annotations.sqlite has new answers"
+    next(tmp_path.glob("data/small/dataset/test/street-*.jpg")).write_bytes(b"another picture")
+    assert after()["02"] == "its dataset was changed after it ran" and "results of 02 have changed" in after()["04"]
+    monkeypatch.setattr("mapreason._run.digests.Digests.package", "another release")
+    assert after()["01"] == "the package's code has changed"
+
+
+def test_only_refuses_stale_inputs_and_the_report_says_so_until_they_are_current(moved, tmp_path):
+    (mine := tmp_path / "figures/small/09_my_notes.csv").write_text("mine")
+    shown = [tmp_path / "figures/small/leaderboard.csv", *tmp_path.glob("data/small/notebooks/[0i][9n]*.html")]
+    before = {path: path.read_bytes() for path in shown}
+    status, said = moved("run", "--only", "09", "--set", "seed=1")
+    assert status == 2 and "%" not in said
+    assert shlex.split(re.search("To mend this: (.*)", said)[1])[3:] == [
+        *("--only", "01,02,04,09", "--out", str(tmp_path), "--set", "seed=1")
+    ]
+    assert len(shown) == 3 and all(re.search("STALE: |Stale: ", path.read_text()) for path in shown)
+    assert "09_figure2_gain_by_options.pdf" in (tmp_path / "figures/small/STALE.txt").read_text()
+    assert moved("run")[0] == 0
+    assert {path: path.read_bytes() for path in shown} == before
+    assert mine.read_text() == "mine" and not (tmp_path / "figures/small/STALE.txt").exists()
+
+
+def test_in_jupyterlab_a_notebook_is_told_that_the_profile_has_changed_under_it(moved, tmp_path):
+    def notices():
+        notebook.begin("09_difficulty", {"profile": "small", "out": tmp_path})
+        return _journal.current()
+
+    try:
+        assert notices().notices == []
+        kept = tmp_path / "data/small/profile.yml"
+        kept.write_text(kept.read_text().replace("max_per_place: 40", "max_per_place: 30"))
+        journal = notices()
+        assert journal.caption.startswith("STALE") and "--only 01,02,03,04,09" in journal.notices[-1]
+        notebook.finish()
+    finally:
+        _journal.keep(None)
+    assert "it was made from stale results" in stale(moved("status")[1])["09"]
+
+
+def test_a_run_with_a_failed_request_is_executed_again_and_then_current(moved, tmp_path):
+    failing = {1}
+
+    def respond(request):
+        failing.add(len(failing) + 1)
+        return failure(400, "not now") if len(failing) == 4 else completion("Final answer: B")
+
+    with serving(respond) as server:
+        model = ("--set", f"models.1={{backend: openai, model: flaky, base_url: '{server.url}', concurrency: 1}}")
+        assert "INCOMPLETE: 1 failed" in moved("run", "--only", "04", *model)[1]
+        assert "1 request" in stale(moved("status", *model)[1])["04"]
+        assert "INCOMPLETE" not in moved("run", "--only", "04", *model)[1]
+    assert list(stale(moved("status", *model)[1])) == ["09"]

@@ -1,0 +1,156 @@
+"""Reading the authors' release: whole, in part, and over HTTP."""
+
+import json
+import shutil
+import socket
+
+import pandas as pd
+import pytest
+from fake_servers import completion, serving
+from made_up_release import ITEMS, STUDIED, make_hub_copy, make_release
+
+from mapreason import InputError, evaluation, m2sv, runner
+from mapreason.m2sv._release.settings import Hub
+
+BLUEPRINT, GEMINI = "blueprints/11k/validation.jsonl", "past_results/2026-01-23/gemini-3-pro.json"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "release"
+
+
+@pytest.fixture
+def rows(folder):
+    return make_release(folder)
+
+
+def missing(release):
+    return release.files.set_index("file").missing
+
+
+def host(folder):
+    def respond(request):
+        _, commit, path = request.path.split("/", 2)
+        return (folder / path).read_bytes() if len(commit) == 40 and (folder / path).is_file() else (404, b"")
+
+    return respond
+
+
+def test_files_are_downloaded_once_at_their_pinned_commits(folder, rows, tmp_path):
+    with serving(host(folder)) as server:
+        first = m2sv.Release(server.url, tmp_path / "cache")
+        assert f"/7c1a996055216480370c17a9c15693205b23ddae/{GEMINI}" in [request.path for request in server.seen]
+        server.seen.clear()
+        m2sv.Release(server.url, tmp_path / "cache")
+        assert not [request for request in server.seen if request.path.endswith((GEMINI, BLUEPRINT))]
+    assert missing(first)["sft/gemini-2-5-pro.json"] == "the server answered HTTP 404"
+    offline = m2sv.Release(server.url, tmp_path / "cache")
+    pd.testing.assert_frame_equal(offline.scores(), m2sv.Release(folder, tmp_path).scores())
+
+
+@pytest.mark.parametrize(
+    "fault", [b"<html>Sign in</html>", b"", (200, b'{"a": 1}\n', {"Content-Length": 999}), (500, b"{}")]
+)
+def test_a_bad_download_never_enters_the_cache(folder, rows, tmp_path, fault):
+    with serving(lambda request: fault) as server:
+        assert missing(m2sv.Release(server.url, tmp_path / "cache")).all()
+    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+    with serving(host(folder)) as server:
+        assert not missing(m2sv.Release(server.url, tmp_path / "cache"))[BLUEPRINT]
+
+
+def test_an_unreachable_server_is_listed_and_is_no_failure(tmp_path):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        release = m2sv.Release(f"http://127.0.0.1:{unheard.getsockname()[1]}", tmp_path)
+    assert missing(release)[BLUEPRINT] == "the server could not be reached"
+    assert release.scores().empty
+
+
+def test_a_result_file_alone_gives_its_score_and_chance(folder, rows, tmp_path):
+    whole = evaluation.leaderboard(m2sv.Release(folder, tmp_path).scores())
+    (folder / BLUEPRINT).unlink()
+    pd.testing.assert_frame_equal(evaluation.leaderboard(m2sv.Release(folder, tmp_path).scores()), whole)
+    shutil.rmtree(folder / "analysis")
+    pd.testing.assert_frame_equal(evaluation.leaderboard(m2sv.Release(folder, tmp_path).scores()), whole)
+
+
+def test_the_expert_is_counted_once_and_an_unrecorded_time_is_not_zero(folder, rows, tmp_path):
+    people = m2sv.Release(folder, tmp_path).human_answers().groupby("run").seconds
+    assert people.count().to_dict() == {
+        "Expert": STUDIED,
+        "Participant A2": STUDIED - 1,
+        "Participant A3": 17,
+        "Participant A4": STUDIED,
+    }
+
+
+def test_hub_images_are_joined_by_id_and_a_stray_answer_is_left_out(folder, rows, tmp_path):
+    stray = rows[5] | {"answer": "B" if rows[5]["answer"] == "A" else "A"}
+    copy = make_hub_copy(tmp_path / "hub", [*rows[:5], stray, *rows[7:]])
+    release = m2sv.Release(folder, tmp_path)
+    items = release.with_images(Hub(dataset=str(copy)), tmp_path / "run")
+    assert list(items.id) == [row["intersection_id"] for row in rows[:5] + rows[7:]]
+    assert list(items.question) == list("Item " + items.id)
+    assert items.image_map.nunique() == ITEMS - 2
+    assert ["1006" in release.problems[0], "1005" in release.problems[1]] == [True, True]
+
+
+def test_a_hub_copy_with_other_answers_is_refused(folder, rows, tmp_path):
+    copy = make_hub_copy(tmp_path / "hub", [row | {"answer": "A"} for row in rows])
+    with pytest.raises(InputError, match="another right answer"):
+        m2sv.Release(folder, tmp_path).with_images(Hub(dataset=str(copy)), tmp_path)
+
+
+def test_a_new_model_and_a_csv_stand_beside_the_authors_runs_in_every_figure(folder, rows, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    right = {row["intersection_id"]: row["answer"] for row in rows}
+    (tmp_path / "prompt.txt").write_text("{question}")
+    (tmp_path / "mine.csv").write_text(
+        "id;letter\n" + "".join(f"{item};{'AB'[int(item) % 2]}\n" for item in [*right, "77"])
+    )
+
+    def respond(request):
+        item = request.prompt.split()[1]
+        return completion("so " * 40 + rf"\boxed{{{right[item] if int(item) % 3 else 'A'}}}")
+
+    with serving(respond) as server:
+        model = {"backend": "openai", "model": "$new_<b>$", "base_url": server.url, "prompt": "prompt.txt"}
+        changes = {"release": str(folder), "hub.dataset": str(make_hub_copy(tmp_path / "hub", rows)), "models": [model]}
+        changes |= {"predictions": ["mine.csv"], "analysis.min_items": 50}
+        runner.run("released", "01,03,04,09", [f"{key}={json.dumps(value)}" for key, value in changes.items()])
+    assert len(server.seen) == ITEMS
+
+    def runs(name):
+        return set(pd.read_csv(tmp_path / "figures/released" / f"{name}.csv").run)
+
+    for name in [
+        "leaderboard",
+        "04_table1_accuracy",
+        "09_figure2_gain_by_options",
+        "09_figure3_accuracy_by_symmetry",
+        "09_figure5_accuracy_by_tertile",
+        "09_regression",
+        "09_accuracy_by_city",
+    ]:
+        assert runs(name) >= {"Gemini-3-Pro", "GPT-5", "$new_<b>$", "mine"}, name
+    assert runs("09_figure6_trace_length_by_tertile") == {"Gemini-3-Pro", "$new_<b>$"}
+    assert "Participant A3" not in runs("leaderboard")
+    pages = {path.name[:2]: path.read_text() for path in tmp_path.glob("data/released/notebooks/*.html")}
+    assert "1 id (77) unknown" in pages["04"]
+    assert "Not engaged: Participant A4." in pages["03"]
+    assert not [number for number, page in pages.items() if "$new_<b>" in page]
+
+
+def test_with_no_release_the_published_tables_are_still_drawn(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runner.run("released", changes=["release="])
+    drawn = {path.name for path in tmp_path.glob("figures/released/*.png")}
+    assert drawn == {"04_table1_as_published.png"}
+    assert pd.read_csv(tmp_path / "figures/released/04_table2_as_published.csv").accuracy.tolist() == [
+        0.343,
+        0.398,
+        0.439,
+    ]
+    assert pd.read_csv(tmp_path / "figures/released/leaderboard.csv").empty

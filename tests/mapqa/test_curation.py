@@ -1,0 +1,340 @@
+"""The curation loop's states, with scripted models and people."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import pytest
+from curation_support import (
+    CAPITAL,
+    DASHES,
+    PARK,
+    PROPOSED,
+    ROAD,
+    SIGN,
+    models,
+    right_answer,
+    save_seeds,
+    serve,
+    settings,
+    sit,
+    typed,
+)
+from fake_servers import completion, failure, serving
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from study_support import Visitor
+
+from mapreason import InputError, cli, evaluation, mapqa, study
+from mapreason.mapqa._curation import proposals, qualifying
+from mapreason.mapqa._curation import states as _curation_states
+from mapreason.mapqa._curation.settings import Curating
+from mapreason.study._server import seats
+
+DECISIONS = {
+    PARK: {"decision": "accept", "question": PARK, "answer": "Oak Park"},
+    SIGN: {"decision": "revise", "question": "What colour is the northern sign?", "answer": "blue"},
+    DASHES: {"decision": "reject", "question": DASHES, "answer": ""},
+}
+
+
+@pytest.fixture(scope="module")
+def server():
+    with models() as server:
+        yield server
+
+
+def qualified(data, server, names):
+    save_seeds(data)
+    curation = mapqa.Curation(data, settings(server))
+    assert curation.propose() == []
+    with serve(curation.answering_task(), data) as page:
+        for name in names:
+            sit(page, name, lambda text: typed(right_answer(text)), lambda text: 10 * (int(text[-1]) + 1))
+    return curation
+
+
+def curate(data, server):
+    """Take every proposed question as far as people take it."""
+    curation = qualified(data, server, ["Ann", "Bo"])
+    with serve(curation.answering_task(), data) as page:
+        sit(page, "Ann", lambda text: typed(right_answer(text)), lambda text: 30 if text == ROAD else 4)
+        flags = {SIGN: ["Vague or ambiguous"]}
+        sit(page, "Bo", lambda text: typed(right_answer(text, 1), *flags.get(text, [])), lambda text: 10)
+    with serve(curation.review_task(), data, "reviews.sqlite") as page:
+        assert len(sit(page, "Rae", DECISIONS.get)) == 3
+        assert sit(page, "Another reviewer", DECISIONS.get) == []
+
+
+@pytest.fixture(scope="module")
+def _curated(server, tmp_path_factory):
+    curate(data := tmp_path_factory.mktemp("curated"), server)
+    return data
+
+
+@pytest.fixture
+def data(_curated, tmp_path):
+    return shutil.copytree(_curated, tmp_path / "moved")
+
+
+def states(table):
+    return table[table.state != "junk"].set_index("question").state.to_dict()
+
+
+def test_questions_end_in_their_states_and_the_export_reads_back(data, server):
+    curation = mapqa.Curation(data, settings(server))
+    table, rounds = curation.cull(curation.compare())
+    revised = DECISIONS[SIGN]["question"]
+    assert states(table) == {
+        ROAD: "accepted",
+        CAPITAL: "culled",
+        PARK: "accepted",
+        revised: "accepted",
+        DASHES: "rejected",
+    }
+    assert rounds[["n", "accuracy", "limit", "culled", "confirms"]].values.tolist() == [
+        [4, 0.25, 0.035, 1, False],
+        [3, 0, 0.035, 0, True],
+    ]
+    assert curation.funnel(table).passed.tolist() == [6, 5, 5, 5, 4, 3, 3]
+    assert curation.quintiles() == pytest.approx([14, 18, 22, 26])
+
+    curation.export(table)
+    back = mapqa.read_questions(data / "curation/questions.jsonl").set_index("question")
+    columns = ["answer", "origin", "seconds", "difficulty", "map"]
+    assert len(back) == 6 and all((data / "curation" / images[0]).is_file() for images in back.images)
+    assert back.loc[ROAD, columns].tolist() == ["Mill Road", "human-in-the-loop", 20, "Medium", "Urban.png"]
+    assert back.loc[PARK, columns].tolist() == ["Oak Park", "human-in-the-loop", 7, "Very Easy", "Urban.png"]
+    assert back.loc["Which Urban gate is by tower 2", columns[1:4]].tolist() == ["seed", 30, "Very Hard"]
+
+    asked = len(server.seen)
+    again = mapqa.Curation(data, settings(server))
+    assert again.propose() == [] and again.cull(again.compare())[0].equals(table)
+    assert len(server.seen) == asked
+
+
+def test_those_who_made_a_reference_are_not_scored_against_it(data, server):
+    curation = mapqa.Curation(data, settings(server))
+    curation.export(curation.cull(curation.compare())[0])
+    questions = mapqa.save_questions(mapqa.read_questions(data / "curation/questions.jsonl"), data, data / "curation")
+    with serve(mapqa._people.answering_task(data, questions), data) as page:
+        assert sit(page, "Ann", lambda text: typed("blue")) == [DECISIONS[SIGN]["question"]]
+        assert len(sit(page, "Cy", lambda text: typed("blue"))) == 6
+    assert mapqa.people_answers(data, questions).person.value_counts().to_dict() == {"Cy": 6, "Ann": 3, "Bo": 3}
+    again = mapqa.Curation(data, settings(server))
+    assert len(again.quiz()) == 3 and len(again.export(again.cull(again.compare())[0])) == 6
+
+
+def test_other_seeds_another_proposer_and_another_judge_lose_no_answer(data, server):
+    before = mapqa.Curation(data).compare()
+    save_seeds(data, ["Military"], each=4)
+    (data / "Urban.png").unlink()
+    curation = mapqa.Curation(
+        data, settings(server, proposer=server.model("Is it far from here?")), server.model("judge")
+    )
+    curation.propose()
+    after = curation.compare()
+    assert after.iloc[:-1].equals(before) and after.state.iloc[-1] == "waiting"
+    assert all(path.is_file() for images in after.images for path in images)
+    renumbered = save_seeds(data).assign(id=["x", "y", "z"], answer="corrected")
+    assert sorted(mapqa.people_answers(data, renumbered).id) == [*"xxyyzz"]
+
+
+def test_agreement_goes_to_review_once_an_answerer_turns_out_to_have_failed(data):
+    save_seeds(data, answer="Door 9{}")
+    table = mapqa.Curation(data, Curating(quiz=3, min_quiz=3)).compare().set_index("question")
+    assert table.loc[ROAD, ["state", "reason"]].tolist() == ["in review", "an answerer no longer qualifies"]
+    assert table.loc[PARK, ["state", "answer"]].tolist() == ["untested", "Oak Park"]
+
+
+@pytest.mark.parametrize(
+    ("guesses", "road", "park"),
+    [
+        ([], "untested", "untested"),
+        (["Paris"], "unconfirmed", "unconfirmed"),
+        (["Paris", "Oak Park"], "unconfirmed", "culled"),
+        (["Paris", "Oak Park", "Rome", "Mill Road"], "accepted", "culled"),
+    ],
+)
+def test_only_a_later_model_that_culls_nothing_confirms(data, server, guesses, road, park):
+    curation = mapqa.Curation(data, settings(server, blind=[server.model(guess) for guess in guesses]))
+    table = curation.cull(curation.compare())[0]
+    assert (states(table)[ROAD], states(table)[PARK]) == (road, park)
+    assert len(curation.export(table)) == (5 if road == "accepted" else 0)
+
+
+@pytest.mark.parametrize(("hits", "limit", "accepted"), [(3, 0.035, 99), (4, 0.035, 0), (0, 0, 99), (1, 0, 0)])
+def test_the_confirming_model_is_held_to_alpha_and_an_ungraded_question_waits(hits, limit, accepted):
+    table = pd.DataFrame({"state": "untested", "reason": "", "answer": "7", "id": range(100), "map": range(100)})
+    first, second = (evaluation.OpenAIModel(model=name) for name in "ab")
+    verdicts = {"a": pd.Series([False] * 99 + [None], dtype="boolean"), "b": pd.Series(range(99)) < hits}
+    table, _ = _curation_states.cull(table, [first, second], lambda model, _: verdicts[model.model], limit)
+    assert ((table.state == "accepted").sum(), table.state[99]) == (accepted, "untested")
+
+
+def test_only_people_who_passed_that_map_type_get_its_questions(tmp_path, server):
+    save_seeds(tmp_path, ["Urban", "Aviation"])
+    curation = mapqa.Curation(tmp_path, settings(server, topics=["Urban"]))
+    curation.propose()
+    curation = mapqa.Curation(tmp_path, settings(server))
+    with serve(curation.answering_task(), tmp_path) as page:
+        for name, good in {"Ann": "Urban", "Bo": "Aviation"}.items():
+            asked = sit(page, name, lambda text, good=good: typed(right_answer(text) if good in text else "No idea"))
+            assert len(asked) == 6 and len({text.split()[1] for text in asked[:3]}) == 1
+    assert curation.qualify().status.tolist() == ["failed", "qualified", "qualified", "failed"]
+    with serve(curation.answering_task(), tmp_path) as page:
+        assert sit(page, "Bo", typed) == []
+        assert sorted(sit(page, "Ann", typed)) == sorted(PROPOSED)
+    assert set(states(curation.compare()).values()) == {"waiting"}
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "ungraded", "fit", "status"),
+    [
+        (115, 5, 0, None, "qualified"),
+        (114, 6, 0, None, "failed"),
+        (110, 10, 0, mapqa.Calibration.published(), "qualified"),
+        (109, 11, 0, mapqa.Calibration.published(), "failed"),
+        (119, 0, 0, None, "unfinished"),
+        (100, 0, 20, None, "ungraded"),
+    ],
+)
+def test_the_pass_mark_is_over_95_percent_once_calibrated(right, wrong, ungraded, fit, status):
+    correct = pd.array([True] * right + [False] * wrong + [None] * ungraded, "boolean")
+    judged = pd.DataFrame({"person": "Ann", "topic": "Urban", "map": "a", "chance": 0.0, "correct": correct})
+    people = qualifying.qualifications(judged, pd.Series({"Urban": 120}), lambda topic: fit, 0.95)
+    assert people[["status", "calibrated"]].values.tolist() == [[status, fit is not None]]
+
+
+def test_five_people_at_once_give_each_question_exactly_two_answers(tmp_path, server):
+    curation = qualified(tmp_path, server, "ABCDE")
+    with serve(curation.answering_task(), tmp_path) as page, ThreadPoolExecutor(5) as pool:
+        asked = list(pool.map(lambda name: sit(page, name, typed), "ABCDE"))
+    assert sorted(text for each in asked for text in each) == sorted([*PROPOSED] * 2)
+    assert all(len(set(each)) == len(each) for each in asked)
+
+
+def test_a_seat_outlives_a_restart_and_lapses_and_a_late_answer_is_kept_but_not_counted(tmp_path, server, monkeypatch):
+    curation = qualified(tmp_path, server, "ABC")
+    with serve(curation.answering_task(), tmp_path) as page:
+        held = Visitor(page.url, "A").deal()
+    with serve(curation.answering_task(), tmp_path) as page:
+        assert sit(page, "B", typed)[0] == held["view"]["question"]
+        assert held["view"]["question"] not in sit(page, "C", typed)
+        monkeypatch.setattr(seats, "HOLD_SECONDS", 0)
+        assert sit(page, "C", typed) == [held["view"]["question"]]
+        assert Visitor(page.url, "A").answer(held, typed("Late")).json["kept"]
+    assert curation.compare().people[1:].map(sorted).tolist() == [["B", "C"]] * 5
+    assert typed("Late") in study.read_answers(tmp_path / "annotations.sqlite").response.tolist()
+
+
+def test_a_map_that_fails_is_tried_again_and_holds_up_no_other(tmp_path):
+    save_seeds(tmp_path, ["Urban", "Aviation"])
+    broken = ["Aviation"]
+
+    def reply(request):
+        return failure(400, "Bad image") if any(name in request.prompt for name in broken) else completion(ROAD)
+
+    with serving(reply) as server:
+        proposer = evaluation.OpenAIModel(model="a", base_url=server.url, attempts=1)
+        curation = mapqa.Curation(tmp_path, Curating(proposer=proposer))
+        for _ in range(2):
+            assert [text.split(":")[0] for text in curation.propose()] == ["Aviation.png"]
+        broken.clear()
+        assert curation.propose() == [] and len(server.seen) == 4
+    assert curation.proposals()[["map", "state"]].values.tolist() == [
+        ["Urban.png", "proposed"],
+        ["Aviation.png", "proposed"],
+    ]
+
+
+def sifted(text, status="complete", limit=3):
+    request = {"digests": ["a"], "examples": ["Where is the old mill?"], "batch": "b"}
+    lines = proposals._sift(request, {"raw": text, "status": status}, {}, limit)
+    return [(line["question"], line["reason"]) for line in lines]
+
+
+def test_each_line_of_a_reply_is_kept_or_recorded_as_junk_or_duplicate():
+    lines = {
+        "Sure, here you go:": ("Sure, here you go:", "not a question"),
+        "**1.** Which road is widest? Answer: A4": ("Which road is widest?", ""),
+        "2) which road is WIDEST ?": ("which road is WIDEST ?", "proposed before"),
+        "- Where is the old mill?": ("Where is the old mill?", "copies an example"),
+        "Q4: Name the lake north of Ely.": ("Name the lake north of Ely.", ""),
+        "5. Why?": ("Why?", "too short"),
+        "1.5 km east of Ely is what?": ("1.5 km east of Ely is what?", ""),
+        "7. Which hill is the highest?": ("Which hill is the highest?", "more than were asked for"),
+        "8. Which of the": ("Which of the", "cut off"),
+    }
+    assert sifted("<think>Is this one a question?</think>\n" + "\r\n\r\n".join(lines), "truncated") == [*lines.values()]
+    assert sifted("[THINK]Is this one a question?[/THINK]Where is the **old** ford?<|im_end|>") == [
+        ("Where is the old ford?", "")
+    ]
+    assert sifted("◁think▷Is this one a question?", "truncated") == sifted("", "refused")
+    assert sifted("", "refused") == [("", "no reply")]
+
+
+@given(st.text(), st.integers(1, 3))
+def test_any_reply_leaves_a_record_and_no_more_questions_than_were_asked_for(text, limit):
+    lines = sifted(f"{text}\nIs it {text} far from here?", limit=limit)
+    assert lines and sum(not reason for _, reason in lines) <= limit
+
+
+def test_examples_are_of_the_map_type_and_new_maps_come_first(tmp_path):
+    save_seeds(tmp_path, ["Urban", "Aviation"], each=60)
+    (tmp_path / "new").mkdir()
+    Image.new("RGB", (9, 9)).save(tmp_path / "new" / "Port.PNG")
+    requests = mapqa.Curation(tmp_path, Curating(new_maps={"Urban": tmp_path / "new"})).requests()
+    assert requests["map"].tolist() == ["Aviation.png", "Port.PNG", "Urban.png"]
+    for row in requests.itertuples():
+        assert row.prompt.count(f"Which {row.topic} gate") == row.prompt.count("gate") == 50 and "30 new" in row.prompt
+    with pytest.raises(InputError, match="no seed question has the map type 'urban'"):
+        mapqa.Curation(tmp_path, Curating(topics="urban")).requests()
+
+
+def test_one_model_cannot_confirm_itself():
+    twice = [{"backend": "openai", "model": "a", "name": name, "temperature": n} for n, name in enumerate("xy")]
+    with pytest.raises(ValueError, match="confirms nothing"):
+        Curating(blind=twice)
+
+
+def test_a_run_with_nothing_in_it_has_an_empty_funnel(tmp_path):
+    curation = mapqa.Curation(tmp_path)
+    table, rounds = curation.cull(curation.compare())
+    assert curation.funnel(table).passed.sum() == 0 and rounds.empty and curation.export(table).empty
+    assert list(mapqa.people_answers(tmp_path, curation.seeds)) == ["person", "id", "raw", "seconds"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["mapqa-quickstart"], "run notebook 20"),
+        (["mapqa-quickstart", "--task", "rate"], "no judged replies"),
+        (["mapqa-quickstart", "--task", "curate"], "nobody can qualify"),
+        (["mapqa-quickstart", "--task", "review"], "no question is waiting"),
+        (["mapqa-quickstart", "--tag-failures"], "is for m2sv"),
+        (["quickstart", "--task", "rate"], "is for MapQA"),
+    ],
+)
+def test_annotate_says_what_it_lacks(tmp_path, capsys, arguments, message):
+    assert cli.main(["annotate", *arguments, "--out", str(tmp_path)]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_version_1_curation_opens_whole(repository, tmp_path):
+    data = shutil.copytree(repository / "tests/stored/curation-1", tmp_path / "stored")
+    curation = mapqa.Curation(data, Curating(quiz=3, min_quiz=3))
+    assert curation.qualify()[["person", "status"]].values.tolist() == [["Ann", "qualified"], ["Bo", "qualified"]]
+    assert curation.compare()[["state", "answer"]].values.tolist() == [
+        ["junk", ""],
+        *(["untested", answer] for answer in ("Mill Road", "Paris", "Oak Park", "blue")),
+        ["rejected", ""],
+    ]
+    rated = pd.DataFrame({"question": ["Which?"], "answer": "Gate 1", "raw": "the first gate", "status": "complete"})
+    assert mapqa.read_ratings(data, rated).tolist() == [True]
+
+    (data / "curation/proposals.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(InputError, match="newer mapreason"):
+        curation.compare()

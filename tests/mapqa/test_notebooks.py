@@ -1,0 +1,189 @@
+"""Notebooks 20 to 23 end to end, with scripted models, a scripted judge and scripted people."""
+
+import json
+import re
+import shutil
+
+import nbformat
+import pandas as pd
+import pytest
+import yaml
+from fake_servers import completion, serving
+from PIL import Image
+from study_support import Visitor
+
+from mapreason import InputError, mapqa, params, runner, study
+from mapreason._run.plan import check_inputs, make_plan
+from mapreason.mapqa._judging.people import ANSWERS, RATINGS, answering_task
+
+LEADERBOARD = "dataset source run model prompt scoring n clusters accuracy low high chance unparsed truncated errors"
+# Of each five questions, a model gets this many right when it sees the map.
+SKILL = {"one": 1, "two": 2, "three": 3, "=$four$ <b>": 4}
+QUESTIONS = 60
+
+
+def respond(request):
+    if request.body["model"] == "judge":
+        case = json.loads(request.prompt)
+        number = int(case["reference"].removeprefix("Pier "))
+        # It passes every fourth wrong answer, and mumbles over one.
+        passed = case["candidate"] == case["reference"] or number // 5 % 4 == 0
+        mumbles = case["candidate"] == "blind guess" and number == 59
+        return completion("Hm." if mumbles else f"Verdict: {'correct' if passed else 'incorrect'}")
+    number, skill = int(re.search(r"\d+", request.prompt)[0]), SKILL[request.body["model"]]
+    if len(request.body["messages"][-1]["content"]) == 1:
+        return completion("blind guess", usage=(50, 5))
+    return completion(
+        f"Let me look. Final answer: {f'Pier {number}' if number % 5 < skill else 'a dock'}", usage=(skill * 1000, 9)
+    )
+
+
+@pytest.fixture(scope="module")
+def server():
+    with serving(respond) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def profile(server, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cartes à part")
+    for number in range(12):
+        Image.new("RGB", (150, 100), (20 * number, 90, 200)).save(folder / f"map {number}.png")
+    rows = [
+        {
+            "id": f"q{number}",
+            "question": f"Which pier is at berth {number}?",
+            "answer": f"Pier {number}",
+            "image": f"map {number // 5}.png",
+            "topic": ["Urban", "Military"][number // 30],
+            "skills": ["Names", "Names; Symbols"][number % 2],
+            "origin": ["written", "proposed"][number // 10 % 2],
+            "seconds": 10 + number % 5,
+        }
+        for number in range(QUESTIONS)
+    ]
+    pd.DataFrame(rows).to_csv(folder / "mine.csv", index=False)
+    (folder / "elsewhere.csv").write_text(
+        "ID;Reply\n" + "".join(f"q{number};Pier {number}\n" for number in range(QUESTIONS))
+    )
+    hosted = {"backend": "openai", "base_url": server.url}
+    settings = {
+        "profile": "piers",
+        "benchmark": "mapqa",
+        "out": str(folder),
+        "questions": str(folder / "mine.csv"),
+        "models": [hosted | {"model": name, "tile_size": 64} for name in SKILL],
+        "predictions": str(folder / "elsewhere.csv"),
+        "judge": hosted | {"model": "judge"},
+        "analysis": {"parameters_b": {name: 10 * skill for name, skill in SKILL.items()}},
+    }
+    (folder / "piers.yml").write_text(yaml.safe_dump(settings))
+    runner.run(str(folder / "piers.yml"), only="20,21,22")
+    return folder / "piers.yml"
+
+
+@pytest.fixture(scope="module")
+def figures(profile):
+    """The figures once people have answered some questions and rated every reply."""
+    data, page = profile.parent / "data/piers", study.Study(port=0)
+    tasks = {
+        ANSWERS: answering_task(data, mapqa.load_questions(data).head(24)),
+        RATINGS: mapqa.rating_task(mapqa.read_scores(data), 1000),
+    }
+    for database, task in tasks.items():
+        with study.serve(task, data / database, page) as serving_page:
+            visitor = Visitor(serving_page.url, "scripted")
+            while (turn := visitor.deal())["turn"] is not None:
+                right = "Pier " + re.search(r"berth (\d+)", json.dumps(turn))[1]
+                verdict = "right" if json.dumps(turn).count(right) == 2 else "wrong"
+                response = verdict if database == RATINGS else {"answer": right, "flags": [], "why": ""}
+                assert visitor.answer(turn, response).status == 200
+    runner.run(str(profile), only="21,22,23")
+    return profile.parent / "figures/piers"
+
+
+def test_the_leaderboard_holds_raw_verdicts_and_leaves_an_ungraded_reply_out(figures):
+    board = pd.read_csv(figures / "leaderboard.csv").set_index("run", drop=False)
+    assert " ".join(board.columns) == LEADERBOARD
+    assert board.loc["two, tiles", ["n", "clusters", "accuracy", "scoring"]].tolist() == [
+        60,
+        12,
+        0.55,
+        "judged by judge",
+    ]
+    assert board.loc["two, blind", ["n", "errors"]].tolist() == [59, 1]
+    assert board.loc[["People", "elsewhere"], ["n", "accuracy"]].to_numpy().tolist() == [[24, 1], [60, 1]]
+    assert "'=$four$ <b>, tiles" in board.index
+
+
+def test_peoples_verdicts_correct_the_lenient_judge(figures):
+    fits = pd.read_csv(figures / "22_calibration.csv").set_index("topic")
+    assert set(fits.index) == {"All", "Urban", "Military"}
+    assert fits.loc["All", ["alpha", "beta"]].tolist() == pytest.approx([0.25, 0.75], abs=0.01)
+    scores = pd.read_csv(figures / "22_raw_and_calibrated.csv").set_index("run")
+    assert scores.calibrated[["two, tiles", "two, blind"]].tolist() == pytest.approx([0.4, 0], abs=0.01)
+
+
+def test_every_table_and_figure_of_the_paper_is_made(figures, profile):
+    names = "table2_people_by_topic table3_by_origin table4_by_topic table4_by_skill figure5_leaderboard figure6_size"
+    assert {f"23_{name}" for name in f"{names} figure7_tokens figure8_difficulty".split()} <= {
+        path.stem for path in figures.glob("*.png")
+    }
+    assert pd.read_csv(figures / "23_figure7_tokens.csv").tokens.tolist() == [1009, 2009, 3009, 4009]
+    levels = pd.read_csv(figures / "23_figure8_difficulty.csv").query("run == 'two, tiles' and n == 12")
+    assert dict(zip(levels.bin, levels.accuracy, strict=True)) == {
+        "Very Easy": 1,
+        "Easy": 1,
+        "Medium": 0.25,
+        "Hard": 0.25,
+        "Very Hard": 0.25,
+    }
+    assert not (figures / "23_beside_eval_500_leaderboard.csv").exists()
+    for path in profile.parent.glob("data/piers/notebooks/*.ipynb"):
+        outputs = [output for cell in nbformat.read(path, 4).cells for output in cell.get("outputs", [])]
+        assert not [each for each in outputs if each.output_type == "error" or each.get("name") == "stderr"], path.name
+
+
+def test_each_paired_difference_has_an_interval(figures):
+    pairs = pd.read_csv(figures / "23_paired_tests.csv")
+    assert len(pairs) and ((pairs.low <= pairs.lead) & (pairs.lead <= pairs.high) & (pairs.low < pairs.high)).all()
+
+
+def test_no_model_or_judge_is_asked_twice(figures, server):
+    sent = [json.dumps(request.body) for request in server.seen]
+    assert len(sent) == len(set(sent)) > 2 * QUESTIONS * len(SKILL)
+
+
+def test_scores_go_when_a_map_or_the_replies_change(figures, profile, tmp_path):
+    data = shutil.copytree(profile.parent, tmp_path / "moved") / "data/piers"
+    replies, questions = mapqa.read_replies(data), mapqa.load_questions(data)
+    mapqa.save_replies(replies, questions, data)
+    assert len(mapqa.read_scores(data)) == len(replies) and mapqa.read_calibrations(data)
+    mapqa.save_replies(replies[1:], questions, data)
+    assert mapqa.read_scores(data).empty and not mapqa.read_calibrations(data)
+    Image.new("RGB", (9, 9)).save(questions.images[0][0])
+    assert mapqa.read_replies(data).empty
+
+
+def test_an_edited_question_file_is_not_passed_over(profile, tmp_path):
+    edited = tmp_path / "edited.csv"
+    edited.write_text((profile.parent / "mine.csv").read_text().replace(",Pier 7,", ",Quay 7,"))
+    check_inputs(make_plan(str(profile), only="21"))
+    check_inputs(make_plan(str(profile), only="20,21", changes=[f"questions={edited}"]))
+    with pytest.raises(InputError, match="has changed since notebook 20 read it"):
+        check_inputs(make_plan(str(profile), only="21", changes=[f"questions={edited}"]))
+
+
+def test_each_benchmark_runs_its_own_notebooks_and_refuses_what_belongs_to_the_other(monkeypatch):
+    def numbers(profile):
+        return [int(path.name[:2]) for path in make_plan(profile).steps]
+
+    assert (numbers("quickstart"), numbers("mapqa-quickstart")) == ([*range(1, 13)], [*range(20, 25)])
+    with pytest.raises(InputError, match="21_mapqa_eval is not for this profile's `benchmark`, m2sv"):
+        make_plan("quickstart", only="21")
+    with pytest.raises(InputError, match="'Random' picks among options"):
+        make_plan("mapqa-quickstart", changes=["models.1={backend: random}"])
+    assert params.load("no such profile", benchmark="mapqa", models=None).models == []
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with pytest.raises(InputError, match="gpt-4o: set the environment variable OPENAI_API_KEY"):
+        check_inputs(make_plan("mapqa", only="22"))

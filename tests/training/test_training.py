@@ -1,0 +1,383 @@
+"""SFT and GRPO, run for real on a tiny Qwen3-VL with two images in every request."""
+
+import gc
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import dill
+import pandas as pd
+import psutil
+import pytest
+import stored_run
+from full_disk import files_limited_to
+from PIL import Image
+from tiny_model import build_tiny_qwen, colour_task, exact
+
+from mapreason import InputError, evaluation, m2sv, training
+from mapreason._core.files import lock_folder
+from mapreason.training import _job, _launch, _runs, _worker
+
+pytestmark = pytest.mark.model
+
+SFT = training.Sft(learning_rate=3e-3, max_steps=24, batch_size=8, check_every=6)
+RL = training.Rl(learning_rate=2e-3, max_steps=20, batch_size=32, generations=8, max_tokens=3, temperature=1, top_p=1)
+
+
+def changed(settings, **changes):
+    return type(settings)(**settings.model_dump() | changes)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_overheads():
+    """For so small a model, a second thread and collecting the libraries' million objects cost more than the sums."""
+    import torch
+
+    import mapreason.training._trainers  # noqa: F401
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    gc.freeze()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+    gc.unfreeze()
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("training") / "Études [1] *"
+
+
+@pytest.fixture(scope="module")
+def base(home):
+    folder = build_tiny_qwen(home / "tiny")
+    return evaluation.TransformersModel(model=str(folder), device="cpu", max_tokens=3, batch_size=16)
+
+
+@pytest.fixture(scope="module")
+def task(home):
+    shades = {"train": range(0, 64, 4), "validation": [1, 31], "test": range(2, 64, 8)}
+    return {split: colour_task(home / "images", each) for split, each in shades.items()}
+
+
+@pytest.fixture(scope="module")
+def here(home):
+    """Calls `sft` or `grpo` with the worker in this process, which spares most tests ten seconds of imports."""
+
+    def call(method, *arguments, folder=home / "runs"):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(_launch, "_follow", lambda job: _worker.main(job.folder))
+            patch.setattr(_worker, "_end_with_the_parent", lambda: None)
+            patch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+            return method(*arguments, folder)
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def taught(here, base, task):
+    return here(training.sft, base, task["train"], task["validation"], SFT)
+
+
+@pytest.fixture(scope="module")
+def guesser(here, base, task):
+    """A model that has learned the form of an answer from both letters for every image, and so not the task."""
+    both = pd.concat([task["train"].assign(completion=letter) for letter in "AB"])
+    return here(training.sft, base, both, both.iloc[:0], SFT).checkpoints[SFT.max_steps]
+
+
+@pytest.fixture(scope="module")
+def accuracy(home, task):
+    def measure(model, requests=task["test"]):
+        replies = evaluation.evaluate(model, requests, home / "predictions")
+        return (replies.raw.to_numpy() == requests.answer.to_numpy()).mean()
+
+    return measure
+
+
+@pytest.fixture
+def trainer_for(base, task, tmp_path, monkeypatch):
+    from mapreason.training._trainers import build_trainer
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+
+    def build(settings, rows, reward=None, start=base):
+        return build_trainer(_job.Job(start, settings, rows.to_dict("records"), [], reward, 0, tmp_path, False, 0))
+
+    return build
+
+
+def blinded(requests):
+    return requests.assign(images=[[grey, grey] for grey, _ in requests.images])
+
+
+def weights(model):
+    from safetensors.numpy import load_file
+
+    return load_file(model.adapter / "adapter_model.safetensors")
+
+
+def test_sft_learns_a_task_that_needs_the_image(base, taught, task, accuracy):
+    model = taught.checkpoints[taught.best_step]
+    assert accuracy(base) == 0 and accuracy(model, blinded(task["test"])) <= 0.5
+    assert accuracy(model) == 1
+    assert all("language_model" in name for name in weights(model))
+    rates = taught.history.learning_rate.dropna()
+    assert rates.iloc[0] == 0 and rates.max() == SFT.learning_rate and rates.iloc[-1] < SFT.learning_rate / 50
+
+
+def test_grpo_learns_a_task_that_needs_the_image(here, guesser, task, accuracy):
+    before = {name: array.tobytes() for name, array in weights(guesser).items()}
+    trained = here(training.grpo, guesser, task["train"], exact, RL)
+    history, model = trained.history, trained.checkpoints[RL.max_steps]
+    assert history.reward.head(3).mean() < 0.65 and history.reward.tail(3).mean() > 0.85
+    assert accuracy(model) == 1 and accuracy(model, blinded(task["test"])) <= 0.5
+    # The reference is the SFT model, and not the base model, from which it is far already.
+    assert history.kl.iloc[0] < 1e-6 and history.kl.iloc[-1] > 0.01
+    assert {name: array.tobytes() for name, array in weights(guesser).items()} == before
+
+
+def test_training_sees_what_evaluation_sees_and_the_loss_only_the_completion(trainer_for, base, task, tmp_path):
+    from mapreason.evaluation._backends.transformers_backend import TransformersBackend
+
+    Image.radial_gradient("L").save(tmp_path / "large.png")
+    rows = task["train"].iloc[:1].assign(images=[[tmp_path / "large.png", task["train"].images[0][1]]])
+    rows, start = rows.assign(completion="x" * 1200, system="Be brief."), base.model_copy(update={"image_size": 64})
+    trainer = trainer_for(SFT, rows, start=start)
+    batch = trainer.data_collator([trainer.train_dataset[0]])
+    asked = TransformersBackend(start)._encode([_job.request(rows.iloc[0])], with_prefix=False)
+    labels = batch["labels"][0]
+    assert "Be brief." in trainer.processing_class.decode(batch["input_ids"][0])
+    assert batch["input_ids"][0][labels == -100].tolist() == asked["input_ids"][0].tolist()
+    assert batch["pixel_values"].equal(asked["pixel_values"])
+    assert trainer.processing_class.decode(labels[labels != -100]).strip() == "x" * 1200 + "<|im_end|>"
+
+
+def test_each_grpo_reply_keeps_its_own_two_images_in_order(trainer_for, task):
+    from mapreason.evaluation._backends.transformers_backend import load_images
+
+    rows = task["train"].iloc[[0, -1]].assign(system=["Be brief.", ""])
+    trainer = trainer_for(changed(RL, batch_size=4, generations=2, max_steps=1), rows, lambda reply, row: len(reply))
+    encode = trainer.processing_class.image_processor
+    pixels = [encode(load_images(_job.request(row), None))["pixel_values"] for _, row in rows.iterrows()]
+    scored = trainer._generate_and_score_completions([trainer.train_dataset[row] for row in (0, 0, 1, 1)])
+    assert [each.tolist() for each in scored["pixel_values"].chunk(4)] == [pixels[row].tolist() for row in (0, 0, 1, 1)]
+    prompts = trainer.processing_class.batch_decode(scored["prompt_ids"])
+    assert ["Be brief." in prompt for prompt in prompts] == [True, True, False, False]
+    assert abs(trainer.train().training_loss) < 100
+
+
+def test_a_reply_that_is_cut_off_earns_nothing(here, guesser, task):
+    def always(reply, row):
+        return 1
+
+    rewards = [
+        here(training.grpo, guesser, task["train"], always, changed(RL, max_steps=1, max_tokens=n)).history.reward[0]
+        for n in (1, 3)
+    ]
+    assert rewards[0] < 0.1 and rewards[1] > 0.8
+
+
+def test_an_example_too_long_is_refused_by_name_before_any_weights_load(here, base, task, tmp_path):
+    Image.new("RGB", (512, 512)).save(tmp_path / "large.png")  # 256 tokens
+    large = task["train"].iloc[:1].assign(id="the-large-one", images=[[tmp_path / "large.png"] * 2])
+    hollow = shutil.copytree(base.model, tmp_path / "hollow")
+    (hollow / "config.json").write_text(json.dumps({"model_type": "qwen3_vl", "text_config": {"hidden_size": 0}}))
+    start, rows = base.model_copy(update={"model": str(hollow)}), pd.concat([task["train"], large])
+    with pytest.raises(InputError, match=r"example the-large-one needs 54\d tokens.* max_length is 300; 1 in all"):
+        here(training.sft, start, rows, rows.iloc[:0], changed(SFT, max_length=300))
+
+
+def test_unfit_examples_and_settings_are_refused(here, base, task):
+    train, none = task["train"], task["train"].iloc[:0]
+    cases = {
+        "A-0 has no completion": (train.assign(completion=None), none, SFT),
+        "A-0 is in both": (train, train.iloc[:1], SFT),
+        "no examples": (none, none, SFT),
+        r"A-0 holds <\|image_pad\|>": (train.assign(completion="A <|image_pad|>"), none, SFT),
+        "has no qkv, only down_proj": (train, none, changed(SFT, lora={"targets": ["qkv"]})),
+    }
+    for message, arguments in cases.items():
+        with pytest.raises(InputError, match=message):
+            here(training.sft, base, *arguments)
+    with pytest.raises(InputError, match="4 prompts at once, but has only 3"):
+        here(training.grpo, base, train.iloc[:3], exact, RL)
+
+
+def test_it_stops_early_and_keeps_the_best_checkpoint(here, guesser, task):
+    contrary = task["validation"].assign(completion="C")
+    trained = here(training.sft, guesser, task["train"], contrary, changed(SFT, check_every=2, patience=2))
+    losses = trained.history.set_index("step").eval_loss.dropna().drop(0)
+    assert trained.best_step == losses.idxmin() == trained.steps - 4 and trained.steps < trained.planned_steps
+
+
+def test_four_bit_weights_go_through_both_stages(here, base, task, monkeypatch):
+    # Whatever this CPU is, claim one on which bitsandbytes would repack the weights.
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: True)
+    quantised = base.model_copy(update={"load_in_4bit": True})
+    tuned = here(training.sft, quantised, task["train"], task["validation"], changed(SFT, max_steps=10))
+    losses = tuned.history.eval_loss.dropna()
+    assert losses.iloc[-1] < losses.iloc[0] / 3
+    start = tuned.checkpoints[10]
+    rewarded = here(training.grpo, start, task["train"], exact, changed(RL, max_steps=1, warmup=0))
+    assert rewarded.checkpoints[1].load_in_4bit and rewarded.checksums != tuned.checksums
+
+
+def test_full_tuning_gives_a_whole_model_on_which_grpo_makes_an_adapter(here, base, task, accuracy):
+    from safetensors.numpy import load_file
+
+    tuned = here(training.sft, base, task["train"], task["validation"], changed(SFT, method="full"))
+    model = tuned.checkpoints[tuned.best_step]
+    assert model.adapter is None and accuracy(model) == 1
+    before, after = (load_file(f"{each.model}/model.safetensors") for each in (base, model))
+    assert {"visual" in name for name in before if (before[name] == after[name]).all()} == {True}
+    rewarded = here(training.grpo, model, task["train"], exact, changed(RL, max_steps=1)).checkpoints[1]
+    assert rewarded.model == model.model and rewarded.adapter and accuracy(rewarded) == 1
+
+
+def test_the_merged_model_answers_like_the_adapted_one(taught, base, accuracy, tmp_path):
+    merged = training.merge(taught.checkpoints[taught.best_step], tmp_path)
+    assert not (merged / "adapter_config.json").exists()
+    assert accuracy(base.model_copy(update={"model": str(merged)})) == 1
+
+
+def test_only_what_shapes_the_weights_starts_a_new_run(here, base, task, tmp_path):
+    rows, short = colour_task(tmp_path / "images", [0]), changed(SFT, max_steps=1)
+
+    def train(start=base, examples=rows, settings=short):
+        return here(training.sft, start, examples, rows.iloc[:0], settings, folder=tmp_path)
+
+    first = train()
+    assert train(base.model_copy(update={"max_tokens": 9}), settings=changed(short, max_length=999)).reused
+    others = [train(settings=changed(short, learning_rate=1e-4)), train(examples=rows.assign(prompt="Well?"))]
+    Image.new("RGB", (32, 32), "green").save(rows.images[0][1])
+    assert len({each.folder for each in (first, *others, train())}) == 4
+    assert (first.checkpoints[1].adapter / "adapter_model.safetensors").exists()
+
+
+def test_a_run_that_is_taken_is_refused_and_one_finished_meanwhile_is_reused(here, base, task, taught, monkeypatch):
+    arguments, result = (training.sft, base, task["train"], task["validation"], SFT), taught.folder / _job.RESULT
+    aside = result.rename(result.with_name("aside"))
+    with lock_folder(taught.folder), pytest.raises(InputError, match="another process"):
+        here(*arguments)
+    monkeypatch.setattr(_runs, "lock_folder", lambda folder: aside.rename(result) and lock_folder(folder))
+    assert here(*arguments).reused
+
+
+def test_damaged_images_weights_and_adapters_are_refused_by_name(here, base, task, taught, accuracy, tmp_path):
+    rows = colour_task(tmp_path, [0])
+    rows.images[1][1].write_bytes(rows.images[1][1].read_bytes()[:-30])
+    with pytest.raises(InputError, match=r"B-0\.png: not a readable image"):
+        here(training.sft, base, rows, rows.iloc[:0], SFT)
+    for key, whole in {"model": base.model, "adapter": taught.checkpoints[24].adapter}.items():
+        (cut,) = shutil.copytree(whole, tmp_path / f"cut-{key}").glob("*.safetensors")
+        cut.write_bytes(cut.read_bytes()[:-100])
+        with pytest.raises(InputError, match=f"cut-{key} cannot be loaded"):
+            accuracy(changed(base, **{key: str(cut.parent)}))
+    with pytest.raises(InputError, match="is no adapter"):
+        accuracy(changed(base, adapter=tmp_path))
+
+
+def test_a_checkpoint_that_did_not_fit_on_the_disk_is_made_again(here, base, task, tmp_path):
+    arguments = (training.sft, base, task["train"], task["train"].iloc[:0], changed(SFT, max_steps=2, check_every=1))
+    # The adapter fits, and the optimiser's state, which is twice its size, does not.
+    with files_limited_to(200_000), pytest.raises(RuntimeError, match="inline_container"):
+        here(*arguments, folder=tmp_path)
+    assert any(tmp_path.glob("*/checkpoint-1/optimizer.pt"))
+    resumed = here(*arguments, folder=tmp_path)
+    assert (resumed.resumed_from, resumed.steps) == (0, 2)
+
+
+def test_an_interrupted_model_drops_its_batch_at_once(base, task):
+    from mapreason.evaluation._backends.transformers_backend import TransformersBackend
+
+    backend = TransformersBackend(base)
+    backend.interrupt()
+    with pytest.raises(InterruptedError):
+        backend.answer([_job.request(task["test"].iloc[0])])
+
+
+def test_the_first_releases_adapter_and_matcher_still_load_and_answer(repository, tmp_path):
+    run = stored_run.unpack(repository / "tests/stored/run-1", tmp_path / "run-1")
+    for model in (m2sv.read_variants(run)["SFT+RL"], m2sv.Matcher.latest(run)):
+        stored, again = (m2sv.evaluate(model, stored_run.items(run), folder) for folder in (run, tmp_path))
+        assert stored.reused.all() and not again.reused.any() and list(again.raw) == list(stored.raw)
+
+
+def in_another_python(path, *arguments):
+    """The command that makes one call of `training.sft`, and then prints whether it was reused and torch imported."""
+    path.write_bytes(dill.dumps(arguments))
+    call = f"training.sft(*dill.loads(open({str(path)!r}, 'rb').read()))"
+    script = f"import sys, dill; from mapreason import training; print({call}.reused, 'torch' in sys.modules)"
+    return [sys.executable, "-c", script]
+
+
+def test_a_killed_run_resumes_to_the_same_weights_and_is_then_reused_without_torch(here, base, task, taught, tmp_path):
+    command = in_another_python(tmp_path / "call", base, task["train"], task["validation"], SFT, tmp_path)
+    folder = tmp_path / taught.folder.name
+    with subprocess.Popen(command) as notebook:
+        while not (folder / "checkpoint-12").exists():
+            assert notebook.poll() is None
+            time.sleep(0.005)
+        workers = psutil.Process(notebook.pid).children()
+        notebook.kill()
+    deadline = time.monotonic() + 30
+    while any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in workers):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert workers and not (folder / _job.RESULT).exists()
+    (folder / "checkpoint-18").mkdir(exist_ok=True)
+    (folder / "checkpoint-18" / "trainer_state.json").write_text('{"torn')
+
+    resumed = here(training.sft, base, task["train"], task["validation"], SFT, folder=tmp_path)
+    assert resumed.resumed_from in (6, 12) and list(resumed.history.step) == list(range(25))
+    for name, array in weights(taught.checkpoints[24]).items():
+        assert weights(resumed.checkpoints[24])[name] == pytest.approx(array, abs=1e-4)
+    assert subprocess.run(command, capture_output=True, text=True).stdout.split() == ["True", "False"]
+
+
+def test_an_interrupted_grpo_run_resumes_with_the_same_reference(here, guesser, task, tmp_path, monkeypatch):
+    from mapreason.training._trainers import _Steps
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    arguments = (guesser, task["train"], exact, changed(RL, max_steps=4, check_every=2, warmup=0))
+    whole = here(training.grpo, *arguments)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(_Steps, "on_save", interrupt)
+        here(training.grpo, *arguments, folder=tmp_path)
+    resumed = here(training.grpo, *arguments, folder=tmp_path)
+    assert resumed.resumed_from == 2 and list(resumed.checkpoints) == [2, 4]
+    assert list(resumed.history.kl) == pytest.approx(list(whole.history.kl), abs=1e-4)
+
+
+def test_sft_on_two_processes_ends_with_equal_weights(base, task, tmp_path):
+    settings = changed(SFT, processes=2, batch_size=4, max_steps=4)
+    trained = training.sft(base, task["train"], task["validation"], settings, tmp_path)
+    assert len(trained.checksums) == 2 and len(set(trained.checksums)) == 1
+    assert trained.history.epoch.max() == 1  # 2 processes × 4 examples × 4 steps
+    assert trained.history.eval_loss.iloc[-1] < trained.history.eval_loss.iloc[0]
+
+
+def test_grpo_on_two_nodes_ends_with_equal_weights(guesser, task, tmp_path, monkeypatch):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("MASTER_PORT", str(free.getsockname()[1]))
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    monkeypatch.setenv("PET_LOCAL_ADDR", "127.0.0.1")
+    twice = ["sh", "-c", 'exec 3<&0; "$@" <&3 & "$@"; wait', "srun"]
+    settings = changed(RL, nodes=2, launcher=twice, batch_size=4, generations=4, generation_batch_size=16)
+    settings = changed(settings, accumulation=4, max_steps=2, warmup=0)
+
+    def reward(reply, row):
+        return float(reply == row["answer"])
+
+    trained = training.grpo(guesser, task["train"], reward, settings, tmp_path)
+    assert len(trained.checksums) == 2 and len(set(trained.checksums)) == 1
+    assert trained.history.kl.iloc[-1] > 0
