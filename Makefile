@@ -6,18 +6,20 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 TEST_WORKERS ?= 2
 
-.PHONY: run install test lab bench publish
+.PHONY: run install check test lab bench publish
 
 run: $(INSTALLED)
 	$(BIN)/mapreason run "$(PROFILE)" $(ARGS)
 
 install: $(INSTALLED)
 
-test: $(INSTALLED)
+# The quick tests leave out those that start kernels, browsers or models, or read outside data.
+check: SELECTION := -m "not slow"
+check test: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder $(SELECTION) $(ARGS)
 
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab $(ARGS)

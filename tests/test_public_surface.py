@@ -2,6 +2,7 @@
 
 import ast
 import json
+import symtable
 from pathlib import Path
 
 import networkx
@@ -9,13 +10,19 @@ import pytest
 from public_surface import surface
 
 import mapreason
+from mapreason._run import benchmarks
 
 SOURCE = Path(mapreason.__file__).parent
 RELEASES = sorted(Path(__file__).parent.glob("stored/surface-*.json"))
-FRONT_DOOR = {"__init__", "__main__", "cli", "runner", "params"}
+FRONT_DOOR = {"__init__", "__main__", "cli", "runner", "params", "notebook", "_run"}
 BENCHMARKS = {"m2sv", "mapqa"}
 TORCH = {"torch", "torchvision", "transformers", "peft", "trl", "bitsandbytes", "accelerate"}
-RUN_A_MODEL = {"evaluation._transformers", "m2sv._matcher_network", "training._examples", "training._trainers"}
+RUN_A_MODEL = {
+    "evaluation._backends.transformers_backend",
+    "m2sv._matcher.network",
+    "training._examples",
+    "training._trainers",
+}
 # These import it inside the one function that trains or merges.
 START_A_MODEL = {"training._worker", "training._export"}
 
@@ -77,9 +84,9 @@ def test_imports_point_from_the_front_door_to_a_benchmark_to_the_shared_packages
     parts = {path.stem for path in SOURCE.iterdir()}
     # A name that is no module, as in `from .. import InputError`, comes through the front door.
     graph = networkx.DiGraph((user, used if used in parts else "__init__") for user, used in edges)
-    # A private module belongs to whichever part uses it, however indirectly.
-    for part in {name for name in graph if not name.startswith("_")} - FRONT_DOOR:
+    for part in set(graph) - FRONT_DOOR:
         assert networkx.descendants(graph, part) & (FRONT_DOOR | BENCHMARKS) == set(), part
+    assert networkx.descendants(graph, "_core") == set()
 
 
 def test_torch_is_imported_only_where_a_model_runs():
@@ -89,3 +96,19 @@ def test_torch_is_imported_only_where_a_model_runs():
     assert {module for module, at_once in with_torch if at_once} <= RUN_A_MODEL
     heavy = tuple(f".{module}." for module in RUN_A_MODEL)
     assert {module for module, name, at_once in found if at_once and f"{name}.".startswith(heavy)} <= RUN_A_MODEL
+
+
+def test_no_notebook_reuses_the_name_of_one_of_its_keys(repository):
+    """A second Run All in JupyterLab would take that variable for the setting."""
+    notebooks = sorted(repository.glob("notebooks/*.ipynb"))
+    assert notebooks
+    for path in notebooks:
+        cells = [cell for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code"]
+        code = "\n".join(
+            "".join(cell["source"]) for cell in cells if "parameters" not in cell["metadata"].get("tags", ())
+        )
+        assigned = {
+            name.get_name() for name in symtable.symtable(code, path.name, "exec").get_symbols() if name.is_assigned()
+        }
+        keys = benchmarks.named(benchmarks.of_notebook(path.stem)).stages[path.stem].keys.split()
+        assert assigned & {"profile", "out", *keys} == set(), path.name

@@ -1,4 +1,4 @@
-"""What a program or profile may rely on. `python tests/support/public_surface.py` prints it, to be stored at a release."""
+"""What a program or profile may rely on. Run as a script, this prints it, to be stored at a release."""
 
 import argparse
 import importlib

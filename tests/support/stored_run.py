@@ -1,6 +1,6 @@
 """A tiny run that leaves a file of every stored format, and what a later release must find in those files.
 
-`python tests/support/stored_run.py FOLDER`, from a checkout of a release, fills a FOLDER that holds only a profile.yml. Every
+Run as a script from a checkout of a release, this fills a given FOLDER that holds only a profile.yml. Every
 reply, answer and photograph in it is made up. Never write a folder under tests/stored/ again: add one.
 """
 

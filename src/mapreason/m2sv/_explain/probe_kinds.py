@@ -4,6 +4,7 @@ Azimuths are degrees clockwise from the top of the map. In every copy `azimuths[
 item's arm i, so a choice can be traced back to its road.
 """
 
+import pkgutil
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -38,12 +39,19 @@ class Original:
 
 
 class Probe(NamedTuple):
-    """`change` gives the columns in which a copy differs. It may need the "directions", or the bare "map" too."""
+    """`change` gives the columns in which a copy differs. One in a file of its own is named "module:function".
+
+    It may need the arrows' "directions", or the bare "map" too.
+    """
 
     name: str
-    change: Callable[[Original], Row]
+    change: Callable[[Original], Row] | str
     expectation: Literal["control", "no change", "left and right", "aid"]
     needs: Literal["", "directions", "map", "another junction"] = ""
+
+    def of(self, original: Original) -> Row:
+        change = pkgutil.resolve_name(f"{__package__}.{self.change}") if isinstance(self.change, str) else self.change
+        return change(original)
 
 
 def _map_only(original: Original) -> Row:

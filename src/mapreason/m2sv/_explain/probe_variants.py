@@ -39,7 +39,7 @@ def variants(items: pd.DataFrame, probes: Sequence[str], count: int, folder: Pat
     """
     images, rows = _Images(folder), items.to_dict("records")
     copies = [
-        {**row, **PROBES[probe].change(Original(row, rows, seed, images.add))}
+        {**row, **PROBES[probe].of(Original(row, rows, seed, images.add))}
         | {"id": f"{row['id']}/{probe}", "item": row["id"], "probe": probe}
         for row in rows[:count]
         for probe in probes
