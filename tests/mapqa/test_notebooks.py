@@ -13,7 +13,8 @@ from PIL import Image
 from study_support import Visitor
 
 from mapreason import InputError, mapqa, params, runner, study
-from mapreason._run.plan import check_inputs, make_plan
+from mapreason._run.checks import check_inputs
+from mapreason._run.plan import make_plan
 from mapreason.mapqa._judging.people import ANSWERS, RATINGS, answering_task
 
 LEADERBOARD = "dataset source run model prompt scoring n clusters accuracy low high chance unparsed truncated errors"

@@ -7,7 +7,8 @@ import nbformat
 import pytest
 
 from mapreason import InputError, params
-from mapreason._run.plan import check_inputs, make_plan
+from mapreason._run.checks import check_inputs
+from mapreason._run.plan import make_plan
 
 
 @pytest.fixture(autouse=True)
