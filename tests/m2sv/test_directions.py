@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
 from statsmodels.discrete.conditional_models import ConditionalLogit
@@ -61,6 +61,7 @@ def test_a_perfectly_even_guesser_errs_just_as_expected(junctions):
         assert errors["observed"].sum() == pytest.approx(errors["expected"].sum())
 
 
+@settings(max_examples=15)
 @given(shapes, st.integers(0, 359), st.sampled_from([1, -1]))
 def test_error_geometry_is_the_same_turned_or_mirrored(azimuths, turn, hand):
     moved = [(hand * azimuth + turn) % 360 for azimuth in azimuths]

@@ -6,7 +6,7 @@ import socket
 
 import pandas as pd
 import pytest
-from fake_servers import completion, serving
+from fake_servers import completion, passing_the_proof, serving
 from made_up_release import ITEMS, STUDIED, make_hub_copy, make_release
 
 from mapreason import InputError, evaluation, m2sv, runner
@@ -115,12 +115,12 @@ def test_a_new_model_and_a_csv_stand_beside_the_authors_runs_in_every_figure(fol
         item = request.prompt.split()[1]
         return completion("so " * 40 + rf"\boxed{{{right[item] if int(item) % 3 else 'A'}}}")
 
-    with serving(respond) as server:
+    with serving(passing_the_proof(respond)) as server:
         model = {"backend": "openai", "model": "$new_<b>$", "base_url": server.url, "prompt": "prompt.txt"}
         changes = {"release": str(folder), "hub.dataset": str(make_hub_copy(tmp_path / "hub", rows)), "models": [model]}
         changes |= {"predictions": ["mine.csv"], "analysis.min_items": 50}
         runner.run("released", "01,03,04,09", [f"{key}={json.dumps(value)}" for key, value in changes.items()])
-    assert len(server.seen) == ITEMS
+    assert len(server.seen) == 1 + ITEMS
 
     def runs(name):
         return set(pd.read_csv(tmp_path / "figures/released" / f"{name}.csv").run)

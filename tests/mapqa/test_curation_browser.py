@@ -142,13 +142,13 @@ def test_a_chart_and_its_legend_zoom_to_single_pixels_and_an_answer_is_required(
 
 
 def test_verdicts_by_key_and_by_click_become_ratings(page, tmp_path):
-    scores = pd.DataFrame({"id": ["1", "2"], "question": ["A?", "B?"], "raw": ["<i>7</i>", "8"], "correct": False})
+    scores = pd.DataFrame({"id": ["1", "2"], "question": ["A?", "B?"], "raw": ["<img src=x>7", "8"], "correct": False})
     scores = scores.assign(answer="7", run="model", topic="Urban", status="complete")
     with serve(mapqa.rating_task(scores, 2), tmp_path, "ratings.sqlite") as served:
         enter(page, served, "Ann")
         for question in items(page, 1, 2):
             if question == "A?":
-                expect(page.get_by_text("<i>7</i>")).to_be_visible()
+                expect(page.get_by_text("<img src=x>7")).to_be_visible()
                 page.keyboard.press("r")
             else:
                 press(page, "Wrong")

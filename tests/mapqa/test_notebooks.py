@@ -8,7 +8,7 @@ import nbformat
 import pandas as pd
 import pytest
 import yaml
-from fake_servers import completion, serving
+from fake_servers import completion, passing_the_proof, serving
 from PIL import Image
 from study_support import Visitor
 
@@ -41,7 +41,7 @@ def respond(request):
 
 @pytest.fixture(scope="module")
 def server():
-    with serving(respond) as server:
+    with serving(passing_the_proof(respond)) as server:
         yield server
 
 

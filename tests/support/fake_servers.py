@@ -49,6 +49,11 @@ def serving(respond):
             server.shutdown()
 
 
+def passing_the_proof(respond):
+    """`respond`, except for the trial request that `mapreason run` sends first."""
+    return lambda request: completion("OK") if "the one word OK" in request.prompt else respond(request)
+
+
 def completion(text, finish="stop", usage=(1000, 100), **message):
     counts = usage and {"prompt_tokens": usage[0], "completion_tokens": usage[1], "total_tokens": sum(usage)}
     choice = {"index": 0, "finish_reason": finish, "message": {"role": "assistant", "content": text, **message}}
