@@ -16,11 +16,18 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 # A shell's background job ignores Ctrl-C, and would hand that on to every process that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+pytest_plugins = ["chromium"]
+
 # These start first, so that no worker is left to finish one alone.
 SLOW_FILES = ("training", "real_model", "notebooks", "release", "failure_modes", "photo_runs", "browser", "runner")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("model") or {"browser", "outside_data"} & set(item.fixturenames):
+            item.add_marker("slow")
+
     def place(item):
         return next((at for at, name in enumerate(SLOW_FILES) if name in item.path.stem), len(SLOW_FILES))
 

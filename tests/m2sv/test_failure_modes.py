@@ -8,20 +8,17 @@ import sys
 import nbformat
 import pandas as pd
 import pytest
-import test_study_browser
 import toy_town
+from chromium import at, begin, press
 from fake_servers import completion, serving
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 from study_support import Visitor
-from test_study_browser import at, begin, press
 
 from mapreason import evaluation, m2sv, runner, study
 from mapreason._core.errors import InputError
 from mapreason.m2sv._explain.failure_modes import read_tags
-
-browser, page = test_study_browser.browser, test_study_browser.page
 
 TRACE = (
     "Along **arrow B** the park is on the left,\nand the shadows fall to the north. <img src=x> {0} costs $5 or $6. "
@@ -130,7 +127,6 @@ def test_people_s_tags_are_checked_kept_and_tied_to_the_trace(town, tmp_path):
     assert m2sv.tags_by_people(errors.assign(trace=TRACE + " More."), tmp_path).empty
 
 
-@pytest.mark.skipif(test_study_browser.CHROMIUM is None, reason="no `chromium` on PATH")
 def test_tagging_in_a_browser_by_mouse_and_keyboard(page, town, tmp_path):
     errors = m2sv.errors_to_tag(town[0], town[1], 2)
     with serve(errors, tmp_path, people=1) as server:
@@ -174,6 +170,7 @@ def test_the_gallery_filters_and_its_browser_shows_traces_as_text(town):
     assert "No answer matches" in words.value
 
 
+@pytest.mark.slow
 def test_the_command_line_and_the_three_notebooks_work_together(town):
     _, items, folder = town
     out, wrong = folder.parents[1], (items["answer"] != "B").sum()

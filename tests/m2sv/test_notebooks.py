@@ -22,6 +22,7 @@ from mapreason._run.kernels import kernels
 from mapreason.cli import main
 from mapreason.m2sv._dataset.items import _in_asking_order
 
+pytestmark = pytest.mark.slow
 LEADERBOARD = "dataset source run model prompt scoring n clusters accuracy low high chance unparsed truncated errors"
 
 

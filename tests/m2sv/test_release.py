@@ -103,6 +103,7 @@ def test_a_hub_copy_with_other_answers_is_refused(folder, rows, tmp_path):
         m2sv.Release(folder, tmp_path).with_images(Hub(dataset=str(copy)), tmp_path)
 
 
+@pytest.mark.slow
 def test_a_new_model_and_a_csv_stand_beside_the_authors_runs_in_every_figure(folder, rows, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     right = {row["intersection_id"]: row["answer"] for row in rows}
@@ -143,6 +144,7 @@ def test_a_new_model_and_a_csv_stand_beside_the_authors_runs_in_every_figure(fol
     assert not [number for number, page in pages.items() if "$new_<b>" in page]
 
 
+@pytest.mark.slow
 def test_with_no_release_the_published_tables_are_still_drawn(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runner.run("released", changes=["release="])

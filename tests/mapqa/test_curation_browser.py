@@ -3,7 +3,7 @@
 import nbformat
 import pandas as pd
 import papermill
-import test_study_browser
+from chromium import at, press
 from curation_support import (
     CAPITAL,
     DASHES,
@@ -19,12 +19,9 @@ from curation_support import (
 )
 from PIL import Image
 from playwright.sync_api import expect
-from test_study_browser import at, press
 
 from mapreason import mapqa, study
 from mapreason.mapqa._judging.people import answering_task
-
-browser, page, pytestmark = test_study_browser.browser, test_study_browser.page, test_study_browser.pytestmark
 
 
 def enter(page, server, name, label="Start"):

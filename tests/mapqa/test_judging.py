@@ -9,7 +9,7 @@ import pytest
 from fake_servers import completion, failure, serving
 from hypothesis import given
 from hypothesis import strategies as st
-from test_mapqa_stored import StandIn
+from stand_in import StandIn
 
 from mapreason import InputError, mapqa, params
 from mapreason.evaluation import OpenAIModel

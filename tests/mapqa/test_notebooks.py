@@ -17,6 +17,7 @@ from mapreason._run.checks import check_inputs
 from mapreason._run.plan import make_plan
 from mapreason.mapqa._judging.people import ANSWERS, RATINGS, answering_task
 
+pytestmark = pytest.mark.slow
 LEADERBOARD = "dataset source run model prompt scoring n clusters accuracy low high chance unparsed truncated errors"
 # Of each five questions, a model gets this many right when it sees the map.
 SKILL = {"one": 1, "two": 2, "three": 3, "=$four$ <b>": 4}

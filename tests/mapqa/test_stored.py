@@ -1,22 +1,11 @@
 """A MapQA run as format 1 stored it. Every later release must open it, and pay for none of it again."""
 
 import shutil
-from typing import Literal
 
 import pytest
+from stand_in import StandIn
 
 from mapreason import mapqa
-from mapreason.evaluation._models import Model
-
-
-class StandIn(Model):
-    """The scripted model whose replies are stored. It cannot be opened, so any new request fails the test."""
-
-    backend: Literal["stand-in"] = "stand-in"
-    model: str
-
-    def describe(self):
-        return self._description(self.model, "generate", "as stored")
 
 
 @pytest.fixture

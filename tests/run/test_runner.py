@@ -22,6 +22,7 @@ from mapreason._run import kernels
 from mapreason._run.plan import make_plan
 from mapreason.cli import main
 
+pytestmark = pytest.mark.slow
 ON_LINUX = pytest.mark.skipif(not kernels.FORKS, reason="kernels are forked only on Linux")
 
 

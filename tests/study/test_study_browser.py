@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -12,61 +11,18 @@ from urllib.parse import urlsplit
 
 import pytest
 import study_support
-from playwright.sync_api import expect, sync_playwright
+from chromium import at, begin, press
+from playwright.sync_api import expect
 from study_support import Visitor, make_items, make_task, saved, start
 
 from mapreason import study
 from mapreason.study._tasks.task import Task
-
-CHROMIUM = shutil.which("chromium")
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="no `chromium` on PATH")
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS) as launched:
-        yield launched
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context() as context:
-        errors = []
-        context.on("weberror", lambda error: errors.append(error.error))
-        yield context.new_page()
-    assert errors == []
 
 
 @pytest.fixture
 def link(tmp_path):
     with start(make_task(tmp_path), tmp_path, people=1) as server:
         yield server.links["link-01"]
-
-
-def press(page, label):
-    page.get_by_role("button", name=label, exact=True).click()
-
-
-def at(page, progress):
-    """Wait until that item can be answered, and return its question."""
-    expect(page.locator("#count")).to_have_text(progress)
-    expect(page.locator(".stage:not([inert])")).to_be_visible()
-    return page.locator(".stage p").first.inner_text()
-
-
-def begin(page, link, label="Start", progress="Item 1 of 4"):
-    page.goto(link)
-    press(page, label)
-    return at(page, progress)
 
 
 def test_a_whole_sitting_by_keyboard_with_a_pause_and_a_return(page, tmp_path):

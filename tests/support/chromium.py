@@ -1,0 +1,51 @@
+"""A real Chromium as the fixtures `browser` and `page`, and the steps of a sitting on the study page."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+CHROMIUM = shutil.which("chromium")
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if CHROMIUM is None:
+        pytest.skip("no `chromium` on PATH")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS) as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context() as context:
+        errors = []
+        context.on("weberror", lambda error: errors.append(error.error))
+        yield context.new_page()
+    assert errors == []
+
+
+def press(page, label):
+    page.get_by_role("button", name=label, exact=True).click()
+
+
+def at(page, progress):
+    """Wait until that item can be answered, and return its question."""
+    expect(page.locator("#count")).to_have_text(progress)
+    expect(page.locator(".stage:not([inert])")).to_be_visible()
+    return page.locator(".stage p").first.inner_text()
+
+
+def begin(page, link, label="Start", progress="Item 1 of 4"):
+    page.goto(link)
+    press(page, label)
+    return at(page, progress)
