@@ -25,7 +25,7 @@ SLOW_FILES = ("training", "real_model", "notebooks", "release", "failure_modes",
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.get_closest_marker("model") or {"browser", "outside_data"} & set(item.fixturenames):
+        if item.get_closest_marker("model") or {"browser", "devtools", "outside_data"} & set(item.fixturenames):
             item.add_marker("slow")
 
     def place(item):

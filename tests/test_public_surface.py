@@ -2,7 +2,6 @@
 
 import ast
 import json
-import symtable
 from pathlib import Path
 
 import networkx
@@ -10,7 +9,6 @@ import pytest
 from public_surface import surface
 
 import mapreason
-from mapreason._run import benchmarks
 
 SOURCE = Path(mapreason.__file__).parent
 RELEASES = sorted(Path(__file__).parent.glob("stored/surface-*.json"))
@@ -96,19 +94,3 @@ def test_torch_is_imported_only_where_a_model_runs():
     assert {module for module, at_once in with_torch if at_once} <= RUN_A_MODEL
     heavy = tuple(f".{module}." for module in RUN_A_MODEL)
     assert {module for module, name, at_once in found if at_once and f"{name}.".startswith(heavy)} <= RUN_A_MODEL
-
-
-def test_no_notebook_reuses_the_name_of_one_of_its_keys(repository):
-    """A second Run All in JupyterLab would take that variable for the setting."""
-    notebooks = sorted(repository.glob("notebooks/*.ipynb"))
-    assert notebooks
-    for path in notebooks:
-        cells = [cell for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code"]
-        code = "\n".join(
-            "".join(cell["source"]) for cell in cells if "parameters" not in cell["metadata"].get("tags", ())
-        )
-        assigned = {
-            name.get_name() for name in symtable.symtable(code, path.name, "exec").get_symbols() if name.is_assigned()
-        }
-        keys = benchmarks.named(benchmarks.of_notebook(path.stem)).stages[path.stem].keys.split()
-        assert assigned & {"profile", "out", *keys} == set(), path.name

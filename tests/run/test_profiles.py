@@ -1,12 +1,13 @@
 """Profiles, as the runner and as a notebook read them."""
 
-import ast
 import re
+import symtable
 
 import nbformat
 import pytest
 
 from mapreason import InputError, params
+from mapreason._run import benchmarks
 from mapreason._run.checks import check_inputs
 from mapreason._run.plan import make_plan
 
@@ -118,19 +119,20 @@ def test_what_the_runner_leaves_empty_is_not_filled_from_the_shipped_profile():
         assert params.load(**known).release == ""
 
 
-def test_each_notebook_declares_and_loads_every_key_that_it_reads(repository):
+def test_each_notebook_is_given_every_key_that_it_reads_and_reuses_none_as_a_variable(repository):
+    """A second Run All in JupyterLab would take such a variable for the setting."""
     paths = sorted(repository.glob("notebooks/*.ipynb"))
     assert paths
     for path in paths:
+        keys = set(benchmarks.named(benchmarks.of_notebook(path.stem)).stages[path.stem].keys.split())
         code = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-        (tagged,) = [cell.source for cell in code if "parameters" in cell.metadata.get("tags", [])]
-        source = "\n".join(cell.source for cell in code)
+        source = "\n".join(cell.source for cell in code if "parameters" not in cell.metadata.get("tags", []))
         read = set(re.findall(r"\brun\.(\w+)", source))
-        read |= {"extracts", "places"} if "builds" in read else set()
-        calls = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
-        (load,) = [call for call in calls if ast.unparse(call.func) == "params.load"]
-        loaded = {keyword.arg for keyword in load.keywords if not isinstance(keyword.value, ast.Constant)}
-        assert read & set(params.Run.model_fields) <= loaded <= set(re.findall(r"(?m)^(\w+) =", tagged)), path.name
+        read |= {"extracts", "places"} if "builds_benchmark" in read else set()
+        assert read & set(params.Run.model_fields) <= {"profile", *keys}, path.name
+        variables = symtable.symtable(source, path.name, "exec").get_symbols()
+        assert not {each.get_name() for each in variables if each.is_assigned()} & {"profile", "out", *keys}, path.name
+        assert f'begin("{path.stem}", globals())' in source and code[-1].source == "finish()", path.name
 
 
 def test_no_shipped_profile_asks_a_model_that_the_manual_lists_as_retired(repository):

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import study_support
-from chromium import at, begin, press
+from chromium import CHROMIUM, FLAGS, at, begin, press
 from playwright.sync_api import expect
 from study_support import Visitor, make_items, make_task, saved, start
 
@@ -115,6 +115,8 @@ def test_a_failed_image_offers_a_retry(page, link, tmp_path, fault):
 @pytest.fixture
 def devtools(tmp_path):
     """A Chromium driven by the DevTools protocol alone, because Playwright makes every tab report itself visible."""
+    if CHROMIUM is None:
+        pytest.skip("no `chromium` on PATH")
     as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
     flags = ["--headless", "--remote-debugging-pipe", f"--user-data-dir={tmp_path / 'profile'}", *FLAGS, *as_root]
     command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh", CHROMIUM, *flags, "about:blank"]
