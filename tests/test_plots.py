@@ -102,3 +102,31 @@ def test_a_figure_marks_and_names_only_those_drawn_intervals_that_have_too_few_c
         plt.close(figure)
     statement = "too few clusters: the interval speaks of these maps only."
     assert captions == [f"Hollow dots have {statement}", "", f"In 1 of 2 rows, {statement}"]
+
+
+@pytest.mark.parametrize(
+    "draws",
+    [
+        lambda table: plots.accuracies(table, "run", {}),
+        lambda table: plots.binned(table, "accuracy", {}, "Bin", "Accuracy"),
+        lambda table: plots.rows(table, "panel")[0],
+        lambda table: plots.panels(table, "panel")[0],
+    ],
+)
+def test_with_nothing_to_draw_a_figure_becomes_one_line_and_any_numbers_are_still_saved(tmp_path, capsys, draws):
+    figures, empty = plots.Figures(tmp_path, "07"), TABLE.assign(panel="")[:0]
+    figures.save(draws(empty), "small_bins", TABLE, empty.run, otherwise="No bin is large enough.")
+    figures.save(draws(empty), "no_bins", empty, empty.run)
+    assert [path.name for path in tmp_path.iterdir()] == ["07_small_bins.csv"]
+    said = capsys.readouterr().out
+    assert "No bin is large enough." in said and "too little to draw" in said
+
+
+def test_an_empty_table_is_saved_unless_there_is_something_to_say_instead(tmp_path, capsys):
+    figures = plots.Figures(tmp_path, "07")
+    figures.table(TABLE[:0], "empty")
+    figures.table(TABLE[:0], "explained", otherwise="Nobody has answered.")
+    figures.table(TABLE, "full", otherwise="Not said.")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["07_empty.csv", "07_full.csv"]
+    said = capsys.readouterr().out
+    assert "Nobody has answered." in said and "Not said." not in said

@@ -22,6 +22,7 @@ from .._core.jpeg import jpeg
 from .._core.pictures import open_picture
 from .._core.stale_tables import keep_last_leaderboard, mark_stale
 from .._core.tables import write_csv
+from ..notebook import say
 from ._charts import PALETTE, accuracies, bars, binned, caveat, colours, dots, in_order, panels, rows
 
 __all__ = [
@@ -71,12 +72,25 @@ class Figures:
         pd.set_option("display.html.use_mathjax", False, "display.max_colwidth", 120, "display.precision", 3)
         pd.set_option("display.max_columns", 30, "display.max_rows", 100)
 
-    def save(self, figure: Figure, name: str, table: pd.DataFrame, source: str | Iterable[str], note: str = "") -> None:
+    def save(
+        self,
+        figure: Figure | None,
+        name: str,
+        table: pd.DataFrame,
+        source: str | Iterable[str],
+        note: str = "",
+        otherwise: str = "There is too little to draw.",
+    ) -> None:
         """Caption `figure` with where its numbers come from, save it with `table`, and show it.
 
         `source` is "rendered", "photographs", "scans" or "published", or several of these. Intervals that rest on too
-        few clusters are named as such.
+        few clusters are named as such. With no figure, it says `otherwise`, and saves `table` if that has rows.
         """
+        if figure is None:
+            if len(table):
+                self.table(table, name)
+            say(otherwise)
+            return
         sources = [source] if isinstance(source, str) else dict.fromkeys(source)
         stale = journal.current().caption
         sentences = [stale, *(_SOURCE_CAPTIONS[each] for each in sources), note.strip(), caveat(figure, table)]
@@ -98,9 +112,12 @@ class Figures:
         self.table(table, name)
         display(ShownImage(png.getvalue(), width=round(Image.open(png).width * 2 / 3), alt=name.replace("_", " ")))
 
-    def table(self, table: pd.DataFrame, name: str) -> pd.DataFrame:
-        """Save `table` as CSV, and return it to be shown."""
-        write_csv(table, self._path(name, "csv"))
+    def table(self, table: pd.DataFrame, name: str, otherwise: str = "") -> pd.DataFrame:
+        """Save `table` as CSV, and return it to be shown. If it is empty, any `otherwise` is said instead of saving."""
+        if otherwise and table.empty:
+            say(otherwise)
+        else:
+            write_csv(table, self._path(name, "csv"))
         return table
 
     def leaderboard(self, board: pd.DataFrame) -> pd.DataFrame:

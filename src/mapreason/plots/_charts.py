@@ -1,4 +1,7 @@
-"""The drawings that many notebooks share: runs, each in its colour, with their intervals."""
+"""The drawings that many notebooks share: runs, each in its colour, with their intervals.
+
+An empty table gives None in place of a figure, which `Figures.save` takes as too little to draw.
+"""
 
 import math
 import textwrap
@@ -42,7 +45,7 @@ def in_order(table: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values("panel", key=lambda names: names.map(list(like["panel"]).index), kind="stable")
 
 
-def accuracies(table: pd.DataFrame, label: str, colours: dict[str, str], ranked: bool = True) -> Figure:
+def accuracies(table: pd.DataFrame, label: str, colours: dict[str, str], ranked: bool = True) -> Figure | None:
     """Each `panel` of an accuracy table as a list, with a row for each `label` and a dashed line at chance.
 
     The best is at the top or, if not `ranked`, the table's first. A legend names the runs where the labels do not.
@@ -54,12 +57,12 @@ def accuracies(table: pd.DataFrame, label: str, colours: dict[str, str], ranked:
         bars(axes, upwards, label, "accuracy", colours, legend=not all(map(str.startswith, part[label], part["run"])))
         chance = upwards.groupby(label, sort=False)["chance"].mean()
         axes.stairs(chance, np.arange(len(chance) + 1) - 0.5, orientation="horizontal", **_CHANCE)
-    axes.set(xlim=(-0.015, 1.015), xlabel="Accuracy")
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.set(xlim=(-0.015, 1.015), xlabel="Accuracy" if axes is stacked[-1][0] else "")
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 
-def binned(table: pd.DataFrame, y: str, colours: dict[str, str], xlabel: str, ylabel: str) -> Figure:
+def binned(table: pd.DataFrame, y: str, colours: dict[str, str], xlabel: str, ylabel: str) -> Figure | None:
     """Each `panel` of `table` as `y` against `bin`, in the table's order, with each bin's n under it.
 
     With a `chance` column, `y` is shown in percent over a dashed line at chance. Without, the axis starts at zero.
@@ -78,9 +81,11 @@ def binned(table: pd.DataFrame, y: str, colours: dict[str, str], xlabel: str, yl
     return figure
 
 
-def panels(table: pd.DataFrame, by: str) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+def panels(table: pd.DataFrame, by: str) -> tuple[Figure | None, list[tuple[Axes, pd.DataFrame]]]:
     """A figure for `dots`: a titled panel for each value of the column `by`, two abreast, each with its rows."""
     groups = list(table.groupby(by, sort=False))
+    if not groups:
+        return None, []
     across = min(2, len(groups))
     down = math.ceil(len(groups) / across)
     size = (2.6 + 3.1 * across, 0.6 + 3 * down)
@@ -90,9 +95,11 @@ def panels(table: pd.DataFrame, by: str) -> tuple[Figure, list[tuple[Axes, pd.Da
     return figure, _titled(grid.flat, groups)
 
 
-def rows(table: pd.DataFrame, by: str) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+def rows(table: pd.DataFrame, by: str) -> tuple[Figure | None, list[tuple[Axes, pd.DataFrame]]]:
     """A figure for `bars`: like `panels`, but stacked, and each as tall as its rows need."""
     groups = list(table.groupby(by, sort=False))
+    if not groups:
+        return None, []
     heights = [0.2 + min(0.22 * len(part), 11) for _, part in groups]
     size = (7, sum(heights) + 0.55 * len(groups) + 0.4)
     figure, grid = plt.subplots(len(groups), figsize=size, sharex=True, height_ratios=heights, squeeze=False)
