@@ -130,3 +130,10 @@ def test_an_empty_table_is_saved_unless_there_is_something_to_say_instead(tmp_pa
     assert sorted(path.name for path in tmp_path.iterdir()) == ["07_empty.csv", "07_full.csv"]
     said = capsys.readouterr().out
     assert "Nobody has answered." in said and "Not said." not in said
+
+
+def test_only_a_table_with_rows_is_shown(capsys):
+    plots.show(TABLE[:0])
+    assert capsys.readouterr().out == ""
+    plots.show(TABLE)
+    assert "=b" in capsys.readouterr().out

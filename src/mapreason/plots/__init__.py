@@ -37,6 +37,7 @@ __all__ = [
     "panels",
     "plain_log_ticks",
     "rows",
+    "show",
     "side_by_side",
     "standing",
 ]
@@ -154,6 +155,12 @@ def plain_log_ticks(axes: Axes) -> None:
             axis.set_major_formatter("{x:,g}")
         if isinstance(axis.get_minor_formatter(), LogFormatter):
             axis.set_minor_formatter(NullFormatter())
+
+
+def show(table: pd.DataFrame) -> None:
+    """Show `table` if it has rows. An empty one would be a bare line of column names."""
+    if len(table):
+        display(table)
 
 
 def standing(scores: pd.DataFrame) -> str:

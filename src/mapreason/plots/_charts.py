@@ -81,15 +81,17 @@ def binned(table: pd.DataFrame, y: str, colours: dict[str, str], xlabel: str, yl
     return figure
 
 
-def panels(table: pd.DataFrame, by: str) -> tuple[Figure | None, list[tuple[Axes, pd.DataFrame]]]:
-    """A figure for `dots`: a titled panel for each value of the column `by`, two abreast, each with its rows."""
+def panels(
+    table: pd.DataFrame, by: str, across: int = 2, sharey: bool = True
+) -> tuple[Figure | None, list[tuple[Axes, pd.DataFrame]]]:
+    """A figure for `dots`: a titled panel for each value of the column `by`, `across` abreast, each with its rows."""
     groups = list(table.groupby(by, sort=False))
     if not groups:
         return None, []
-    across = min(2, len(groups))
+    across = min(across, len(groups))
     down = math.ceil(len(groups) / across)
     size = (2.6 + 3.1 * across, 0.6 + 3 * down)
-    figure, grid = plt.subplots(down, across, figsize=size, sharey=True, squeeze=False)
+    figure, grid = plt.subplots(down, across, figsize=size, sharey=sharey, squeeze=False)
     for spare in grid.flat[len(groups) :]:
         spare.remove()
     return figure, _titled(grid.flat, groups)
