@@ -12,7 +12,10 @@ from mapreason import m2sv, params, runner
 
 ROOT = Path(__file__).resolve().parent.parent
 # Every other notebook has most to show in quickstart.
-SHOWN_IN = {"03": "released", "09": "released"} | dict.fromkeys(["20", "21", "22", "23", "24"], "mapqa-quickstart")
+SHOWN_IN = {
+    **dict.fromkeys(["03", "04", "09", "10"], "released"),
+    **dict.fromkeys(["20", "21", "22", "23", "24"], "mapqa-quickstart"),
+}
 MAX_BYTES = 1_500_000
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
