@@ -15,7 +15,7 @@ from mapreason import m2sv, notebook, params, plots, study
 )
 def test_only_someone_who_answered_all_their_items_has_finished(answered, finished, tmp_path, repository, monkeypatch):
     run = SimpleNamespace(
-        data=tmp_path, cache=tmp_path, release=None, builds=True, seed=0, analysis=params.Run().analysis
+        data=tmp_path, cache=tmp_path, release=None, builds_benchmark=True, seed=0, analysis=params.Run().analysis
     )
     run.study = study.Study(items=4, practice=0, port=0)
     items, said = make_items(tmp_path, "ABABAB"), []
