@@ -137,3 +137,10 @@ def test_only_a_table_with_rows_is_shown(capsys):
     assert capsys.readouterr().out == ""
     plots.show(TABLE)
     assert "=b" in capsys.readouterr().out
+
+
+def test_an_interval_that_misses_its_value_only_by_rounding_is_drawn():
+    figure, axes = plt.subplots()
+    plots.dots(axes, TABLE.assign(low=TABLE.accuracy + 1e-13), "run", "accuracy", dict.fromkeys(TABLE.run, "black"))
+    assert len(axes.containers) == 2
+    plt.close(figure)

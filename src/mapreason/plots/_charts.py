@@ -147,7 +147,8 @@ def _draw(
     for place, run in enumerate(runs):
         part = table[table["run"] == run]
         at = [categories.index(each) + (place - (len(runs) - 1) / 2) * step for each in part[category]]
-        reach = [part[value] - part["low"], part["high"] - part[value]]
+        # An interval of no width can miss its own value by a rounding error, which Matplotlib refuses.
+        reach = np.round(np.array([part[value] - part["low"], part["high"] - part[value]], float), 9)
         # Markers differ with the colour, for print, and between the runs that share one.
         first_marker = PALETTE.index(colours[run]) if colours[run] in PALETTE else 0
         namesakes = [name for name, colour in colours.items() if colour == colours[run]]
