@@ -21,15 +21,14 @@ def draw(folder):
     return axes
 
 
-def test_an_unchanged_figure_has_the_same_bytes_and_only_its_own_notebooks_files_are_cleared(tmp_path):
+def test_an_unchanged_figure_has_the_same_bytes_and_earlier_files_stay(tmp_path):
     (tmp_path / "07_outdated.png").touch()
-    (tmp_path / "08_other.png").touch()
     written = []
     for _ in range(2):
         draw(tmp_path)
         written.append({path.name: path.read_bytes() for path in tmp_path.iterdir()})
     assert written[0] == written[1]
-    assert sorted(written[0]) == ["07_example.csv", "07_example.pdf", "07_example.png", "08_other.png"]
+    assert sorted(written[0]) == ["07_example.csv", "07_example.pdf", "07_example.png", "07_outdated.png"]
 
 
 def test_dollar_signs_stay_text_and_log_axes_show_plain_numbers(tmp_path):
@@ -74,19 +73,6 @@ def test_accuracies_are_ranked_or_in_the_table_s_order(ranked, upwards):
     figure = plots.accuracies(TABLE.assign(panel="", chance=0.3), "run", dict.fromkeys(TABLE.run, "black"), ranked)
     assert [label.get_text() for label in figure.axes[0].get_yticklabels()] == upwards
     plt.close(figure)
-
-
-@pytest.mark.parametrize("has_run", [False, True])
-def test_a_checkouts_own_figures_stay_until_there_is_a_run_or_something_to_save(tmp_path, monkeypatch, has_run):
-    monkeypatch.setattr(plots, "shipped", lambda: tmp_path)
-    stored, data = tmp_path / "figures/quickstart/09_old.csv", tmp_path / "data/quickstart"
-    for folder in (stored.parent, data / "notebooks", *[data / "dataset"] * has_run):
-        folder.mkdir(parents=True)
-    stored.touch()
-    figures = plots.Figures(stored.parent, "09")
-    assert stored.exists() != has_run
-    figures.table(pd.DataFrame({"n": [1]}), "new")
-    assert [path.name for path in stored.parent.iterdir()] == ["09_new.csv"]
 
 
 @pytest.mark.parametrize("draws", [plots.bars, plots.dots])
