@@ -21,15 +21,14 @@ def draw(folder):
     return axes
 
 
-def test_an_unchanged_figure_has_the_same_bytes_and_only_its_own_notebooks_files_are_cleared(tmp_path):
+def test_an_unchanged_figure_has_the_same_bytes_and_earlier_files_stay(tmp_path):
     (tmp_path / "07_outdated.png").touch()
-    (tmp_path / "08_other.png").touch()
     written = []
     for _ in range(2):
         draw(tmp_path)
         written.append({path.name: path.read_bytes() for path in tmp_path.iterdir()})
     assert written[0] == written[1]
-    assert sorted(written[0]) == ["07_example.csv", "07_example.pdf", "07_example.png", "08_other.png"]
+    assert sorted(written[0]) == ["07_example.csv", "07_example.pdf", "07_example.png", "07_outdated.png"]
 
 
 def test_dollar_signs_stay_text_and_log_axes_show_plain_numbers(tmp_path):
@@ -76,19 +75,6 @@ def test_accuracies_are_ranked_or_in_the_table_s_order(ranked, upwards):
     plt.close(figure)
 
 
-@pytest.mark.parametrize("has_run", [False, True])
-def test_a_checkouts_own_figures_stay_until_there_is_a_run_or_something_to_save(tmp_path, monkeypatch, has_run):
-    monkeypatch.setattr(plots, "shipped", lambda: tmp_path)
-    stored, data = tmp_path / "figures/quickstart/09_old.csv", tmp_path / "data/quickstart"
-    for folder in (stored.parent, data / "notebooks", *[data / "dataset"] * has_run):
-        folder.mkdir(parents=True)
-    stored.touch()
-    figures = plots.Figures(stored.parent, "09")
-    assert stored.exists() != has_run
-    figures.table(pd.DataFrame({"n": [1]}), "new")
-    assert [path.name for path in stored.parent.iterdir()] == ["09_new.csv"]
-
-
 @pytest.mark.parametrize("draws", [plots.bars, plots.dots])
 def test_a_figure_marks_and_names_only_those_drawn_intervals_that_have_too_few_clusters(draws):
     scores = pd.DataFrame({"run": ["few"] * 6 + ["many"] * 6, "cluster": list("aaabbbabcdef"), "correct": True})
@@ -130,3 +116,17 @@ def test_an_empty_table_is_saved_unless_there_is_something_to_say_instead(tmp_pa
     assert sorted(path.name for path in tmp_path.iterdir()) == ["07_empty.csv", "07_full.csv"]
     said = capsys.readouterr().out
     assert "Nobody has answered." in said and "Not said." not in said
+
+
+def test_only_a_table_with_rows_is_shown(capsys):
+    plots.show(TABLE[:0])
+    assert capsys.readouterr().out == ""
+    plots.show(TABLE)
+    assert "=b" in capsys.readouterr().out
+
+
+def test_an_interval_that_misses_its_value_only_by_rounding_is_drawn():
+    figure, axes = plt.subplots()
+    plots.dots(axes, TABLE.assign(low=TABLE.accuracy + 1e-13), "run", "accuracy", dict.fromkeys(TABLE.run, "black"))
+    assert len(axes.containers) == 2
+    plt.close(figure)

@@ -81,15 +81,17 @@ def binned(table: pd.DataFrame, y: str, colours: dict[str, str], xlabel: str, yl
     return figure
 
 
-def panels(table: pd.DataFrame, by: str) -> tuple[Figure | None, list[tuple[Axes, pd.DataFrame]]]:
-    """A figure for `dots`: a titled panel for each value of the column `by`, two abreast, each with its rows."""
+def panels(
+    table: pd.DataFrame, by: str, across: int = 2, sharey: bool = True
+) -> tuple[Figure | None, list[tuple[Axes, pd.DataFrame]]]:
+    """A figure for `dots`: a titled panel for each value of the column `by`, `across` abreast, each with its rows."""
     groups = list(table.groupby(by, sort=False))
     if not groups:
         return None, []
-    across = min(2, len(groups))
+    across = min(across, len(groups))
     down = math.ceil(len(groups) / across)
     size = (2.6 + 3.1 * across, 0.6 + 3 * down)
-    figure, grid = plt.subplots(down, across, figsize=size, sharey=True, squeeze=False)
+    figure, grid = plt.subplots(down, across, figsize=size, sharey=sharey, squeeze=False)
     for spare in grid.flat[len(groups) :]:
         spare.remove()
     return figure, _titled(grid.flat, groups)
@@ -145,7 +147,8 @@ def _draw(
     for place, run in enumerate(runs):
         part = table[table["run"] == run]
         at = [categories.index(each) + (place - (len(runs) - 1) / 2) * step for each in part[category]]
-        reach = [part[value] - part["low"], part["high"] - part[value]]
+        # An interval of no width can miss its own value by a rounding error, which Matplotlib refuses.
+        reach = np.round(np.array([part[value] - part["low"], part["high"] - part[value]], float), 9)
         # Markers differ with the colour, for print, and between the runs that share one.
         first_marker = PALETTE.index(colours[run]) if colours[run] in PALETTE else 0
         namesakes = [name for name, colour in colours.items() if colour == colours[run]]
