@@ -20,6 +20,8 @@ from PIL import ExifTags, Image
 
 from mapreason import InputError, m2sv
 from mapreason._core import http
+from mapreason._core.files import write_whole
+from mapreason._core.service import Service
 from mapreason.m2sv._imagery.source import flat_colour, inspect_picture, is_plainly_a_photograph
 from mapreason.m2sv._sampling.deal import deal
 
@@ -73,15 +75,15 @@ def test_an_image_that_was_edited_is_kept(studio):
 
 
 def test_a_full_disk_stops_the_paying_at_once(studio, world, monkeypatch):
-    rows, write = [item(n) for n in range(12)], http.write_whole
+    rows = [item(n) for n in range(12)]
 
     def filling(path, content):
         if world.billed.total() > 4:
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(path, content)
+        write_whole(path, content)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left"):
-        patch.setattr(http, "write_whole", filling)
+        patch.setattr("mapreason._core.service.write_whole", filling)
         studio.build(rows, concurrency=2)
     assert world.billed.total() <= 6
     assert len(studio.build(rows)) == 12 and world.billed.total() <= 26
@@ -164,7 +166,7 @@ def test_no_metadata_that_tells_the_heading_reaches_an_item(studio, world, kind)
 
 
 def test_a_redirect_is_followed_and_takes_no_token_to_another_host(world, tmp_path):
-    service = type("Keyed", (http.Service,), {"headers": lambda self: {"Authorization": "hush"}})("K", tmp_path, 1000)
+    service = type("Keyed", (Service,), {"headers": lambda self: {"Authorization": "hush"}})("K", tmp_path, 1000)
     with fake_servers.serving(lambda request: (200, gzip.compress(b"found"), {"Content-Encoding": "gzip"})) as other:
         world.script["a"] = [(302, b"moved", {"Location": "/b"})]
         world.script["b"] = [(307, b"", {"Location": f"{other.url}/caf%C3%A9?q=1"})]
@@ -172,7 +174,7 @@ def test_a_redirect_is_followed_and_takes_no_token_to_another_host(world, tmp_pa
     assert other.seen[0].path == "/caf%C3%A9?q=1" and "Authorization" not in other.seen[0].headers
     for location in ["file:///nowhere", "http://127.0.0.1:port/"]:
         world.script["a"] = [(302, b"", {"Location": location})]
-        with pytest.raises(http.UnavailableError, match=r"K: Invalid\w+$"):
+        with pytest.raises(http.UnavailableError, match="K: not an http or https address"):
             service.fetch(f"{world.url}/a")
 
 
@@ -186,7 +188,7 @@ def test_the_environments_proxy_and_login_are_used(world, tmp_path, monkeypatch)
             "NETRC": tmp_path / "netrc",
         }.items():
             monkeypatch.setenv(name, str(value))
-        assert http.Service("WMS", tmp_path, 1000).fetch(f"{world.url}/wms?a=1") == b"relayed"
+        assert Service("WMS", tmp_path, 1000).fetch(f"{world.url}/wms?a=1") == b"relayed"
     assert proxy.seen[0].path == f"{world.url}/wms?a=1" and not world.seen
     assert proxy.seen[0].headers["Authorization"] == f"Basic {base64.b64encode(b'ana:secret').decode()}"
 

@@ -130,7 +130,7 @@ def test_after_a_kill_only_the_requests_in_flight_are_paid_again(studio, world, 
     rows, world.delay_s = [item(n) for n in range(40)], 0.02
     sources = studio.imagery(concurrency=4).sources.model_dump_json()
     script = (
-        "import sys; from mapreason import kernels, m2sv; sources = m2sv.Sources.model_validate_json(sys.argv[1]); "
+        "import sys; from mapreason import m2sv; sources = m2sv.Sources.model_validate_json(sys.argv[1]); "
         "m2sv.build_dataset('blueprint.jsonl', m2sv.Photographs(sources, 'cache', m2sv.Rendering(size=96)), 'dataset')"
     )
     studio.write(rows)

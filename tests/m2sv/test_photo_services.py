@@ -11,6 +11,7 @@ from PIL import Image
 
 from mapreason import InputError, m2sv
 from mapreason._core import http
+from mapreason._core.service import FAILURES_TO_STOP, Service
 from mapreason.m2sv._imagery.google import sign
 from mapreason.m2sv._imagery.settings import PRESETS
 
@@ -108,7 +109,7 @@ def test_a_fault_of_the_whole_service_stops_the_run(studio, world, path, reply, 
     world.script[path] = lambda query: reply
     with pytest.raises(InputError, match=message):
         studio.build([item(n) for n in range(60)], concurrency=2)
-    assert len(asked(world, path)) <= (http.FAILURES_TO_STOP + 2) * http.ATTEMPTS
+    assert len(asked(world, path)) <= (FAILURES_TO_STOP + 2) * http.ATTEMPTS
 
 
 def test_passing_faults_are_retried_and_a_bad_request_is_not(studio, world):
@@ -124,7 +125,7 @@ def test_requests_are_paced_and_retry_after_holds_the_service(world, tmp_path, m
     clock = type("Clock", (), {"monotonic": staticmethod(lambda: 100), "sleep": staticmethod(waits.append)})
     monkeypatch.setattr(http, "time", clock)
     world.script["search"] = [None, None, (429, b"", {"Retry-After": 7})]
-    service = http.Service("Slow", tmp_path, per_second=4)
+    service = Service("Slow", tmp_path, per_second=4)
     for n in (1, 2, 3, 1):
         service.get(f"{world.url}/panoramax/search?bbox=1,1,2,{n}")
     assert waits == [0, 0.25, 0.5, 7]

@@ -376,10 +376,10 @@ def test_the_librarys_rates_hold_across_restarts_and_redirects(server, fetch, mo
         def sleep(self, seconds):
             self.now += seconds
 
-    clock, sent, request = Clock(), [], hosts.Host._request
+    clock, sent, request = Clock(), [], http.Client._request
     monkeypatch.setattr(hosts, "time", clock)
     monkeypatch.setattr(hosts, "PER_MINUTE", REAL_PER_MINUTE)
-    monkeypatch.setattr(hosts.Host, "_request", lambda *given: sent.append(clock.now) or request(*given))
+    monkeypatch.setattr(http.Client, "_request", lambda *given: sent.append(clock.now) or request(*given))
     server.replies["/item/moved/"] = (301, b"", {"Location": "/item/farms/?fo=json"})
     for url in (f"{VIEWER}?sp=1", "https://www.loc.gov/item/moved/", *(f"https://tile.loc.gov/{n}.jpg" for n in "ab")):
         fetch(url)

@@ -1,8 +1,12 @@
 """Place names are fetched from a loopback stand-in for Nominatim and Overpass."""
 
+import itertools
 import json
+import socket
 import threading
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qs, urlparse
 
 import osmium
@@ -11,6 +15,7 @@ import shapely
 from osm_files import Town
 
 from mapreason import InputError, m2sv, osm
+from mapreason._core import http
 from mapreason.m2sv._sampling.settings import Sampling
 from mapreason.osm import _download
 from mapreason.osm._places import read_places
@@ -51,10 +56,13 @@ class Services(BaseHTTPRequestHandler):
 
     def answer(self, service, body):
         self.server.calls.append(service)
+        self.server.times.append(http.time.monotonic())
         self.server.agents.add(self.headers["User-Agent"])
         script = self.server.scripts[service]
         status, body = (script.pop(0) if script else None) or (200, body)
         self.send_response(status)
+        if status == 307:
+            self.send_header("Location", "/moved/interpreter")
         if self.server.retry_after:
             self.send_header("Retry-After", self.server.retry_after)
         self.end_headers()
@@ -67,11 +75,14 @@ class Services(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch, tmp_path):
     monkeypatch.setattr("time.sleep", lambda seconds: None)
+    slept = []
+    clock = SimpleNamespace(sleep=slept.append, monotonic=lambda: sum(slept), time=lambda: sum(slept))
+    monkeypatch.setattr(http, "time", clock)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Services) as server:
         url = f"http://127.0.0.1:{server.server_port}"
         server.calls, server.queries, server.agents, server.retry_after = [], [], set(), ""
-        server.scripts = {"search": [], "interpreter": []}
+        server.scripts, server.times, server.url = {"search": [], "interpreter": []}, [], url
         server.gather = lambda *places, extracts=(), **keys: osm.gather_extracts(
             extracts, places, tmp_path / "cache", Sampling(nominatim_url=url, overpass_url=url, **keys)
         )
@@ -125,16 +136,38 @@ def test_a_failed_place_stops_the_run_unless_it_may_be_left_out(server, service)
     assert len(server.gather("Longton", "Squareton, Bavaria")) == 2
 
 
+@pytest.mark.parametrize("service", ["search", "interpreter"])
 @pytest.mark.parametrize(
-    ("asked", "waits"), [("", [30, 60, 120, 30]), ("1", [30, 60, 120, 30]), ("90", [90, 90, 120, 90])]
+    ("asked", "waits"),
+    [
+        ("", [30, 60, 120, 30]),
+        ("1", [30, 60, 120, 30]),
+        ("90", [90, 90, 120, 90]),
+        ("9000", [600] * 4),
+        (formatdate(100, usegmt=True), [100, 60, 120, 30]),
+    ],
 )
-def test_a_throttled_server_is_left_alone_even_between_places(server, monkeypatch, asked, waits):
-    slept = []
-    monkeypatch.setattr("time.sleep", slept.append)
-    server.scripts["interpreter"], server.retry_after = [(429, "wait")] * 4, asked
+def test_a_throttled_server_is_left_alone_even_between_places(server, service, asked, waits):
+    server.scripts[service], server.retry_after = [(429, "wait")] * 4, asked
     with pytest.raises(InputError, match="HTTP 429"):
         server.gather("Longton", "Squareton, Bavaria")
-    assert [seconds for seconds in slept if seconds > 1] == waits  # osmnx waits a second before each look-up.
+    times = [when for when, call in zip(server.times, server.calls, strict=True) if call == service]
+    assert [later - earlier for earlier, later in itertools.pairwise(times)] == pytest.approx(waits, abs=0.5)
+
+
+def test_a_query_follows_a_redirect_and_a_tag_named_remark_is_no_fault(server):
+    noted = SCENERY[0] | {"tags": {"natural": "tree", "remark": "old"}}
+    server.scripts["interpreter"] = [(307, ""), (200, {"elements": [noted, *TOWN.elements()]})]
+    assert server.gather("Squareton, Bavaria")["Squareton, Bavaria"].is_file()
+    assert server.queries == [server.queries[0]] * 2
+
+
+def test_a_server_that_cannot_be_reached_is_not_waited_for(server, tmp_path):
+    with socket.socket() as unheard, pytest.raises(InputError, match=r"overpass_url.*ConnectionError"):
+        unheard.bind(("127.0.0.1", 0))
+        settings = Sampling(nominatim_url=server.url, overpass_url=f"http://127.0.0.1:{unheard.getsockname()[1]}")
+        osm.gather_extracts([], ["Longton", "Squareton, Bavaria"], tmp_path, settings)
+    assert http.time.monotonic() == 0
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from unittest import mock
 from urllib.parse import parse_qs, urlsplit
 
-import requests
 from fake_servers import serving
 from PIL import Image
 
@@ -109,19 +108,12 @@ def archives():
             return 403, b""
         return next((reply for piece, reply in server.replies.items() if piece in url), None) or by_contract(url)
 
-    def send_here(adapter, request, **options):
-        local = request.copy()
-        local.headers["X-Meant-For"], local.url = request.url, server.url
-        return send(adapter, local, **options | {"proxies": {}})
+    def open_here(connections, url, headers, *rest):
+        if not url.startswith(("http://", "https://")):
+            return open_url(connections, url, headers, *rest)
+        return open_url(connections, server.url, {**headers, "X-Meant-For": url}, *rest)
 
-    def open_here(connections, url, headers, timeout):
-        return open_url(connections, server.url, {**headers, "X-Meant-For": url}, timeout)
-
-    send, open_url = requests.adapters.HTTPAdapter.send, Connections._open
-    with (
-        serving(respond) as server,
-        mock.patch.object(requests.adapters.HTTPAdapter, "send", send_here),
-        mock.patch.object(Connections, "_open", open_here),
-    ):
+    open_url = Connections.open
+    with serving(respond) as server, mock.patch.object(Connections, "open", open_here):
         server.replies, server.asked = {}, []
         yield server

@@ -1,4 +1,4 @@
-"""GET requests over connections that stay open.
+"""Single requests over connections that stay open.
 
 `requests` works out each host's proxy, certificates and .netrc login. The requests themselves go straight to urllib3,
 which takes a third of the time.
@@ -7,12 +7,11 @@ which takes a third of the time.
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import requests
 import urllib3
 
-MAX_REDIRECTS = 10
 MAX_CONNECTIONS = 256
 _ONCE = urllib3.Retry(total=False)
 
@@ -43,27 +42,27 @@ class Connections:
         self._routes: dict[str, _Route] = {}
 
     @contextmanager
-    def get(self, url: str, headers: Mapping[str, str], timeout_s: tuple[float, float]) -> Iterator[Any]:
-        """The response at the end of any redirects, unread. `timeout_s` is for connecting, and for each read."""
-        for _ in range(MAX_REDIRECTS + 1):
-            response = self._open(url, headers, urllib3.Timeout(connect=timeout_s[0], read=timeout_s[1]))
-            try:
-                if not (location := response.get_redirect_location()):
-                    yield response
-                    return
-                response.drain_conn()
-            finally:
-                response.close()  # This drops the connection only if the reply was not read to its end.
-                response.release_conn()
-            url, earlier = urljoin(url, location), url
-            if urlsplit(url)[:2] != urlsplit(earlier)[:2]:
-                headers = {name: value for name, value in headers.items() if name.lower() != "authorization"}
-        raise requests.TooManyRedirects
-
-    def _open(self, url: str, headers: Mapping[str, str], timeout: urllib3.Timeout) -> Any:
+    def open(
+        self, url: str, headers: Mapping[str, str], form: Mapping[str, str] | None, timeout_s: tuple[float, float]
+    ) -> Iterator[Any]:
+        """The response, unread, to a GET, or to the POST of a `form`. No redirect is followed."""
         parts = urlsplit(url)
         origin = f"{parts.scheme}://{parts.netloc}"
         route = self._routes.get(origin) or self._routes.setdefault(origin, _route(origin))
-        target = f"{route.prefix}{parts.path or '/'}{'?' * bool(parts.query)}{parts.query}"
-        options = {"retries": _ONCE, "redirect": False, "assert_same_host": False, "preload_content": False}
-        return route.pool.urlopen("GET", target, headers={**route.headers, **headers}, timeout=timeout, **options)
+        posted = {"Content-Type": "application/x-www-form-urlencoded"} if form else {}
+        response = route.pool.urlopen(
+            "POST" if form else "GET",
+            f"{route.prefix}{parts.path or '/'}{'?' * bool(parts.query)}{parts.query}",
+            urlencode(form) if form else None,
+            {**route.headers, **posted, **headers},
+            timeout=urllib3.Timeout(connect=timeout_s[0], read=timeout_s[1]),
+            retries=_ONCE,
+            redirect=False,
+            assert_same_host=False,
+            preload_content=False,
+        )
+        try:
+            yield response
+        finally:
+            response.close()  # This drops the connection only if the reply was not read to its end.
+            response.release_conn()

@@ -1,33 +1,24 @@
-"""Fetching from web services: paced, retried, cached on disk, and with keys kept out of every file and message."""
+"""The one HTTP client: paced, retried, and with limits on redirects and on a reply's size."""
 
-import os
-import re
+import math
 import threading
 import time
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
-from pathlib import Path
+from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import quote_plus
+from urllib.parse import urljoin, urlsplit
 
 import tenacity
 import urllib3
 
 from .connections import Connections
-from .errors import InputError
-from .files import fingerprint, write_whole
 from .progress import progress
 
 USER_AGENT = "mapreason (a research tool that builds map-reasoning benchmarks)"
 ATTEMPTS = 6
 FIRST_WAIT_S = 0.5
-LONGEST_WAIT_S = 120
-TIMEOUT_S = (10, 60)
-MAX_REPLY_BYTES = 100_000_000
-# After this many requests in a row have used up their attempts, the service is taken to be down.
-FAILURES_TO_STOP = 20
+MAX_REDIRECTS = 10
 
 Given = TypeVar("Given")
 Made = TypeVar("Made")
@@ -50,15 +41,27 @@ class ThrottledError(BusyError):
     """Too many requests. If waiting does not help, a quota is spent and the run stops."""
 
 
+class SilentError(BusyError):
+    """The server did not answer."""
+
+
+class UnreachableError(SilentError):
+    """It was not merely slow: no connection could be made, or it hung up."""
+
+
 class Reply(NamedTuple):
     status: int
     headers: Mapping[str, str]
     body: bytes
 
 
-def secret(variable: str) -> str:
-    """A key from the environment, or "" if it is not set."""
-    return os.environ.get(variable, "").strip()
+def asked_pause_s(headers: Mapping[str, str]) -> float:
+    """What `Retry-After` asks for, whether in seconds or as a date, and 0 without one."""
+    asked = headers.get("Retry-After", "").strip()
+    try:
+        return int(asked) if asked.isdecimal() else max(0, parsedate_to_datetime(asked).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return 0
 
 
 def _wait(seconds: float) -> None:
@@ -69,32 +72,23 @@ def _wait(seconds: float) -> None:
         raise UnavailableError("stopped")
 
 
-def _checksum(body: bytes) -> bytes:
-    return b"%08x" % zlib.crc32(body)
+class Client:
+    """One server, for any number of threads. A subclass states its contract in `address`, `headers` and `accept`."""
 
+    attempts = ATTEMPTS
+    first_wait_s = 0.0  # By default FIRST_WAIT_S. It doubles with each attempt.
+    longest_pause_s: float = 120  # Of those that the server asks for.
+    not_retried: tuple[type[BusyError], ...] = ()
+    timeout_s: tuple[float, float] = (10, 60)  # For connecting, and for each read.
+    max_bytes: float = 100_000_000
 
-class Service:
-    """One web service, for any number of threads. A subclass states its contract in `address`, `headers` and `accept`.
-
-    A `url` never holds a key: it names the reply in the cache. `key_variables` are the environment variables whose
-    values must show nowhere.
-    """
-
-    # Whether a checksum is kept beside each cached reply. Without one, `looks_whole` is all that finds damage.
-    checksummed = True
-
-    def __init__(self, name: str, cache: Path, per_second: float, key_variables: Sequence[str] = ()) -> None:
-        self.name, self.per_second, self.key_variables = name, per_second, key_variables
-        self.folder = Path(cache).absolute() / name.lower().replace(" ", "-")
+    def __init__(self, per_second: float = math.inf) -> None:
+        self.per_second = per_second
         self._reset()
 
     def _reset(self) -> None:
-        self._live: dict[str, Any] = {
-            "pace": threading.Lock(),
-            "connections": Connections(),
-            "locks": [threading.Lock() for _ in range(1024)],
-        }
-        self._next_at, self._failures = 0.0, 0
+        self._live: dict[str, Any] = {"pace": threading.Lock(), "connections": Connections()}
+        self._next_at = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_live": None}
@@ -111,118 +105,90 @@ class Service:
         return {}
 
     def accept(self, url: str, reply: Reply) -> bytes:
-        """The bytes to keep of a good reply. Any other raises one of this module's errors, or InputError to stop."""
+        """The bytes to keep of a good reply. Any other raises one of this module's errors."""
         if reply.status == 200:
             return reply.body
         problem = f"HTTP {reply.status}"
-        if reply.status in (401, 403):
-            raise InputError(f"access is refused ({problem}): {self.redact(reply.body.decode(errors='replace'))[:300]}")
         if reply.status == 429:
             raise ThrottledError(problem)
         if reply.status == 408 or reply.status >= 500:
             raise BusyError(problem)
         raise (MissingError if reply.status in (204, 404, 410) else UnavailableError)(problem)
 
-    def looks_whole(self, body: bytes) -> bool:
-        """Whether a cached reply that has no checksum may be used."""
-        return True
+    def check_redirect(self, address: str, target: str) -> None:
+        """Raise UnavailableError if a request for `address` must not be led on to `target`."""
 
-    def get(self, url: str, variant: object = None) -> bytes:
-        """The accepted reply to `url`, from the cache if it is there. Another `variant` asks the service again."""
-        path = self._path(url, variant)
-        # Two threads that want the same thing pay for it once.
-        with self._live["locks"][int(path.name, 16) % len(self._live["locks"])]:
-            if body := self._cached(path):
-                return body
-            if reason := self.missing(url, variant):
-                raise MissingError(reason)
-            try:
-                body = self.fetch(url)
-            except MissingError as error:
-                write_whole(path.with_suffix(".missing"), str(error))
-                raise
-            if self.checksummed:
-                write_whole(path.with_suffix(".crc"), _checksum(body))
-            write_whole(path, body)
-            return body
+    def download(self, url: str, form: Mapping[str, str] | None = None) -> bytes:
+        """The accepted reply to `url`. With a `form`, the request is a POST."""
 
-    def has(self, url: str, variant: object = None) -> bool:
-        """Whether `get` would need no request."""
-        return bool(self._cached(self._path(url, variant)) or self.missing(url, variant))
+        def attempt() -> bytes:
+            address = self.address(url)
+            self.wait_turn()
+            return self.judge(url, self._send(address, form))
 
-    def missing(self, url: str, variant: object = None) -> str:
-        """Why the service has nothing at `url`, if it has said so."""
-        note = self._path(url, variant).with_suffix(".missing")
-        return note.read_text(encoding="utf-8", errors="replace") if note.is_file() else ""
+        return self.patiently(attempt)
 
-    def fetch(self, url: str) -> bytes:
-        """The accepted reply to `url`, past the cache."""
-        patiently = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(BusyError),
-            wait=tenacity.wait_exponential(FIRST_WAIT_S) + tenacity.wait_random(0, FIRST_WAIT_S),
-            stop=tenacity.stop_after_attempt(ATTEMPTS),
+    def patiently(self, attempt: Callable[[], Made]) -> Made:
+        """Make the `attempt` until it raises no BusyError. The last one is passed on."""
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(BusyError) & tenacity.retry_if_not_exception_type(self.not_retried),
+            wait=tenacity.wait_exponential(self.first_wait_s or FIRST_WAIT_S) + tenacity.wait_random(0, FIRST_WAIT_S),
+            stop=tenacity.stop_after_attempt(self.attempts),
             sleep=lambda seconds: _wait(seconds) if seconds else None,
             reraise=True,
-        )
-        try:
-            body = patiently(self._attempt, url)
-        except BusyError as error:
-            self._failures += 1
-            problem = self.redact(f"{self.name}: {error}, {ATTEMPTS} times over")
-            if isinstance(error, ThrottledError) or self._failures >= FAILURES_TO_STOP:
-                raise InputError(f"{problem}. What was fetched is kept; run again later.") from None
-            raise UnavailableError(problem) from None
-        except (InputError, UnavailableError) as error:
-            raise type(error)(self.redact(f"{self.name}: {str(error).removeprefix(f'{self.name}: ')}")) from None
-        self._failures = 0
-        return body
+        )(attempt)
 
-    def redact(self, text: str) -> str:
-        for key in filter(None, map(secret, self.key_variables)):
-            text = text.replace(key, "[key]").replace(quote_plus(key), "[key]")
-        return text
-
-    def _path(self, url: str, variant: object) -> Path:
-        name = fingerprint(url, variant)
-        return self.folder.joinpath(name[:2], name)
-
-    def _cached(self, path: Path) -> bytes:
-        """Empty if the reply is not there, or is damaged."""
-        try:
-            body = path.read_bytes()
-        except FileNotFoundError:
-            return b""
-        if self.checksummed:
-            with suppress(FileNotFoundError):
-                # A damaged checksum is no reason to pay again.
-                if re.fullmatch(b"[0-9a-f]{8}", recorded := path.with_suffix(".crc").read_bytes()):
-                    return body if recorded == _checksum(body) else b""
-        return body if self.looks_whole(body) else b""
-
-    def _attempt(self, url: str) -> bytes:
-        address = self.address(url)
+    def wait_turn(self) -> None:
         with self._live["pace"]:
             turn = max(self._next_at, time.monotonic())
             self._next_at = turn + 1 / self.per_second
         _wait(max(0, turn - time.monotonic()))
-        reply = self._send(address)
-        if (asked := reply.headers.get("Retry-After", "")).isdecimal() and reply.status >= 400:
-            with self._live["pace"]:  # The pause is for the whole service, not for this thread alone.
-                self._next_at = max(self._next_at, time.monotonic() + min(int(asked), LONGEST_WAIT_S))
+
+    def pause(self, seconds: float) -> None:
+        """Give no thread a turn for this long."""
+        with self._live["pace"]:
+            self._next_at = max(self._next_at, time.monotonic() + seconds)
+
+    def judge(self, url: str, reply: Reply) -> bytes:
+        """`accept`, once any pause that the reply asks for has been noted."""
+        if reply.status >= 400:
+            self.pause(min(asked_pause_s(reply.headers), self.longest_pause_s))
         return self.accept(url, reply)
 
-    def _send(self, address: str) -> Reply:
+    def _send(self, address: str, form: Mapping[str, str] | None) -> Reply:
+        """The reply at the end of any redirects."""
+        url, headers = address, {"User-Agent": USER_AGENT, **self.headers()}
+        for _ in range(MAX_REDIRECTS + 1):
+            reply = self._request(url, headers, form)
+            if not (300 <= reply.status < 400 and "Location" in reply.headers):
+                return reply
+            try:
+                url, earlier = urljoin(url, reply.headers["Location"]), url
+            except ValueError:
+                raise UnavailableError("a redirect to an address that cannot be read") from None
+            self.check_redirect(address, url)
+            if urlsplit(url)[:2] != urlsplit(earlier)[:2]:
+                headers = {name: value for name, value in headers.items() if name.lower() != "authorization"}
+            form = form if reply.status in (307, 308) else None
+        raise UnavailableError("too many redirects")
+
+    def _request(self, url: str, headers: Mapping[str, str], form: Mapping[str, str] | None) -> Reply:
+        """A failure is named by its kind alone, since its text holds the address, and so any key."""
+        got, body = None, bytearray()
         try:
-            with self._live["connections"].get(address, {"User-Agent": USER_AGENT, **self.headers()}, TIMEOUT_S) as got:
-                body = bytearray()
+            with self._live["connections"].open(url, headers, form, self.timeout_s) as got:
+                stated = got.length_remaining or 0
                 for chunk in got.stream(1 << 18, decode_content=True):
                     body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
-                        raise UnavailableError(f"a reply of over {MAX_REPLY_BYTES / 1e6:g} MB")
+                    if max(len(body), stated) > self.max_bytes:
+                        raise UnavailableError(f"over the limit of {self.max_bytes / 1e6:g} MB")
                 return Reply(got.status, got.headers, bytes(body))
-        except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
-            # The text of such an error holds the address, and so the key.
-            raise (UnavailableError if isinstance(error, ValueError) else BusyError)(type(error).__name__) from None
+        except ValueError:
+            raise UnavailableError("not an http or https address") from None
+        except urllib3.exceptions.ReadTimeoutError as error:
+            raise SilentError(type(error).__name__) from None
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise (UnreachableError if got is None else BusyError)(type(error).__name__) from None
 
 
 def concurrently(

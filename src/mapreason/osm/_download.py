@@ -2,15 +2,15 @@
 
 import errno
 import itertools
+import json
 import math
 import os
 import re
 import shutil
 import tempfile
-import time
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,11 @@ import numpy as np
 import osmium
 import requests
 import shapely
-import tenacity
-import urllib3
 
 from .._core import formats
 from .._core.errors import InputError
 from .._core.files import fingerprint, locked, write_whole
-from .._core.http import USER_AGENT
+from .._core.http import USER_AGENT, BusyError, Client, Reply, UnavailableError, UnreachableError
 from .._core.journal import leave_undone
 from .._core.progress import progress
 from ._place_settings import Fetching
@@ -50,22 +48,44 @@ MAP_MARGIN_M = 115
 VIEW_MARGIN_M = 300
 # Far above any real OSM number.
 FIRST_OUTLINE_ID = 10**11
-ATTEMPTS = 4
-# A 429 from Overpass means that our slots are taken, and they free up slowly.
-FIRST_WAIT_S = 30.0
-LONGEST_WAIT_S = 600
 # When this many places fail in a row, the fault is the server's and not theirs.
 FAILURES_TO_STOP = 3
 # More than a tile of the densest city takes.
 SPARE_BYTES = 100_000_000
 
 
-class _BusyError(Exception):
-    """The server may well answer the same request later, and may have asked for a pause."""
+class _Server(Client):
+    """Nominatim or Overpass, at the address in the setting `key`."""
 
-    def __init__(self, message: str, pause_s: float = 0) -> None:
-        super().__init__(message)
-        self.pause_s = pause_s
+    # A 429 from Overpass means that our slots are taken, and they free up slowly.
+    attempts, first_wait_s, longest_pause_s, not_retried = 4, 30, 600, (UnreachableError,)
+    timeout_s, max_bytes = (20, TIMEOUT_S + 30), math.inf
+
+    def __init__(self, key: str) -> None:
+        super().__init__()
+        self._key = key
+
+    def accept(self, url: str, reply: Reply) -> bytes:
+        if reply.status >= 400:
+            raise (BusyError if reply.status in (429, 502, 503, 504) else UnavailableError)(f"HTTP {reply.status}")
+        # Overpass marks a partial reply with a remark. A tag may have that name too.
+        if b'"remark"' in reply.body and "remark" in (answer := json.loads(reply.body)):
+            raise BusyError(f"Overpass stopped early: {answer['remark']}")
+        return reply.body
+
+    @contextmanager
+    def asked_for(self, place: str) -> Iterator[None]:
+        """Any failure of one place's requests becomes an InputError."""
+        try:
+            yield
+        except (BusyError, UnavailableError, requests.RequestException, ValueError, KeyError, TypeError) as error:
+            if isinstance(error, BusyError) and not isinstance(error, self.not_retried):
+                self.pause(self.first_wait_s)  # Or the next place would ask it again at once.
+            # The text of a requests error holds the URL, which may hold a key.
+            unsaid = isinstance(error, OSError | KeyError | TypeError | json.JSONDecodeError)
+            cause = type(error).__name__ if unsaid else str(error)[:300]
+            problem = f"the server in sampling.{self._key} gave no usable answer ({cause})"
+            raise InputError(f"place '{place}': {problem}.") from None
 
 
 class _UnusableError(Exception):
@@ -106,11 +126,11 @@ def _missing(failed: dict[str, InputError], can_go_on: bool = False) -> InputErr
 
 def _fetch_missing(paths: dict[str, Path], settings: Fetching) -> dict[str, InputError]:
     outlines, problems, failed = {}, [], {}
-    pauses: dict[str, float] = {}
+    nominatim, overpass = _Server("nominatim_url"), _Server("overpass_url")
     for place in progress(paths, description="Looking up places", unit="place"):
         try:
-            with _turn(place, "nominatim_url", pauses):
-                outlines[place] = _outline(place, paths[place].with_suffix(".geojson"), settings)
+            with nominatim.asked_for(place):
+                outlines[place] = _outline(place, paths[place].with_suffix(".geojson"), settings, nominatim)
         except _UnusableError as problem:
             problems.append(f"place '{place}': {problem}")
         except InputError as error:
@@ -123,8 +143,8 @@ def _fetch_missing(paths: dict[str, Path], settings: Fetching) -> dict[str, Inpu
     for place, outline in outlines.items():
         try:
             if not paths[place].is_file():
-                with _turn(place, "overpass_url", pauses):
-                    _download(place, outline, paths[place], settings)
+                with overpass.asked_for(place):
+                    _download(place, outline, paths[place], settings, overpass)
             in_a_row = 0
         except InputError as error:
             failed[place], in_a_row = error, in_a_row + 1
@@ -146,52 +166,10 @@ def _cache_path(place: str, cache: Path, settings: Fetching) -> Path:
     return cache / "places" / f"{re.sub('[^a-z0-9]+', '-', place.lower())[:40].strip('-') or 'place'}-{key}.osm.pbf"
 
 
-@contextmanager
-def _turn(place: str, key: str, pauses: dict[str, float]) -> Iterator[None]:
-    """One place's requests to the server in `key`. `pauses` has the wait that the last place left owing to each."""
-    if key in pauses:
-        time.sleep(pauses.pop(key))
-    try:
-        yield
-    except (_BusyError, requests.RequestException, ValueError, KeyError, TypeError) as error:
-        if isinstance(error, _BusyError):
-            pauses[key] = max(FIRST_WAIT_S, error.pause_s)
-        # The text of a requests error holds the URL, which may hold a key.
-        cause = type(error).__name__ if isinstance(error, OSError | KeyError | TypeError) else str(error)[:300]
-        raise InputError(f"place '{place}': the server in sampling.{key} gave no usable answer ({cause}).") from None
-
-
-def _check_status(response: requests.Response, **_: Any) -> None:
-    """Raising from a hook also stops osmnx, which would otherwise retry a 429 or 504 for ever."""
-    if response.status_code in (429, 502, 503, 504):
-        asked = 0.0
-        with suppress(urllib3.exceptions.InvalidHeader):
-            asked = urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
-        raise _BusyError(f"HTTP {response.status_code}", min(asked, LONGEST_WAIT_S))
-    if response.status_code >= 400:
-        raise ValueError(f"HTTP {response.status_code}")
-
-
-def _pause_s(state: tenacity.RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    return max(FIRST_WAIT_S * 2 ** (state.attempt_number - 1), getattr(error, "pause_s", 0))
-
-
-def _patiently() -> tenacity.Retrying:
-    return tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(
-            (_BusyError, requests.ReadTimeout, requests.exceptions.ChunkedEncodingError)
-        ),
-        wait=_pause_s,
-        stop=tenacity.stop_after_attempt(ATTEMPTS),
-        reraise=True,
-    )
-
-
-def _outline(place: str, saved: Path, settings: Fetching) -> shapely.Geometry:
+def _outline(place: str, saved: Path, settings: Fetching, server: _Server) -> shapely.Geometry:
     """The area to sample in, in degrees."""
     if not saved.is_file():
-        write_whole(saved, shapely.to_geojson(_geocode(place, saved.with_suffix(".txt"), settings)))
+        write_whole(saved, shapely.to_geojson(_geocode(place, saved.with_suffix(".txt"), settings, server)))
     outline = shapely.from_geojson(saved.read_text())
     if (km2 := _span_km2(outline)) > settings.max_place_km2:
         raise _UnusableError(
@@ -205,21 +183,32 @@ def _span_km2(outline: shapely.Geometry) -> float:
     return outline.convex_hull.area * math.prod(metres_per_degree(outline.centroid.y)) / 1e6
 
 
-def _geocode(place: str, note: Path, settings: Fetching) -> shapely.Geometry:
+def _geocode(place: str, note: Path, settings: Fetching, server: _Server) -> shapely.Geometry:
     """The place's outline. If a circle has to stand in for it, the file `note` says why."""
     import osmnx as ox
+
+    def judge(response: requests.Response, **_: Any) -> None:
+        # Raising from a hook stops osmnx, which would otherwise retry a 429 or 504 for ever.
+        server.judge(response.url, Reply(response.status_code, response.headers, b""))
+
+    def look_up() -> Any:
+        server.wait_turn()
+        try:
+            # The best match. By default osmnx takes the first one with an outline, which may be another place.
+            return ox.geocode_to_gdf(place, which_result=1).iloc[0]
+        except (requests.ReadTimeout, requests.exceptions.ChunkedEncodingError) as error:
+            raise BusyError(type(error).__name__) from None
 
     ours = {
         "nominatim_url": settings.nominatim_url,
         "http_user_agent": USER_AGENT,
         "use_cache": False,
-        "requests_kwargs": {**ox.settings.requests_kwargs, "hooks": {"response": _check_status}},
+        "requests_kwargs": {**ox.settings.requests_kwargs, "hooks": {"response": judge}},
     }
     theirs = {name: getattr(ox.settings, name) for name in ours}
     vars(ox.settings).update(ours)
     try:
-        # The best match. By default osmnx takes the first one with an outline, which may be another place.
-        match = _patiently()(ox.geocode_to_gdf, place, which_result=1).iloc[0]
+        match = server.patiently(look_up)
     except ValueError as error:
         if "returned 0 results" in str(error):
             raise _UnusableError("Nominatim knows no such place. Check the spelling, and add the country.") from None
@@ -249,7 +238,7 @@ def _grown(shape: shapely.Geometry, metres: float) -> shapely.Geometry:
     return shapely.transform(grown, lambda flat: flat / scale).intersection(shapely.box(-180, -90, 180, 90))
 
 
-def _download(place: str, outline: shapely.Geometry, path: Path, settings: Fetching) -> None:
+def _download(place: str, outline: shapely.Geometry, path: Path, settings: Fetching, server: _Server) -> None:
     """Fetch tile by tile, keeping each, so that an interrupted download carries on where it stopped."""
     covered = [shapely.Polygon(part.exterior) for part in shapely.get_parts(_grown(outline, MAP_MARGIN_M))]
     tiles = path.with_suffix(".tiles")
@@ -258,7 +247,7 @@ def _download(place: str, outline: shapely.Geometry, path: Path, settings: Fetch
     for box in progress(_tiles(_grown(shapely.union_all(covered), VIEW_MARGIN_M)), description=place, unit="tile"):
         tile = tiles / f"{fingerprint(box)}.osm.pbf"
         if not tile.is_file():
-            elements = _patiently()(_ask_overpass, box, settings)
+            elements = _ask_overpass(box, settings, server)
             with _writing(tile) as writer:
                 _add(writer, elements)
         merged.add_file(str(tile.absolute()))
@@ -292,19 +281,11 @@ def _tiles(area: shapely.Geometry) -> list[str]:
     ]
 
 
-def _ask_overpass(box: str, settings: Fetching) -> list[dict[str, Any]]:
+def _ask_overpass(box: str, settings: Fetching, server: _Server) -> list[dict[str, Any]]:
     # Not through osmnx, which turns the reply into a graph or a table, and passes partial data as complete.
     wanted = "".join(f"{selector}({box});" for selector in _selectors(settings))
-    reply = requests.post(
-        f"{settings.overpass_url.rstrip('/')}/interpreter",
-        data={"data": f"[out:json][timeout:{TIMEOUT_S}];({wanted});(._;>;);out body qt;"},
-        headers={"User-Agent": USER_AGENT},
-        timeout=(20, TIMEOUT_S + 30),
-        hooks={"response": _check_status},
-    ).json()
-    if "remark" in reply:
-        raise _BusyError(f"Overpass stopped early: {reply['remark']}")
-    return reply["elements"]
+    query = f"[out:json][timeout:{TIMEOUT_S}];({wanted});(._;>;);out body qt;"
+    return json.loads(server.download(f"{settings.overpass_url.rstrip('/')}/interpreter", {"data": query}))["elements"]
 
 
 def _outline_elements(covered: list[shapely.Polygon]) -> Iterator[dict[str, Any]]:

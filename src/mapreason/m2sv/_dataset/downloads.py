@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from ..._core.errors import InputError
-from ..._core.http import MissingError, Service, UnavailableError, concurrently, secret
+from ..._core.http import MissingError, UnavailableError, concurrently
 from ..._core.journal import leave_undone
+from ..._core.keys import secret
+from ..._core.service import Service
 from .._imagery.google import UNSIGNED_PER_DAY
 from .._imagery.photographs import Photographs
 from .._imagery.protocol import Item, View

@@ -15,7 +15,9 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from ..._core.errors import InputError
-from ..._core.http import BusyError, MissingError, Reply, Service, ThrottledError, UnavailableError, secret
+from ..._core.http import BusyError, MissingError, Reply, ThrottledError, UnavailableError
+from ..._core.keys import secret
+from ..._core.service import Service
 from .protocol import ORIGINAL_JPEG, Item
 from .rendering_settings import Rendering
 from .settings import GoogleOverhead, GoogleStreet

@@ -13,7 +13,9 @@ from urllib.parse import urlencode
 from PIL import Image
 
 from ..._core.errors import InputError
-from ..._core.http import BusyError, MissingError, Reply, Service, ThrottledError, UnavailableError, secret
+from ..._core.http import BusyError, MissingError, Reply, ThrottledError, UnavailableError
+from ..._core.keys import secret
+from ..._core.service import Service
 from .panorama_views import cut_view, width_needed
 from .protocol import Item
 from .rendering_settings import Rendering

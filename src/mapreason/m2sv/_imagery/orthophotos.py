@@ -12,8 +12,10 @@ from PIL import Image
 
 from ..._core.errors import InputError
 from ..._core.files import file_digest
-from ..._core.http import Reply, Service, UnavailableError, secret
+from ..._core.http import Reply, UnavailableError
+from ..._core.keys import secret
 from ..._core.pictures import open_picture
+from ..._core.service import Service
 from ...osm._sphere import EQUATOR_RADIUS_M
 from .protocol import Item
 from .rendering_settings import Rendering

@@ -10,7 +10,8 @@ from PIL import Image
 
 from ..._core.errors import InputError
 from ..._core.files import fingerprint
-from ..._core.http import Service, secret
+from ..._core.keys import secret
+from ..._core.service import Service
 from . import google
 from .open_streets import MapillaryViews, PanoramaxViews
 from .orthophotos import LocalOrthophoto, ServedOrthophotos

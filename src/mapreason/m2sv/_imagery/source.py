@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from ..._core.http import BusyError, MissingError, Reply, Service, UnavailableError
+from ..._core.http import BusyError, MissingError, Reply, UnavailableError
+from ..._core.service import Service
 from ...osm._sphere import metres_per_degree
 from .._geometry import WGS84
 from .protocol import Item

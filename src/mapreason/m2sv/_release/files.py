@@ -1,12 +1,12 @@
 """The files that the m2sv authors released: which there are, and getting them from a folder or an address."""
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
-import pooch
-import requests
-
+from ..._core.files import write_whole
+from ..._core.http import BusyError, Client, Reply, SilentError, ThrottledError, UnavailableError
 from ..._core.journal import leave_undone
 from ..._core.progress import progress
 
@@ -28,7 +28,6 @@ _PILOT_MODELS = {
     "gpt-4o": "GPT-4o",
     "claude-opus-4-1": "Claude Opus 4.1",
 }
-TIMEOUT_S = 30
 
 
 @dataclass(frozen=True)
@@ -85,6 +84,20 @@ FILES = [
 ]
 
 
+class _Server(Client):
+    """Every file is asked for in turn, and a run goes on without one, so none is waited for long."""
+
+    attempts, longest_pause_s, not_retried = 3, 10, (SilentError,)
+    timeout_s, max_bytes = (30, 30), math.inf
+
+    def accept(self, url: str, reply: Reply) -> bytes:
+        """A login page or half a file must not be kept."""
+        content = super().accept(url, reply)
+        for document in content.strip().split(b"\n") if url.endswith(".jsonl") else [content]:
+            json.loads(document)
+        return content
+
+
 def locate(release: str, cache: Path) -> dict[ReleaseFile, Path | str]:
     """Each file's path on this machine, or the reason why there is none. Downloads happen once."""
     if not release:
@@ -93,23 +106,20 @@ def locate(release: str, cache: Path) -> dict[ReleaseFile, Path | str]:
         return {file: path if (path := Path(release) / file.path).is_file() else "not in the folder" for file in FILES}
 
     found: dict[ReleaseFile, Path | str] = {}
-    unreachable = ""
+    server, hopeless = _Server(), ""
     for file in progress(FILES, description="The authors' files", unit="file"):
         if file.commit is None:
             found[file] = "no commit is known to download it from"
             continue
         path = cache / "m2sv" / file.commit / file.path
         try:
-            found[file] = (
-                path if path.is_file() else unreachable or _fetch(f"{release}/{file.commit}/{file.path}", path)
-            )
-        except requests.HTTPError as error:
-            found[file] = f"the server answered HTTP {getattr(error.response, 'status_code', 'error')}"
-        except (requests.ConnectionError, requests.Timeout):
-            # Waiting for the same dead server once for each file would take minutes.
-            found[file] = unreachable = "the server could not be reached"
-        except (requests.RequestException, ValueError):
-            found[file] = "the download was cut short, or is not JSON"
+            if not (path.is_file() or hopeless):
+                write_whole(path, server.download(f"{release}/{file.commit}/{file.path}"))
+            found[file] = path if path.is_file() else hopeless
+        except (BusyError, UnavailableError, ValueError) as error:
+            found[file] = _reason(error)
+            # Waiting for the same dead or throttling server once for each file would take minutes.
+            hopeless = _reason(error) if isinstance(error, SilentError | ThrottledError) else ""
     failed = [why for file, why in found.items() if file.commit and isinstance(why, str)]
     # A file that a working server does not have will not come by asking again.
     if any("404" not in why for why in failed) or not any(isinstance(each, Path) for each in found.values()):
@@ -117,15 +127,8 @@ def locate(release: str, cache: Path) -> dict[ReleaseFile, Path | str]:
     return found
 
 
-def _fetch(url: str, path: Path) -> Path:
-    pooch.get_logger().setLevel("WARNING")
-    pooch.retrieve(url, known_hash=None, fname=path.name, path=path.parent, downloader=_download_json)
-    return path
-
-
-def _download_json(url: str, partial: str, _: object) -> None:
-    """Pooch keeps the file only if this returns, so a login page or half a file never enters the cache."""
-    pooch.HTTPDownloader(timeout=TIMEOUT_S, chunk_size=1 << 16)(url, partial, None)
-    content = Path(partial).read_bytes()
-    for document in content.strip().split(b"\n") if url.endswith(".jsonl") else [content]:
-        json.loads(document)
+def _reason(error: Exception) -> str:
+    if isinstance(error, SilentError):
+        return "the server could not be reached"
+    is_status = str(error).startswith("HTTP ")
+    return f"the server answered {error}" if is_status else "the download was cut short, or is not JSON"

@@ -4,15 +4,15 @@ import json
 import math
 import re
 import time
+from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from urllib.parse import urljoin, urlsplit
-
-import requests
+from urllib.parse import urlsplit
 
 from ..._core.errors import InputError
 from ..._core.files import fingerprint, locked, write_whole
-from ..._core.http import ATTEMPTS, TIMEOUT_S, USER_AGENT, BusyError, MissingError, Reply, Service, UnavailableError
+from ..._core.http import ATTEMPTS, MissingError, Reply, SilentError, UnavailableError, asked_pause_s
+from ..._core.service import Service
 from .addresses import captured_at
 from .pictures import check_pdf, is_pdf
 
@@ -20,8 +20,6 @@ from .pictures import check_pdf, is_pdf
 PER_MINUTE = {"library pages": 18, "library files": 120, "other": 60}
 BLOCK_S = 3660
 ARCHIVE_PAUSE_S = 60
-MAX_FILE_BYTES = 500_000_000  # A sectional chart's PDF can be larger than `Service` allows.
-MAX_REDIRECTS = 5
 SILENCES_TO_STOP = 2 * ATTEMPTS
 LONGEST_PAUSE_S = 10  # A host that asks for more is left until the next run, since all the others would wait too.
 _CHALLENGE_TITLE = re.compile(rb"(?i)<title>\s*(just a moment|attention required|[^<]{0,40}captcha)")
@@ -29,6 +27,8 @@ _CHALLENGE_TITLE = re.compile(rb"(?i)<title>\s*(just a moment|attention required
 
 class Host(Service):
     """Any server, a web archive included. Once it has told us to stop, `stopped` says so and it is asked no more."""
+
+    max_bytes = 500_000_000  # For a sectional chart's PDF.
 
     def __init__(self, name: str, cache: Path) -> None:
         super().__init__(re.sub(r"[^\w -]", "_", name)[:100], cache, per_second=math.inf)
@@ -55,9 +55,9 @@ class Host(Service):
                 "it sends a challenge (Cloudflare's, or a CAPTCHA) that only a person can pass; "
                 "open the address in a browser and save the map by hand"
             )
-        pause = reply.headers.get("Retry-After", "")
-        if reply.status in (429, 503) and pause.isdecimal() and int(pause) > LONGEST_PAUSE_S and not captured_at(url):
-            raise InputError(f"HTTP {reply.status}; run again in {math.ceil(int(pause) / 60)} minute(s), as it asks")
+        pause = asked_pause_s(reply.headers)
+        if reply.status in (429, 503) and pause > LONGEST_PAUSE_S and not captured_at(url):
+            raise InputError(f"HTTP {reply.status}; run again in {math.ceil(pause / 60)} minute(s), as it asks")
         if reply.status in (401, 403) or (capture and reply.status != 200):
             raise UnavailableError(f"HTTP {reply.status}{' is what was archived' if capture else ''}")
         body = super().accept(url, reply)
@@ -82,42 +82,26 @@ class Host(Service):
         marked = reply.headers.get("cf-mitigated") == "challenge" or "x-amzn-waf-action" in reply.headers
         return marked or (_is_web_page(reply) and bool(_CHALLENGE_TITLE.search(reply.body)))
 
-    def _send(self, address: str) -> Reply:
-        """Redirects are followed here, so that each counts against the limit and none leads out of an archive."""
-        url = address
-        for _ in range(MAX_REDIRECTS + 1):
-            self._wait_turn(self.budget(url))
-            reply = self._request(url)
-            if reply.status == 429 and captured_at(address):
-                return reply._replace(headers={"Retry-After": reply.headers.get("Retry-After", str(ARCHIVE_PAUSE_S))})
-            if not (300 <= reply.status < 400 and "Location" in reply.headers):
-                return reply
-            try:
-                url = urljoin(url, reply.headers["Location"])
-            except ValueError:
-                raise UnavailableError("a redirect to an address that cannot be read") from None
-            if captured_at(address) and not captured_at(url):
-                raise UnavailableError("the archive has no copy, and the live file may be another edition")
-        raise UnavailableError("too many redirects")
+    def check_redirect(self, address: str, target: str) -> None:
+        if captured_at(address) and not captured_at(target):
+            raise UnavailableError("the archive has no copy, and the live file may be another edition")
 
-    def _request(self, url: str) -> Reply:
-        headers, body = {"User-Agent": USER_AGENT}, bytearray()
+    def judge(self, url: str, reply: Reply) -> bytes:
+        if reply.status == 429 and captured_at(url):
+            reply = reply._replace(headers={"Retry-After": reply.headers.get("Retry-After", str(ARCHIVE_PAUSE_S))})
+        return super().judge(url, reply)
+
+    def _request(self, url: str, headers: Mapping[str, str], form: Mapping[str, str] | None) -> Reply:
+        """The pace is kept here, so that a redirect counts against it too."""
+        self._keep_pace(self.budget(url))
+        silences, self._silences = self._silences, 0
         try:
-            with requests.get(url, headers=headers, timeout=TIMEOUT_S, stream=True, allow_redirects=False) as response:
-                self._silences = 0
-                stated = response.headers.get("Content-Length", "")
-                for chunk in response.iter_content(1 << 20):
-                    body += chunk
-                    if max(len(body), int(stated) if stated.isdecimal() else 0) > MAX_FILE_BYTES:
-                        raise UnavailableError(f"over the limit of {MAX_FILE_BYTES / 1e6:g} MB")
-        except ValueError:
-            raise UnavailableError("not an http or https address") from None
-        except requests.RequestException as error:
-            self._silences += 1
-            raise BusyError(type(error).__name__) from None
-        return Reply(response.status_code, response.headers, bytes(body))
+            return super()._request(url, headers, form)
+        except SilentError:
+            self._silences = silences + 1
+            raise
 
-    def _wait_turn(self, budget: str) -> None:
+    def _keep_pace(self, budget: str) -> None:
         """The time of the last request is kept in a file, which other processes see too."""
         last, gap_s = self.folder / f"last {budget}", 60 / PER_MINUTE[budget]
         with locked(Path(f"{last}.lock")):
@@ -157,8 +141,8 @@ class Library(Host):
         )
         return super()._is_challenge(url, reply) or (unwanted and b"captcha" in reply.body.lower())
 
-    def _wait_turn(self, budget: str) -> None:
-        super()._wait_turn(budget)
+    def _keep_pace(self, budget: str) -> None:
+        super()._keep_pace(budget)
         if (left_s := _time_in(self._blocked) + BLOCK_S - time.time()) > 0:
             raise InputError(f"it has blocked this address; run again in {math.ceil(left_s / 60)} minutes")
 

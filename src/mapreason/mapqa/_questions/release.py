@@ -5,7 +5,8 @@ from pathlib import Path
 
 from ..._core.errors import InputError
 from ..._core.files import fingerprint, write_whole
-from ..._core.http import Service, UnavailableError
+from ..._core.http import UnavailableError
+from ..._core.service import Service
 from .files import ADDRESS, read_questions
 
 REPOSITORY = "https://raw.githubusercontent.com/Ar-Kareem/mapqa-leaderboard"
