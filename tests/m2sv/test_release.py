@@ -10,6 +10,7 @@ from fake_servers import completion, serving
 from made_up_release import ITEMS, STUDIED, make_hub_copy, make_release
 
 from mapreason import InputError, evaluation, m2sv, runner
+from mapreason._core import http
 from mapreason.m2sv._release.settings import Hub
 
 BLUEPRINT, GEMINI = "blueprints/11k/validation.jsonl", "past_results/2026-01-23/gemini-3-pro.json"
@@ -52,12 +53,22 @@ def test_files_are_downloaded_once_at_their_pinned_commits(folder, rows, tmp_pat
 @pytest.mark.parametrize(
     "fault", [b"<html>Sign in</html>", b"", (200, b'{"a": 1}\n', {"Content-Length": 999}), (500, b"{}")]
 )
-def test_a_bad_download_never_enters_the_cache(folder, rows, tmp_path, fault):
+def test_a_bad_download_never_enters_the_cache(folder, rows, tmp_path, monkeypatch, fault):
+    monkeypatch.setattr(http, "FIRST_WAIT_S", 0)
     with serving(lambda request: fault) as server:
         assert missing(m2sv.Release(server.url, tmp_path / "cache")).all()
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
     with serving(host(folder)) as server:
         assert not missing(m2sv.Release(server.url, tmp_path / "cache"))[BLUEPRINT]
+
+
+def test_a_passing_fault_is_retried_and_a_throttling_server_is_soon_left_alone(folder, rows, tmp_path, monkeypatch):
+    monkeypatch.setattr(http, "FIRST_WAIT_S", 0)
+    with serving(lambda request: (503, b"") if len(server.seen) == 1 else host(folder)(request)) as server:
+        assert not missing(m2sv.Release(server.url, tmp_path / "cache"))[BLUEPRINT]
+    with serving(lambda request: (429, b"")) as server:
+        assert missing(m2sv.Release(server.url, tmp_path / "other"))[GEMINI] == "the server answered HTTP 429"
+    assert len(server.seen) == 3
 
 
 def test_an_unreachable_server_is_listed_and_is_no_failure(tmp_path):
