@@ -2,6 +2,8 @@
 
 import json
 import math
+import subprocess
+import sys
 import traceback
 
 import pytest
@@ -12,8 +14,8 @@ from PIL import Image
 from mapreason import InputError, m2sv
 from mapreason._core import http
 from mapreason._core.service import FAILURES_TO_STOP, Service
-from mapreason.m2sv._imagery.google import sign
-from mapreason.m2sv._imagery.settings import PRESETS
+from mapreason.m2sv._imagery.sources.google import sign
+from mapreason.m2sv._imagery.sources.orthophotos_settings import PRESETS
 
 
 def asked(world, name):
@@ -110,6 +112,30 @@ def test_a_fault_of_the_whole_service_stops_the_run(studio, world, path, reply, 
     with pytest.raises(InputError, match=message):
         studio.build([item(n) for n in range(60)], concurrency=2)
     assert len(asked(world, path)) <= (FAILURES_TO_STOP + 2) * http.ATTEMPTS
+
+
+def test_too_many_unsigned_requests_are_refused_before_any_is_paid(studio, world, monkeypatch):
+    monkeypatch.setattr("mapreason.m2sv._imagery.sources.google.UNSIGNED_PER_DAY", 1)
+    rows = [item(0), item(1)]
+    m2sv.estimate(studio.write(rows), studio.imagery(), studio.folder)
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="must be signed; set GOOGLE_MAPS_SIGNING"):
+        patch.delenv("GOOGLE_MAPS_SIGNING_SECRET")
+        studio.build(rows)
+    assert not world.billed and len(studio.build(rows)) == 2
+
+
+def test_the_layers_of_one_host_share_its_rate_limit(studio):
+    imagery = studio.imagery("google", "xyz", overhead_by_place={"A": studio.at["wms"], "B": studio.at["google"]})
+    tiles, wms, google = (imagery.source_of(item(place=place), "overhead").images for place in ("Town", "A", "B"))
+    assert tiles is wms and wms is not google
+
+
+def test_reading_a_profile_imports_no_sources_libraries():
+    check = (
+        "import sys; from mapreason import m2sv; m2sv.Sources(street='panoramax', overhead='usa'); print(*sys.modules)"
+    )
+    loaded = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"rasterio", "osmium", "pyproj", "requests"} & set(loaded)
 
 
 def test_passing_faults_are_retried_and_a_bad_request_is_not(studio, world):

@@ -3,7 +3,7 @@
 import shutil
 import sys
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -11,12 +11,9 @@ from typing import NamedTuple, cast
 from ..._core.errors import InputError
 from ..._core.http import MissingError, UnavailableError, concurrently
 from ..._core.journal import leave_undone
-from ..._core.keys import secret
 from ..._core.service import Service
-from .._imagery.google import UNSIGNED_PER_DAY
 from .._imagery.photographs import Photographs
 from .._imagery.protocol import Item, View
-from .._imagery.settings import GoogleStreet
 from .._imagery.source import Source
 from .images import image_names
 from .stored import StoredImages
@@ -108,10 +105,9 @@ class Downloads:
             free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
             if needed > free:
                 raise InputError(f"{estimate} Only {free / 1e9:,.2f} GB is free; make room, or give another --out.")
-        street = sources.street
-        many = len(self._wanted["street"]) > UNSIGNED_PER_DAY * share
-        if isinstance(street, GoogleStreet) and many and not secret(street.secret_env):
-            raise InputError(f"{estimate} Over {UNSIGNED_PER_DAY:,} a day must be signed; set {street.secret_env}.")
+        for source, requests in Counter(each for view in self._wanted.values() for each, _ in view.values()).items():
+            if objection := source.objection(requests / share):
+                raise InputError(f"{estimate} {objection}")
 
     def _fetch(self, then: Callable[[Item], None]) -> list[str]:
         """Returns the items whose street view is gone, for which another panorama may do."""

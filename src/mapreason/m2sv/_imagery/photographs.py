@@ -1,35 +1,16 @@
 """Imagery in which at least one of an item's two images is a photograph. Any two sources pair."""
 
-import base64
-import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from PIL import Image
 
-from ..._core.errors import InputError
 from ..._core.files import fingerprint
-from ..._core.keys import secret
 from ..._core.service import Service
-from . import google
-from .open_streets import MapillaryViews, PanoramaxViews
-from .orthophotos import LocalOrthophoto, ServedOrthophotos
-from .own_panoramas import FolderViews
 from .protocol import Item, View
 from .rendering_settings import Rendering
-from .settings import (
-    GOOGLE_TERMS,
-    Folder,
-    GeoTiff,
-    GoogleOverhead,
-    GoogleStreet,
-    Mapillary,
-    Orthophotos,
-    Overhead,
-    Panoramax,
-    Sources,
-)
+from .settings import Overhead, Sources
 from .source import OverheadSource, Source, StreetSource
 
 # Raise this whenever the same downloads and settings would be cut differently, beyond the rounding of a colour.
@@ -54,46 +35,31 @@ class Photographs:
     ) -> None:
         self.sources, self.settings, self.within_m = sources, settings or Rendering(), within_m
         self.cache = Path(cache).absolute() / "imagery"
-        _check_access(sources, self.settings)
+        for chosen in sources.used:
+            chosen.check(sources, self.settings)
         if sources.draws:  # Otherwise each worker is spared the renderer's libraries.
             from .rendered import RenderedImagery
 
             self._drawn = RenderedImagery(extracts or {}, self.settings)
-        self.street = self._street()
-        services: dict[str, Service] = {}
-        made = {
-            each: self._overhead(each, services) for each in {sources.overhead, *sources.overhead_by_place.values()}
-        }
-        self._overheads: dict[Overhead, OverheadSource | None] = made
+        self.street = cast(StreetSource | None, sources.street.open(self.settings, self.cache))
+        self._overheads = self._open_overheads()
         # The task is to place the street view, so that is the image which names a score.
         self.source: Literal["rendered", "photographs"] = "photographs" if self.street else "rendered"
 
     @property
     def skipped(self) -> dict[str, str]:
         """Each file in a folder of panoramas that cannot be used, with the reason."""
-        return self.street.skipped if isinstance(self.street, FolderViews) else {}
+        return dict(self.street.skipped) if self.street else {}
 
-    def _street(self) -> StreetSource | None:
-        match chosen := self.sources.street:
-            case GoogleStreet():
-                return google.StreetViews(chosen, self.settings, self.cache)
-            case Panoramax():
-                return PanoramaxViews(chosen, self.settings, self.cache)
-            case Mapillary():
-                return MapillaryViews(chosen, self.settings, self.cache)
-            case Folder():
-                return FolderViews(chosen, self.settings)
-        return None
-
-    def _overhead(self, chosen: Overhead, services: dict[str, Service]) -> OverheadSource | None:
-        match chosen:
-            case GoogleOverhead():
-                return google.StaticMaps(chosen, self.settings, self.cache)
-            case Orthophotos():
-                return ServedOrthophotos(chosen, self.settings, self.cache, services)
-            case GeoTiff():
-                return LocalOrthophoto(chosen, self.settings)
-        return None
+    def _open_overheads(self) -> dict[Overhead, OverheadSource | None]:
+        """The layers of one host share its service, and so its rate limit."""
+        services: dict[object, Service] = {}
+        opened = {}
+        for chosen in dict.fromkeys([self.sources.overhead, *self.sources.overhead_by_place.values()]):
+            source = opened[chosen] = cast(OverheadSource | None, chosen.open(self.settings, self.cache))
+            if source and (own := source.images):
+                source.images = services.setdefault((type(own), own.name, *own.key_variables), own)
+        return opened
 
     def _chosen(self, item: Item) -> Overhead:
         return self.sources.overhead_by_place.get(item.get("place", ""), self.sources.overhead)
@@ -150,27 +116,3 @@ class Photographs:
             "sv_distance_m": round(camera.metres_from(item["lat"], item["lng"]), 3) if camera else None,
             "sv_replaced": bool(camera and named and isinstance(named, str) and named != camera.id),
         }
-
-
-def _check_access(sources: Sources, rendering: Rendering) -> None:
-    for chosen in sources.used:
-        if isinstance(chosen, GoogleStreet | GoogleOverhead):
-            if not sources.accept_google_terms:
-                raise InputError(GOOGLE_TERMS)
-            try:
-                base64.b64decode(secret(chosen.secret_env), b"-_", validate=True)
-            except ValueError:
-                raise InputError(f"{chosen.secret_env} is not a URL signing secret; copy it again, whole") from None
-        if (variable := getattr(chosen, "key_env", None)) and not secret(variable):
-            raise InputError(f"the source '{chosen.source}' needs a key in the environment variable {variable}")
-        if variable and not (secret(variable).isascii() and secret(variable).isprintable()):
-            raise InputError(f"{variable} holds characters that no key has; copy it again")
-        if isinstance(chosen, GoogleStreet) and (rendering.size > google.MAX_SIDE or rendering.fov > google.MAX_FOV):
-            raise InputError("Google Street View gives at most 640 px and 120°; lower rendering.size or rendering.fov")
-        if isinstance(chosen, GoogleOverhead) and chosen.zoom:
-            widest = math.floor(google.MAX_SIDE * google.ZOOM_0_METRES_PER_PIXEL / 2**chosen.zoom)
-            if widest > rendering.map_width_m:
-                raise InputError(
-                    f"at zoom {chosen.zoom} a map is up to {widest} m wide; set rendering.map_width_m to that, "
-                    "so that the maps of two splits cannot overlap"
-                )

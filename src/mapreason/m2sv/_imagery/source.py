@@ -4,7 +4,7 @@ import io
 import json
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -53,8 +53,13 @@ class Source(ABC):
         """What must be downloaded to make the item's image."""
         return []
 
+    def objection(self, requests: float) -> str:
+        """Why one build may not ask for this many images, if it may not."""
+        return ""
+
     @abstractmethod
-    def image(self, item: Item) -> Image.Image: ...
+    def image(self, item: Item) -> Image.Image:
+        """A square of `rendering.size` pixels. UnavailableError leaves the item out, with that reason."""
 
     @abstractmethod
     def identity(self, item: Item) -> object:
@@ -62,12 +67,16 @@ class Source(ABC):
 
 
 class OverheadSource(Source):
+    """North-up maps, `rendering.map_width_m` wide. With an empty `licence` they are not exported."""
+
     credit: str
     licence: str
 
 
 class StreetSource(Source):
-    """Its `urls`, `image` and `identity` take an item that has been given its `camera`."""
+    """Its `urls`, `image` and `identity` take an item that has been given its `camera`, with a credit and licence."""
+
+    skipped: Mapping[str, str] = {}  # The reason for each of the user's files that cannot be used.
 
     @abstractmethod
     def near(self, lat: float, lng: float, within_m: float, gone: Sequence[str]) -> list[Camera]:

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image
 
-from ..._core.errors import InputError
-from ..._core.files import file_digest
-from ..._core.pictures import UNREADABLE, doubts
-from .._geometry import angle_between
-from .panorama_views import cut_view, panorama_header
-from .protocol import Item
-from .rendering_settings import Rendering
-from .settings import Folder
-from .source import MAX_PIXELS, MAX_TILT_DEG, Camera, StreetSource, box_around
+from ...._core.errors import InputError
+from ...._core.files import file_digest
+from ...._core.pictures import UNREADABLE, doubts
+from ..._geometry import angle_between
+from ..panorama_views import cut_view, panorama_header
+from ..protocol import Item
+from ..rendering_settings import Rendering
+from ..source import MAX_PIXELS, MAX_TILT_DEG, Camera, StreetSource, box_around
+from .own_panoramas_settings import Folder
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff")
 HEADINGS_AGREE_DEG = 10
@@ -29,8 +29,6 @@ class _UnusableError(Exception):
 
 
 class FolderViews(StreetSource):
-    """`skipped` gives the reason for each file that cannot be used."""
-
     def __init__(self, settings: Folder, rendering: Rendering) -> None:
         self._settings, self._rendering = settings, rendering
         self._cameras: list[Camera] = []

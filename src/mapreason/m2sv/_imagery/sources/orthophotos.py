@@ -10,17 +10,17 @@ from urllib.parse import parse_qsl, quote_plus, urlencode, urlsplit
 import numpy as np
 from PIL import Image
 
-from ..._core.errors import InputError
-from ..._core.files import file_digest
-from ..._core.http import Reply, UnavailableError
-from ..._core.keys import secret
-from ..._core.pictures import open_picture
-from ..._core.service import Service
-from ...osm._sphere import EQUATOR_RADIUS_M
-from .protocol import Item
-from .rendering_settings import Rendering
-from .settings import GeoTiff, Orthophotos
-from .source import OverheadSource, Pictures, box_around, flat_colour
+from ...._core.errors import InputError
+from ...._core.files import file_digest
+from ...._core.http import Reply, UnavailableError
+from ...._core.keys import secret
+from ...._core.pictures import open_picture
+from ...._core.service import Service
+from ....osm._sphere import EQUATOR_RADIUS_M
+from ..protocol import Item
+from ..rendering_settings import Rendering
+from ..source import OverheadSource, Pictures, box_around, flat_colour
+from .orthophotos_settings import GeoTiff, Orthophotos
 
 TILE_SIDE = 256
 WORLD_M = 2 * math.pi * EQUATOR_RADIUS_M
@@ -60,16 +60,14 @@ class ServedOrthophotos(OverheadSource):
 
     images: Service
 
-    def __init__(self, settings: Orthophotos, rendering: Rendering, cache: Path, services: dict[str, Service]) -> None:
-        """`services` holds those made so far, so that the layers of one host share its rate limit."""
+    def __init__(self, settings: Orthophotos, rendering: Rendering, cache: Path) -> None:
         self._settings, self._rendering = settings, rendering
         self.credit = settings.credit or str(urlsplit(settings.url).hostname)
         self.licence, self._template = settings.licence, _wms(settings) if settings.layer else settings.url
         self._tiled = "{z}" in self._template
         self.kilobytes_each = 25 if self._tiled else 150
         keys = [settings.key_env] if settings.key_env else []
-        server = _Server(str(urlsplit(settings.url).hostname), cache, settings.requests_per_second, keys)
-        self.images = services.setdefault(f"{urlsplit(settings.url).netloc} {keys}", server)
+        self.images = _Server(str(urlsplit(settings.url).hostname), cache, settings.requests_per_second, keys)
 
     def _box(self, item: Item) -> tuple[float, float, float, float]:
         west, south, east, north = box_around(item["lat"], item["lng"], self._rendering.map_width_m / 2)

@@ -14,14 +14,13 @@ from urllib.parse import parse_qs, quote_plus, urlsplit
 import numpy as np
 from PIL import ExifTags, Image
 
-from ..._core.errors import InputError
-from ..._core.http import BusyError, MissingError, Reply, ThrottledError, UnavailableError
-from ..._core.keys import secret
-from ..._core.service import Service
-from .protocol import ORIGINAL_JPEG, Item
-from .rendering_settings import Rendering
-from .settings import GoogleOverhead, GoogleStreet
-from .source import (
+from ...._core.errors import InputError
+from ...._core.http import BusyError, MissingError, Reply, ThrottledError, UnavailableError
+from ...._core.keys import secret
+from ...._core.service import Service
+from ..protocol import ORIGINAL_JPEG, Item
+from ..rendering_settings import Rendering
+from ..source import (
     Camera,
     OverheadSource,
     Pictures,
@@ -33,11 +32,9 @@ from .source import (
     is_plainly_a_photograph,
     json_object,
 )
+from .google_settings import MAX_SIDE, ZOOM_0_METRES_PER_PIXEL, GoogleOverhead, GoogleStreet
 
-MAX_SIDE = 640
-MAX_FOV = 120
 UNSIGNED_PER_DAY = 25_000
-ZOOM_0_METRES_PER_PIXEL = 156_543.034
 NO_IMAGERY_GREY = (228, 227, 223)
 
 
@@ -133,6 +130,11 @@ class StreetViews(StreetSource):
         self._metadata = _Metadata("Google Street View metadata", cache, settings)
         self.images = _Images("Google Street View", cache, settings)
         self.dollars_each = settings.dollars_per_1000 / 1000
+
+    def objection(self, requests: float) -> str:
+        if requests <= UNSIGNED_PER_DAY or secret(self._settings.secret_env):
+            return ""
+        return f"Over {UNSIGNED_PER_DAY:,} a day must be signed; set {self._settings.secret_env}."
 
     def near(self, lat: float, lng: float, within_m: float, gone: Sequence[str]) -> list[Camera]:
         return self._ask(self._search(lat, lng, within_m), list(gone))

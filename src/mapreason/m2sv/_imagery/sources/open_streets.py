@@ -12,15 +12,15 @@ from urllib.parse import urlencode
 
 from PIL import Image
 
-from ..._core.errors import InputError
-from ..._core.http import BusyError, MissingError, Reply, ThrottledError, UnavailableError
-from ..._core.keys import secret
-from ..._core.service import Service
-from .panorama_views import cut_view, width_needed
-from .protocol import Item
-from .rendering_settings import Rendering
-from .settings import Mapillary, Panoramax
-from .source import MAX_TILT_DEG, Camera, Pictures, Searches, StreetSource, as_documented, box_around, json_object
+from ...._core.errors import InputError
+from ...._core.http import BusyError, MissingError, Reply, ThrottledError, UnavailableError
+from ...._core.keys import secret
+from ...._core.service import Service
+from ..panorama_views import cut_view, width_needed
+from ..protocol import Item
+from ..rendering_settings import Rendering
+from ..source import MAX_TILT_DEG, Camera, Pictures, Searches, StreetSource, as_documented, box_around, json_object
+from .open_streets_settings import Mapillary, Panoramax
 
 # Both services keep a copy of this width beside the original.
 STANDARD_WIDTH = 2048
