@@ -22,7 +22,7 @@ from mapreason import InputError, m2sv
 from mapreason._core import http
 from mapreason._core.files import write_whole
 from mapreason._core.service import Service
-from mapreason.m2sv._imagery.source import flat_colour, inspect_picture, is_plainly_a_photograph
+from mapreason.m2sv._imagery.source import flat_colour, inspect_picture
 from mapreason.m2sv._sampling.deal import deal
 
 ROWS = [item(n) for n in range(3)]
@@ -144,14 +144,11 @@ def test_a_deal_is_even_and_no_even_deal_changes_fewer(earlier, seed):
 
 
 @pytest.mark.parametrize("side", [333, 640])
-def test_the_quick_look_at_a_picture_passes_no_placeholder(side):
-    assert is_plainly_a_photograph(photograph(side, 0), side)
+def test_a_placeholder_is_known_even_under_a_banner(side):
+    assert flat_colour(inspect_picture(photograph(side, 0))[1]) is None
     banner = Image.open(io.BytesIO(placeholder(side)))
     banner.paste(texture(side, side // 9))
     assert flat_colour(inspect_picture(encoded(banner))[1]) is not None
-    wrong_shape = encoded(texture(side, side // 4))
-    for body in [placeholder(side), encoded(banner), photograph(side, 0)[:-200], wrong_shape, b"<html>\xff\xd9"]:
-        assert not is_plainly_a_photograph(body, side)
 
 
 @pytest.mark.parametrize("kind", ["exif", "xmp", "comment"])

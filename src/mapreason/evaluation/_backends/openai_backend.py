@@ -3,7 +3,6 @@
 import base64
 import json
 import threading
-import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -46,7 +45,7 @@ class OpenAIBackend(Backend):
         return self.buy(requests, again=lambda failed: False)
 
     def buy(self, requests: Sequence[Request], again: Callable[[BilledReply], bool]) -> list[Reply]:
-        return [self._ask(self._encoded(request), again) for request in requests]
+        return [self._ask(pydantic_core.to_json(self._body(request)), again) for request in requests]
 
     def interrupt(self) -> None:
         self._interrupted.set()
@@ -55,7 +54,7 @@ class OpenAIBackend(Backend):
         for client in self._clients.values():
             client.close()
 
-    def _ask(self, body: list[bytes], again: Callable[[BilledReply], bool]) -> Reply:
+    def _ask(self, body: bytes, again: Callable[[BilledReply], bool]) -> Reply:
         def give_up(attempt: tenacity.RetryCallState) -> bool:
             reply = _outcome(attempt).reply
             return attempt.attempt_number >= self._settings.attempts or (
@@ -82,16 +81,10 @@ class OpenAIBackend(Backend):
         if self._interrupted.wait(seconds):
             raise InterruptedError
 
-    def _encoded(self, request: Request) -> list[bytes]:
-        """The body in pieces, an image in each. Joined, twenty large tiles would be copied over and over."""
-        mark = uuid.uuid4().hex
-        *before_images, rest = pydantic_core.to_json(self._body(request, mark)).split(mark.encode())
-        return [*map(_with_data_url, before_images, request.images), rest]
-
-    def _body(self, request: Request, image_url: str) -> dict[str, Any]:
+    def _body(self, request: Request) -> dict[str, Any]:
         settings = self._settings
         detail = {"detail": settings.detail} if settings.detail else {}
-        images = [{"type": "image_url", "image_url": {"url": image_url, **detail}} for _ in request.images]
+        images = [{"type": "image_url", "image_url": {"url": _data_url(path), **detail}} for path in request.images]
         system = [{"role": "system", "content": request.system}] if request.system else []
         optional = {
             "max_completion_tokens": settings.max_tokens,
@@ -106,9 +99,9 @@ class OpenAIBackend(Backend):
             **settings.extra_body,
         }
 
-    def _send(self, body: list[bytes]) -> Outcome:
+    def _send(self, body: bytes) -> Outcome:
         try:
-            response = self._client.post(body)
+            response = self._client.post([body])
         except NoReplyError as error:
             kind = BilledReply if error.billed else Reply
             return Outcome(kind(status="error", error=str(error)), transient=True)
@@ -160,7 +153,7 @@ def _wait(attempt: tenacity.RetryCallState) -> float:
     return min(MAX_WAIT_S, backing_off(attempt) if outcome.wait_s is None else outcome.wait_s)
 
 
-def _with_data_url(before: bytes, path: Path) -> bytes:
+def _data_url(path: Path) -> str:
     # Most go out as stored: encoding them again would cost more than all the rest of a request.
     data = for_server(path)
-    return b"".join([before, f"data:{media_type(data)};base64,".encode(), base64.b64encode(data)])
+    return f"data:{media_type(data)};base64,{base64.b64encode(data).decode()}"

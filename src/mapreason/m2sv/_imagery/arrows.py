@@ -1,7 +1,6 @@
 """Lettered arrows, drawn over any north-up overhead image."""
 
 import math
-import threading
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
@@ -25,7 +24,6 @@ _OUTLINE = rgb("#14161a")
 _BADGE, _USUAL_REACH, _LONGEST_REACH = 0.037, 0.25, 0.45
 _TURN = np.linspace(0, 2 * np.pi, 65)
 _CIRCLE = np.column_stack([np.cos(_TURN), np.sin(_TURN)])
-_thread = threading.local()
 
 # A transparent picture, and the pixel of the map at which its top left corner lies.
 _Patch = tuple[Image.Image, tuple[int, int]]
@@ -34,13 +32,6 @@ _Patch = tuple[Image.Image, tuple[int, int]]
 @cache
 def _font(pixels: float) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans-Bold.ttf"), pixels)
-
-
-def _blank_canvas(size: int) -> Canvas:
-    """Each thread keeps one and wipes only what it drew, since fresh memory costs as much as the drawing."""
-    if getattr(_thread, "size", None) != size:
-        _thread.canvas, _thread.size = Canvas(size), size
-    return _thread.canvas
 
 
 def badge_reach(azimuths: Sequence[float]) -> float:
@@ -93,7 +84,7 @@ def _centre_dot(size: int) -> _Patch:
 
 
 def _painted(size: int, outlines: list[np.ndarray], colour: str) -> _Patch:
-    canvas = _blank_canvas(size)
+    canvas = Canvas(size)
     for outline in outlines:
         path = polygons_path(outline[None] * size)
         canvas.stroke(path, _OUTLINE, size * 0.0048)
@@ -103,5 +94,4 @@ def _painted(size: int, outlines: list[np.ndarray], colour: str) -> _Patch:
         np.append(points.min(axis=0) - margin, points.max(axis=0) + margin).clip(0, size).astype(int)
     )
     patch = Image.fromarray(canvas.pixels[top:bottom, left:right].copy())
-    canvas.clear(np.s_[top:bottom, left:right])
     return patch, (int(left), int(top))

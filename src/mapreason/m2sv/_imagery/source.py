@@ -2,7 +2,6 @@
 
 import io
 import json
-import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -146,36 +145,9 @@ def inspect_picture(body: bytes) -> tuple[tuple[int, int], Image.Image]:
         raise BusyError("the reply is not a whole picture") from None
 
 
-def is_plainly_a_photograph(body: bytes, side: int) -> bool:
-    """Whether `body` is a whole, square JPEG whose top quarter alone has too much detail for a placeholder.
-
-    That settles most pictures in a third of the time of `inspect_picture` and `flat_colour`, which must judge the rest.
-    """
-    whole, top = (b"\xff\xc0\x00\x11\x08" + struct.pack(">HH", rows, side) for rows in (side, side // 4))
-    if not body.endswith(b"\xff\xd9"):
-        return False
-    try:
-        # With a lower height in its frame header, the decoder stops early.
-        with Image.open(io.BytesIO(body.replace(whole, top, 1)), formats=["JPEG"]) as image:
-            if image.size != (side, side // 4) or whole not in body:
-                return False
-            image.draft("RGB", (64, 16))
-            return (1 - _flattest_share(image)) / 4 > 1 - PLACEHOLDER_FLAT_SHARE + 0.02
-    except (OSError, SyntaxError, Image.DecompressionBombError):
-        return False
-
-
-def _flattest_share(image: Image.Image) -> float:
-    """The most that any one colour could fill, give or take 3 levels, to judge by the red channel."""
-    return np.convolve(image.histogram()[:256], np.ones(7)).max() / (image.width * image.height)
-
-
 def flat_colour(image: Image.Image) -> np.ndarray | None:
     """The colour that fills nearly all of a placeholder, or None for a photograph."""
-    small = image.resize((64, 64), Image.Resampling.NEAREST)
-    if _flattest_share(small) <= PLACEHOLDER_FLAT_SHARE:
-        return None
-    pixels = np.asarray(small, np.int16).reshape(-1, 3)
+    pixels = np.asarray(image.resize((64, 64), Image.Resampling.NEAREST), np.int16).reshape(-1, 3)
     colour = np.median(pixels, axis=0)
     return colour if (np.abs(pixels - colour).max(axis=1) <= 3).mean() > PLACEHOLDER_FLAT_SHARE else None
 

@@ -7,9 +7,8 @@ import io
 import json
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from pathlib import Path
-from urllib.parse import parse_qs, quote_plus, urlsplit
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -29,21 +28,12 @@ from ..source import (
     as_documented,
     flat_colour,
     inspect_picture,
-    is_plainly_a_photograph,
     json_object,
 )
 from .google_settings import MAX_SIDE, ZOOM_0_METRES_PER_PIXEL, GoogleOverhead, GoogleStreet
 
 UNSIGNED_PER_DAY = 25_000
 NO_IMAGERY_GREY = (228, 227, 223)
-
-
-# An item's addresses are worked out several times over, and most of their values are the same for all items.
-_quoted = lru_cache(maxsize=2**16)(quote_plus)
-
-
-def _query(values: dict[str, object]) -> str:
-    return "&".join(f"{name}={_quoted(str(value))}" for name, value in values.items())
 
 
 def sign(url: str, signing_secret: str) -> str:
@@ -59,7 +49,7 @@ class _Signed(Service):
 
     def address(self, url: str) -> str:
         key, signing_secret = map(secret, self.key_variables)
-        keyed = f"{url}&{_query({'key': key})}"
+        keyed = f"{url}&{urlencode({'key': key})}"
         return sign(keyed, signing_secret) if signing_secret else keyed
 
 
@@ -90,8 +80,6 @@ class _Images(_Signed, Pictures):
             raise UnavailableError(f"the map carries an error bar: {warning}")
         query = parse_qs(urlsplit(url).query)
         side = int(query["size"][0].partition("x")[0]) * int(query.get("scale", ["1"])[0])
-        if is_plainly_a_photograph(body, side):
-            return body
         size, small = inspect_picture(body)
         colour = flat_colour(small)
         if colour is not None and np.abs(colour - NO_IMAGERY_GREY).max() <= 4:
@@ -141,7 +129,7 @@ class StreetViews(StreetSource):
 
     def named(self, name: str, item: Item, within_m: float) -> Camera | None:
         by_id, by_place = (
-            f"{self._url}/metadata?{_query({'pano': name})}",
+            f"{self._url}/metadata?{urlencode({'pano': name})}",
             self._search(item["lat"], item["lng"], within_m),
         )
         # Sampling has usually just found it. Should it have expired since, its picture is missing, which is free too.
@@ -153,7 +141,7 @@ class StreetViews(StreetSource):
 
     def _search(self, lat: float, lng: float, within_m: float) -> str:
         query = {"location": f"{lat:.7f},{lng:.7f}", "radius": max(1, math.ceil(within_m)), "source": "outdoor"}
-        return f"{self._url}/metadata?{_query(query)}"
+        return f"{self._url}/metadata?{urlencode(query)}"
 
     def _ask(self, url: str, gone: list[str]) -> list[Camera]:
         answer = json.loads(self._metadata.get(url, gone))
@@ -174,7 +162,7 @@ class StreetViews(StreetSource):
             # Without it, no imagery is a grey picture with HTTP 200.
             "return_error_code": "true",
         }
-        return [f"{self._url}?{_query(query)}"]
+        return [f"{self._url}?{urlencode(query)}"]
 
     def identity(self, item: Item) -> object:
         return self.urls(item)
@@ -208,7 +196,7 @@ class StaticMaps(OverheadSource):
             "maptype": "satellite",
             "format": "jpg",
         }
-        return [f"{self._settings.url.rstrip('/')}/maps/api/staticmap?{_query(query)}"]
+        return [f"{self._settings.url.rstrip('/')}/maps/api/staticmap?{urlencode(query)}"]
 
     def identity(self, item: Item) -> object:
         return self.urls(item)
