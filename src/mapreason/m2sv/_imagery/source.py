@@ -2,16 +2,16 @@
 
 import io
 import json
-import struct
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from ..._core.http import BusyError, MissingError, Reply, Service, UnavailableError
+from ..._core.http import BusyError, MissingError, Reply, UnavailableError
+from ..._core.service import Service
 from ...osm._sphere import metres_per_degree
 from .._geometry import WGS84
 from .protocol import Item
@@ -52,8 +52,13 @@ class Source(ABC):
         """What must be downloaded to make the item's image."""
         return []
 
+    def objection(self, requests: float) -> str:
+        """Why one build may not ask for this many images, if it may not."""
+        return ""
+
     @abstractmethod
-    def image(self, item: Item) -> Image.Image: ...
+    def image(self, item: Item) -> Image.Image:
+        """A square of `rendering.size` pixels. UnavailableError leaves the item out, with that reason."""
 
     @abstractmethod
     def identity(self, item: Item) -> object:
@@ -61,12 +66,16 @@ class Source(ABC):
 
 
 class OverheadSource(Source):
+    """North-up maps, `rendering.map_width_m` wide. With an empty `licence` they are not exported."""
+
     credit: str
     licence: str
 
 
 class StreetSource(Source):
-    """Its `urls`, `image` and `identity` take an item that has been given its `camera`."""
+    """Its `urls`, `image` and `identity` take an item that has been given its `camera`, with a credit and licence."""
+
+    skipped: Mapping[str, str] = {}  # The reason for each of the user's files that cannot be used.
 
     @abstractmethod
     def near(self, lat: float, lng: float, within_m: float, gone: Sequence[str]) -> list[Camera]:
@@ -136,36 +145,9 @@ def inspect_picture(body: bytes) -> tuple[tuple[int, int], Image.Image]:
         raise BusyError("the reply is not a whole picture") from None
 
 
-def is_plainly_a_photograph(body: bytes, side: int) -> bool:
-    """Whether `body` is a whole, square JPEG whose top quarter alone has too much detail for a placeholder.
-
-    That settles most pictures in a third of the time of `inspect_picture` and `flat_colour`, which must judge the rest.
-    """
-    whole, top = (b"\xff\xc0\x00\x11\x08" + struct.pack(">HH", rows, side) for rows in (side, side // 4))
-    if not body.endswith(b"\xff\xd9"):
-        return False
-    try:
-        # With a lower height in its frame header, the decoder stops early.
-        with Image.open(io.BytesIO(body.replace(whole, top, 1)), formats=["JPEG"]) as image:
-            if image.size != (side, side // 4) or whole not in body:
-                return False
-            image.draft("RGB", (64, 16))
-            return (1 - _flattest_share(image)) / 4 > 1 - PLACEHOLDER_FLAT_SHARE + 0.02
-    except (OSError, SyntaxError, Image.DecompressionBombError):
-        return False
-
-
-def _flattest_share(image: Image.Image) -> float:
-    """The most that any one colour could fill, give or take 3 levels, to judge by the red channel."""
-    return np.convolve(image.histogram()[:256], np.ones(7)).max() / (image.width * image.height)
-
-
 def flat_colour(image: Image.Image) -> np.ndarray | None:
     """The colour that fills nearly all of a placeholder, or None for a photograph."""
-    small = image.resize((64, 64), Image.Resampling.NEAREST)
-    if _flattest_share(small) <= PLACEHOLDER_FLAT_SHARE:
-        return None
-    pixels = np.asarray(small, np.int16).reshape(-1, 3)
+    pixels = np.asarray(image.resize((64, 64), Image.Resampling.NEAREST), np.int16).reshape(-1, 3)
     colour = np.median(pixels, axis=0)
     return colour if (np.abs(pixels - colour).max(axis=1) <= 3).mean() > PLACEHOLDER_FLAT_SHARE else None
 
