@@ -174,6 +174,7 @@ def test_turning_a_wrong_answer_right_never_lowers_either_limit(tally, random):
         before = after
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [[3] * 8, [4] * 6, [12, 5, 3, 2, 1, 1], TEN_MAPS])
 @pytest.mark.parametrize("order", ["in turn", "spread", "small first"])
 def test_limits_rise_from_none_right_to_all_right_with_no_jump_at_the_ends(sizes, order):

@@ -40,6 +40,7 @@ def is_the_drawing(picture, within=3):
     return pixels.shape == SEEN.shape and np.abs(pixels - SEEN).mean() < within
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", FILES)
 def test_everyone_gets_the_picture_that_a_viewer_shows(tmp_path, name):

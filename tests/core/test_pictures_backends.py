@@ -14,6 +14,7 @@ from mapreason import evaluation
 from mapreason.evaluation._exchange import Request
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["big-endian.tif", "turned-mpo.jpg"])
 def test_hosted_and_local_models_see_a_deep_or_turned_picture_rightly(tmp_path, name):
     from mapreason.evaluation._backends.transformers_backend import load_images

@@ -50,6 +50,7 @@ def test_a_second_model_does_not_get_the_first_ones_replies(tmp_path, ask):
     assert len(server.seen) == 2
 
 
+@pytest.mark.slow
 def test_a_changed_image_prompt_or_setting_is_asked_anew_and_overwrites_nothing(tmp_path, ask):
     items = make_items(tmp_path, "A")
     with serving(says("A")) as server:
@@ -64,6 +65,7 @@ def test_a_changed_image_prompt_or_setting_is_asked_anew_and_overwrites_nothing(
     assert first_log.read_bytes() == paid
 
 
+@pytest.mark.slow
 def test_renaming_repricing_or_extending_a_run_pays_only_for_new_items(tmp_path, ask):
     items = make_items(tmp_path, "ABCAB")
     with serving(says("A")) as server:
@@ -74,6 +76,7 @@ def test_renaming_repricing_or_extending_a_run_pays_only_for_new_items(tmp_path,
     assert scores.dollars.sum() == pytest.approx(5 * (1000 * 1 + 100 * 10) / 1e6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attempts", [1, 2])
 def test_a_rate_limited_item_is_scored_once_whether_retried_or_resumed(tmp_path, ask, attempts):
     items, refusals = make_items(tmp_path, "ABA"), [THROTTLED]
@@ -95,6 +98,7 @@ def test_a_failed_request_is_an_error_not_a_wrong_answer_and_only_it_is_retried(
     assert {request.prompt for request in server.seen} == {"item3"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fatal",
     [
@@ -129,6 +133,7 @@ def test_replies_from_before_the_account_ran_dry_are_kept(tmp_path, ask):
         assert ask(server, items, concurrency=1).reused.sum() == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "glitch",
     [
@@ -242,6 +247,7 @@ def test_a_torn_last_line_costs_only_its_own_item(tmp_path, ask):
         assert [ask(server, items).reused.sum() for _ in range(2)] == [2, 3]
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_and_pays_again_only_for_what_was_in_flight(tmp_path, ask):
     items, release = make_items(tmp_path, "A" * 12), threading.Event()
     items.to_pickle(tmp_path / "items.pickle")
@@ -280,6 +286,7 @@ def test_the_manifest_records_what_shaped_the_run_and_a_newer_format_is_refused(
         mapreason.read_predictions(path.parent)
 
 
+@pytest.mark.slow
 def test_baselines_sit_at_chance_and_random_depends_on_its_seed_alone(tmp_path):
     items = make_items(tmp_path, "ABC" * 100)
     assert row(m2sv.evaluate(evaluation.ConstantModel(letter="B"), items, tmp_path)).accuracy == pytest.approx(1 / 3)

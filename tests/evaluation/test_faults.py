@@ -84,6 +84,7 @@ def test_a_file_that_does_not_fit_is_named_and_the_earlier_one_stays(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["before"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("presses", [1, 2])
 def test_ctrl_c_sends_nothing_more_and_keeps_the_replies_in_flight(tmp_path, presses):
     heard, released = threading.Semaphore(0), threading.Event()
@@ -145,6 +146,7 @@ def test_odd_counts_and_half_characters_from_a_server_spoil_no_log(tmp_path):
     assert (replies.raw[0], replies.input_tokens[0], replies.error[1]) == ("A", 12, "HTTP 400: cut ?")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["jpg", "png", "webp", "gif"])
 def test_an_image_that_is_cut_short_or_garbled_is_refused_by_name_before_any_request(server, tmp_path, kind):
     Image.effect_noise((64, 64), 60).save(path := tmp_path / f"view.{kind}")
@@ -259,6 +261,7 @@ def hub(tmp_path, monkeypatch):
         yield hub
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outage", OUTAGES)
 def test_while_the_hub_is_down_a_model_is_refused_by_name_unless_it_is_cached(hub, outage, monkeypatch):
     @contextmanager

@@ -47,6 +47,7 @@ def answered(listing, items, path, columns):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [["id"], ["id", "version"], ["id", "image_map", "image_sv"]], ids=" ".join)
 @pytest.mark.parametrize("scored_first", [True, False])
 def test_right_answers_are_refused_once_the_letters_are_dealt_again(build, tmp_path, columns, scored_first):
@@ -82,6 +83,7 @@ def test_a_list_with_answers_is_kept_and_the_new_items_get_another(build):
     assert score(answered(other, dealt_again, other, ["id", "version"]), dealt_again).correct.all()
 
 
+@pytest.mark.slow
 def test_our_own_log_is_refused_by_its_keys_with_or_without_its_manifest(build, tmp_path):
     items, _ = build(0)
     (prompt := tmp_path / "prompt.txt").write_text("Which of {options}?")
@@ -122,6 +124,7 @@ def test_ids_that_a_spreadsheet_saved_as_numbers_match_or_are_refused(tmp_path, 
             imported(tmp_path, questions, f"id,reply\n103,a\n{rounded},b\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("row", "status"),
     [

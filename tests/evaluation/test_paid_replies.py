@@ -138,6 +138,7 @@ def test_a_placeholder_key_is_not_cut_out_of_replies(ask, monkeypatch):
         assert ask(server, api_key_env="TEST_KEY").raw[0] == "none of them"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "advice"),
     [

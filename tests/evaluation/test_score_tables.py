@@ -74,6 +74,7 @@ def test_a_lower_limit_is_no_failure():
     assert found == {"toy, 99 items": "a", "toy, the same 18 items": "ab"}
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(st.lists(st.tuples(st.sampled_from([8, 30]), st.sets(st.integers(0, 29))), min_size=1, max_size=4))
 def test_a_panels_runs_have_the_same_items_and_every_run_is_shown_with_half_its_answers(runs):

@@ -23,6 +23,7 @@ def ask(server, count, folder, **settings):
     return evaluation.evaluate(model, requests, folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [{}, {"max_tokens": 100}, {"extra_body": {"max_tokens": 112_500}}])
 def test_long_replies_after_short_ones_pass_the_cap_by_one_at_most(tmp_path, limit):
     def respond(request):

@@ -71,6 +71,7 @@ def test_a_file_that_is_no_blueprint_is_refused(tmp_path, text, cause):
         m2sv.read_blueprint(tmp_path / "a.jsonl")
 
 
+@pytest.mark.slow
 @given(place=st.text(), lat=st.floats(-90, 90), heading=st.floats(0, 360))
 def test_writing_and_reading_lose_nothing(tmp_path_factory, place, lat, heading):
     folder = tmp_path_factory.getbasetemp()

@@ -111,6 +111,7 @@ def test_missing_and_cut_images_are_refused_and_drawn_again(tmp_path, built):
     assert contents(tmp_path / "dataset") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "settings", "drawn"),
     [
@@ -138,6 +139,7 @@ def test_a_changed_extract_or_renderer_draws_everything(tmp_path, built, monkeyp
     assert counts(build(tmp_path)) == (12, 0)
 
 
+@pytest.mark.slow
 def test_a_killed_build_leaves_no_worker_and_resumes_to_the_bytes_of_a_single_worker(tmp_path):
     write_rows(tmp_path, junctions=30)
     script = tmp_path / "script_without_a_main_guard.py"
@@ -187,6 +189,7 @@ def test_a_blueprint_that_cannot_be_built_is_refused_before_any_drawing(tmp_path
     assert not (tmp_path / "dataset").exists()
 
 
+@pytest.mark.slow
 def test_reading_imports_neither_datasets_nor_the_renderer(tmp_path, built):
     check = "import sys; from mapreason import m2sv; m2sv.read_dataset('dataset'); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", check], cwd=tmp_path, text=True).split()

@@ -53,6 +53,7 @@ def test_answers_with_no_letter_or_no_directions_have_no_geometry():
 shapes = st.lists(st.integers(0, 359), min_size=2, max_size=7, unique=True)
 
 
+@pytest.mark.slow
 @given(st.lists(shapes, min_size=1, max_size=3))
 def test_a_perfectly_even_guesser_errs_just_as_expected(junctions):
     rows = [(x, "A", letter) for x in junctions for letter in "ABCDEFG"[: len(x)]]
@@ -61,6 +62,7 @@ def test_a_perfectly_even_guesser_errs_just_as_expected(junctions):
         assert errors["observed"].sum() == pytest.approx(errors["expected"].sum())
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(shapes, st.integers(0, 359), st.sampled_from([1, -1]))
 def test_error_geometry_is_the_same_turned_or_mirrored(azimuths, turn, hand):
@@ -90,6 +92,7 @@ def test_a_liking_for_the_first_letter_is_not_taken_for_north_nor_the_reverse():
         assert fit["low"]["correct arrow"] < np.e < fit["high"]["correct arrow"]
 
 
+@pytest.mark.slow
 def test_the_fit_agrees_with_statsmodels():
     options = simulated(north=0.7, n=500)
     design = pd.get_dummies(options[["right", "last", "letter", "compass"]], drop_first=True).astype(float)

@@ -8,8 +8,8 @@ from fake_servers import completion, failure, serving
 
 from mapreason import InputError
 from mapreason.evaluation import ConstantModel, OpenAIModel
-from mapreason.m2sv._scoring.extractor import extract_letters
-from mapreason.m2sv._scoring.scores import ITEM_COLUMNS, PERSON, combine, score
+from mapreason.m2sv import combine, extract_letters
+from mapreason.m2sv._scoring.scores import ITEM_COLUMNS, PERSON, score
 
 NORTH, EAST = "Everything favours the arm marked B.", "The arm marked C wins."
 OURS = {"model": "m", "prompt": "default", "scoring": "generate", "image_size": "as stored"}

@@ -16,8 +16,7 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 from study_support import Visitor
 
-from mapreason import evaluation, m2sv, runner, study
-from mapreason._core.errors import InputError
+from mapreason import InputError, evaluation, m2sv, runner, study
 from mapreason.m2sv._explain.failure_modes import read_tags
 
 TRACE = (
@@ -55,6 +54,7 @@ def test_a_tag_stands_only_on_a_quote_from_the_trace(text, expected):
     assert read_tags(text, TRACE) == expected
 
 
+@pytest.mark.slow
 @given(st.text(), st.text(), st.data())
 def test_whatever_is_quoted_a_passage_that_stands_is_in_the_trace(trace, noise, data):
     quote = data.draw(st.sampled_from([noise, trace, trace[len(trace) // 3 :]]))
@@ -78,6 +78,7 @@ def town(tmp_path_factory):
     return answer_b(folder, items), items, folder
 
 
+@pytest.mark.slow
 def test_only_reasoned_errors_are_drawn_and_a_larger_sample_holds_the_smaller(town):
     scores, items, _ = town
     few, every = (m2sv.errors_to_tag(scores, items, count) for count in (5, 1000))
@@ -114,6 +115,7 @@ def serve(errors, folder, **settings):
     return study.serve(m2sv.tagging_task(errors), folder / "tags.sqlite", study.Study(port=0, **settings))
 
 
+@pytest.mark.slow
 def test_people_s_tags_are_checked_kept_and_tied_to_the_trace(town, tmp_path):
     errors = m2sv.errors_to_tag(town[0], town[1], 2)
     with serve(errors, tmp_path) as server:

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from osm_files import Town, towards
 
 from mapreason import InputError, m2sv, osm
+from mapreason.m2sv import Sampling
 from mapreason.m2sv._geometry import angle_between
 from mapreason.m2sv._sampling.junctions import screen
-from mapreason.m2sv._sampling.settings import Sampling
 
 
 @pytest.fixture
@@ -31,6 +31,7 @@ def fates(path, **settings):
     return screen(path, Sampling(**settings), 160)["dropped"].tolist()
 
 
+@pytest.mark.slow
 @given(
     lat=st.floats(-80, 80),
     lng=st.floats(-180, 180) | st.sampled_from([179.9999, -180]),

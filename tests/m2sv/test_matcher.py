@@ -12,8 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyproj import Proj
 
-from mapreason import evaluation, m2sv, stats
-from mapreason._core.errors import InputError
+from mapreason import InputError, evaluation, m2sv, stats
 from mapreason._core.files import fingerprint
 from mapreason.evaluation._loop import _keyed
 from mapreason.m2sv._explain.settings import Matching, Probing
@@ -32,6 +31,7 @@ def test_a_column_of_the_wedge_and_of_the_view_have_one_bearing(azimuth, fov):
     assert (np.diff(on_map, axis=1) > 0).all() and np.hypot(east, south).max() < 1
 
 
+@pytest.mark.slow
 def test_extra_poses_are_on_roads_and_their_maps_overlap_no_held_out_map(repository):
     import shapely
 
@@ -50,6 +50,7 @@ def test_extra_poses_are_on_roads_and_their_maps_overlap_no_held_out_map(reposit
     assert 4.9 < offsets.max() <= 5.001
 
 
+@pytest.mark.slow
 def test_rendered_data_gets_extra_views_once(repository, tmp_path):
     extracts, rendering = {"test": repository / "data/test.osm.pbf"}, m2sv.Rendering(size=64, workers=1)
     m2sv.write_blueprint(m2sv.sample(extracts)[0].groupby("split").head(2), tmp_path / "blueprint.jsonl")
@@ -78,6 +79,7 @@ def trained(tmp_path_factory):
     return m2sv.Matcher.train(training, folder, STEPS), training, items, folder
 
 
+@pytest.mark.slow
 def test_on_photographs_it_learns_from_the_train_split_alone_and_falls_to_chance_on_shuffled_pairs(trained):
     matcher, training, items, folder = trained
     assert len(training) == 150 and set(training["split"]) == {"train"} and not training["extra"].any()
@@ -97,6 +99,7 @@ def test_it_is_asked_again_when_only_the_directions_change_and_never_sees_the_an
     assert not misled["reused"].any() and (misled["pred"] != plain["pred"]).mean() > 0.95
 
 
+@pytest.mark.slow
 def test_it_answers_the_probes_that_turn_its_maps(trained):
     matcher, _, items, folder = trained
     results = m2sv.Probes(items, folder, Probing(items=30, only=["turn_90", "north_up", "heading_up"])).ask(matcher)
@@ -113,6 +116,7 @@ def test_the_samples_that_are_shown_are_those_that_the_networks_get(trained):
         assert np.abs(np.asarray(shown) - (given_to_it.permute(1, 2, 0).numpy() + 1) * 127.5).max() < 1
 
 
+@pytest.mark.slow
 def test_weights_are_reused_without_torch_and_never_overwritten(trained):
     matcher, training, items, folder = trained
     m2sv.evaluate(matcher, items, folder)
@@ -131,6 +135,7 @@ assert m2sv.evaluate(matcher, m2sv.built_items(folder, 0), folder).reused.all() 
     assert m2sv.Matcher.latest(folder) == matcher and matcher.weights.read_bytes() == stored
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_weights_and_a_new_benchmark_forgets_them(trained, tmp_path):
     first, second = (m2sv.Matcher.train(trained[1], tmp_path / name, 3) for name in "ab")
     assert first.identity() == second.identity()

@@ -38,6 +38,7 @@ def cached(tmp_path, service):
     return sorted(path for path in tmp_path.glob(f"cache/imagery/{service}/*/*") if not path.suffix)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def test_damaged_files_are_made_again_and_paid_for_only_if_no_copy_is_left(studio, world, tmp_path, damage):
     built = studio.build(ROWS)
@@ -106,6 +107,7 @@ def test_ctrl_c_waits_for_no_pause_and_pays_nothing_twice(studio, world):
     assert len(studio.build(rows)) == 12 and world.billed.total() == 24
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Short of")
 @pytest.mark.parametrize("split_by", ["strips", "place"])
 def test_a_place_that_recovers_leaves_the_others_paid_items_alone(studio, world, tmp_path, split_by):

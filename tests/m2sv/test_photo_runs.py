@@ -126,6 +126,7 @@ def test_a_dead_worker_stops_the_paying_and_is_explained(studio, world):
     assert len(studio.build(rows)) == 100 and world.billed.total() == 200
 
 
+@pytest.mark.slow
 def test_after_a_kill_only_the_requests_in_flight_are_paid_again(studio, world, tmp_path):
     rows, world.delay_s = [item(n) for n in range(40)], 0.02
     sources = studio.imagery(concurrency=4).sources.model_dump_json()
@@ -240,6 +241,7 @@ def one_kernel(monkeypatch):
         run_sync(manager.shutdown_kernel)(now=True)
 
 
+@pytest.mark.slow
 def test_the_notebooks_build_photographs_in_shards_and_keep_the_key(studio, world, tmp_path, one_kernel):
     extract = Town().grid(9, 9).save(tmp_path / "Town.osm")
     imagery = {"street": studio.at["google"], "overhead": studio.at["wms"], "accept_google_terms": True}

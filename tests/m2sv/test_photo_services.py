@@ -96,6 +96,7 @@ def test_no_error_picture_becomes_an_item(studio, world, tmp_path, path, reply, 
     assert reply[1] not in contents(tmp_path).values()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "reply", "message"),
     [

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from statsmodels.stats.multitest import multipletests
 from toy_town import Scripted, drawn_azimuth, mismatch, pixels
 
-from mapreason import evaluation, m2sv, params, stats
-from mapreason._core.errors import InputError
+from mapreason import InputError, evaluation, m2sv, params, stats
 from mapreason.m2sv._explain.probe_kinds import PROBES
 from mapreason.m2sv._explain.probes import _traced
 from mapreason.m2sv._explain.settings import Probing
@@ -36,6 +35,7 @@ def junctions(draw):
     return toy_town.junction(1, azimuths, labels, draw(st.sampled_from(labels)))
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(junctions(), st.integers(0, 9))
 def test_in_every_variant_each_arrow_is_drawn_on_its_own_road(tmp_path_factory, row, seed):
@@ -67,6 +67,7 @@ def found(results):
     return set(findings["finding"][multipletests(findings["p"], method="holm")[0]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "expected"),
     [
@@ -82,6 +83,7 @@ def test_a_planted_fault_is_found_and_no_other(town, fault, expected):
     assert found(m2sv.Probes(*town).ask(Scripted(fault=fault))) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "expected"),
     [("none", {"correct arrow"}), ("always A", {"A"}), ("always north", {"north"}), ("left-right swapped", set())],

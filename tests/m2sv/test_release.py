@@ -38,6 +38,7 @@ def host(folder):
     return respond
 
 
+@pytest.mark.slow
 def test_files_are_downloaded_once_at_their_pinned_commits(folder, rows, tmp_path):
     with serving(host(folder)) as server:
         first = m2sv.Release(server.url, tmp_path / "cache")
@@ -50,6 +51,7 @@ def test_files_are_downloaded_once_at_their_pinned_commits(folder, rows, tmp_pat
     pd.testing.assert_frame_equal(offline.scores(), m2sv.Release(folder, tmp_path).scores())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault", [b"<html>Sign in</html>", b"", (200, b'{"a": 1}\n', {"Content-Length": 999}), (500, b"{}")]
 )
@@ -79,6 +81,7 @@ def test_an_unreachable_server_is_listed_and_is_no_failure(tmp_path):
     assert release.scores().empty
 
 
+@pytest.mark.slow
 def test_a_result_file_alone_gives_its_score_and_chance(folder, rows, tmp_path):
     whole = evaluation.leaderboard(m2sv.Release(folder, tmp_path).scores())
     (folder / BLUEPRINT).unlink()
@@ -97,6 +100,7 @@ def test_the_expert_is_counted_once_and_an_unrecorded_time_is_not_zero(folder, r
     }
 
 
+@pytest.mark.slow
 def test_hub_images_are_joined_by_id_and_a_stray_answer_is_left_out(folder, rows, tmp_path):
     stray = rows[5] | {"answer": "B" if rows[5]["answer"] == "A" else "A"}
     copy = make_hub_copy(tmp_path / "hub", [*rows[:5], stray, *rows[7:]])

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from scipy.stats import chi2_contingency, chisquare
 
 from mapreason import InputError, m2sv
+from mapreason.m2sv import Sampling
 from mapreason.m2sv._sampling.sample import FILTERS
-from mapreason.m2sv._sampling.settings import Sampling
 from mapreason.m2sv._sampling.splits import assign_splits
 
 
@@ -131,6 +131,7 @@ def test_files_that_reuse_node_numbers_still_give_unique_ids(tmp_path):
     assert (blueprint["id"].nunique(), blueprint["cluster"].nunique()) == (9, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*cannot fill")
 @given(
     points=st.lists(st.tuples(st.integers(0, 3), st.floats(-900, 900), st.floats(-900, 900)), min_size=1, max_size=40),

@@ -81,6 +81,7 @@ def test_the_colour_that_a_trace_names_is_the_one_that_is_drawn(built):
         assert imagery.landmarks(item, 0)[1] == f"{COLOUR_NAMES[drawn]} building"
 
 
+@pytest.mark.slow
 @given(turn=st.floats(0, 360), mirrored=st.booleans())
 def test_landmarks_turn_with_the_town_and_the_nearer_hides_the_further(tmp_path_factory, turn, mirrored):
     class Turned(Town):

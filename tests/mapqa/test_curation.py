@@ -31,6 +31,7 @@ from mapreason import InputError, cli, evaluation, mapqa, study
 from mapreason.mapqa._curation import proposals, qualifying
 from mapreason.mapqa._curation import states as _curation_states
 from mapreason.mapqa._curation.settings import Curating
+from mapreason.mapqa._judging.people import answering_task
 from mapreason.study._server import seats
 
 DECISIONS = {
@@ -83,6 +84,7 @@ def states(table):
     return table[table.state != "junk"].set_index("question").state.to_dict()
 
 
+@pytest.mark.slow
 def test_questions_end_in_their_states_and_the_export_reads_back(data, server):
     curation = mapqa.Curation(data, settings(server))
     table, rounds = curation.cull(curation.compare())
@@ -119,7 +121,7 @@ def test_those_who_made_a_reference_are_not_scored_against_it(data, server):
     curation = mapqa.Curation(data, settings(server))
     curation.export(curation.cull(curation.compare())[0])
     questions = mapqa.save_questions(mapqa.read_questions(data / "curation/questions.jsonl"), data, data / "curation")
-    with serve(mapqa._people.answering_task(data, questions), data) as page:
+    with serve(answering_task(data, questions), data) as page:
         assert sit(page, "Ann", lambda text: typed("blue")) == [DECISIONS[SIGN]["question"]]
         assert len(sit(page, "Cy", lambda text: typed("blue"))) == 6
     assert mapqa.people_answers(data, questions).person.value_counts().to_dict() == {"Cy": 6, "Ann": 3, "Bo": 3}
@@ -149,6 +151,7 @@ def test_agreement_goes_to_review_once_an_answerer_turns_out_to_have_failed(data
     assert table.loc[PARK, ["state", "answer"]].tolist() == ["untested", "Oak Park"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("guesses", "road", "park"),
     [
@@ -216,6 +219,7 @@ def test_five_people_at_once_give_each_question_exactly_two_answers(tmp_path, se
     assert all(len(set(each)) == len(each) for each in asked)
 
 
+@pytest.mark.slow
 def test_a_seat_outlives_a_restart_and_lapses_and_a_late_answer_is_kept_but_not_counted(tmp_path, server, monkeypatch):
     curation = qualified(tmp_path, server, "ABC")
     with serve(curation.answering_task(), tmp_path) as page:

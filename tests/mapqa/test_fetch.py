@@ -319,6 +319,7 @@ PAGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("url", PAGES)
 def test_a_page_of_a_known_site_gives_its_map_once(server, fetch, url):
     server.replies = PAGES[url]

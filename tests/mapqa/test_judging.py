@@ -189,6 +189,7 @@ def test_calibration_recovers_planted_coefficients(alpha, beta):
     assert fit.invert(alpha + beta * 0.3) == pytest.approx(0.3, abs=0.015)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("truth", "alpha", "beta", "ratings"), [(0.3, 0.1, 0.75, 150), (0.03, 0.035, 0.921, 60), (0.92, 0.035, 0.921, 300)]
 )

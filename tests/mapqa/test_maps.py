@@ -85,6 +85,7 @@ def test_a_map_stored_on_its_side_is_turned_upright(tmp_path, name):
     assert _maps.map_size(tmp_path / name) == _maps.open_map(tmp_path / name).size == (10, 30)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*it is blank")
 def test_a_map_past_pillows_own_limit_loads_and_one_past_ours_is_refused_by_name(tmp_path):
     usual = Image.MAX_IMAGE_PIXELS
@@ -161,6 +162,7 @@ def test_scaling_down_is_recorded_and_one_image_can_hold_a_pair(tmp_path, server
     assert replies.scale.tolist() == [1, 1, 0.5, 0.25, 0.25, 0.125]
 
 
+@pytest.mark.slow
 def test_each_map_is_decoded_once_and_a_changed_map_or_prompt_is_asked_again(tmp_path, server, monkeypatch):
     decoded = []
     monkeypatch.setattr(views, "open_map", lambda path: decoded.append(path.name) or _maps.open_map(path))

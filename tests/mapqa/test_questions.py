@@ -266,6 +266,7 @@ def run_notebook(repository, tmp_path, monkeypatch):
         yield run
 
 
+@pytest.mark.slow
 def test_the_notebook_calls_a_release_whole_only_when_it_is_and_leaves_no_stale_set(run_notebook, tmp_path):
     rows = [released_row(1, "a.jpg", "https://www.loc.gov/item/a/"), released_row(2, "b.png", "https://a.example/b")]
     run_notebook.server.replies["eval_500.jsonl"] = json_lines(rows).encode()

@@ -16,7 +16,7 @@ from osm_files import Town
 
 from mapreason import InputError, m2sv, osm
 from mapreason._core import http
-from mapreason.m2sv._sampling.settings import Sampling
+from mapreason.m2sv import Sampling
 from mapreason.osm import _download
 from mapreason.osm._places import read_places
 

@@ -125,6 +125,7 @@ def busy(turn):
     return town.mark((6, 9), "natural", "tree").mark((0, 10), "highway", "crossing")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("turn", [37, 90, 180, 251])
 def test_turning_the_world_with_the_camera_changes_nothing(tmp_path, turn):
     _, first = busy(0).pictures(tmp_path, 5, at=(1, -2))

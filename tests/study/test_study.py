@@ -15,8 +15,7 @@ from PIL import Image, PngImagePlugin
 from pydantic import ValidationError
 from study_support import Visitor, make_items, make_task, saved, start
 
-from mapreason import study
-from mapreason._core.errors import InputError
+from mapreason import InputError, study
 from mapreason.study._server import order as _order
 from mapreason.study._server import serve
 from mapreason.study._tasks.task import Item
@@ -154,6 +153,7 @@ def test_raising_the_item_count_keeps_answers_and_a_late_answer_finds_its_item(t
     assert answers.query("seconds == 77")["question"].item() == waiting["view"]["question"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changed", ["image", "question", "options", "answer"])
 def test_a_changed_item_is_asked_again_and_the_old_answer_stays(tmp_path, changed):
     items = make_items(tmp_path, range(2))
@@ -185,6 +185,7 @@ def test_names(server):
         assert Visitor(server.url).send("/api/join", {"name": name}).status == 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "headers",
     [

@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 from study_support import Visitor, make_task, saved, start
 
-from mapreason import study
-from mapreason._core.errors import InputError
+from mapreason import InputError, study
 
 # A database in format 1. Every later release must open it, so it is never edited.
 FORMAT_1 = """

@@ -90,6 +90,7 @@ def written(tmp_path, monkeypatch):
     forget()
 
 
+@pytest.mark.slow
 def test_every_value_that_a_reward_reads_counts_and_no_other(written):
     first = RewardTrace(written()).digest
     for old in [*(f"0.{n}" for n in (*range(11, 20), 21, 22, 23)), "park", "box+"]:
@@ -98,6 +99,7 @@ def test_every_value_that_a_reward_reads_counts_and_no_other(written):
         assert RewardTrace(written(old, old + "1")).digest == first, old
 
 
+@pytest.mark.slow
 def test_an_unchanged_reward_has_the_same_digest_after_use_and_in_a_new_process(written, tmp_path):
     reward = written()
     assert reward("left", {"options": "AB", "answer": "A"}) > 0

@@ -34,6 +34,7 @@ def machine(tmp_path, monkeypatch):
     return with_gpus
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gpus", "model", "settings", "problem"),
     [
