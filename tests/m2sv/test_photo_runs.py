@@ -36,6 +36,7 @@ def test_quotas_are_those_of_dealing_every_usable_junction_in_turn(places, total
     assert sorted(chosen) == sorted(entry for _, entry in ranked[:total])
 
 
+@pytest.mark.slow
 def test_a_shortfall_is_shared_whatever_the_order_of_replies(studio, world, tmp_path):
     towns = {"Big": (48, 9), "Large": (50, 9), "Small": (52, 2)}
     extracts = {
@@ -73,6 +74,7 @@ def test_the_cost_is_stated_and_capped_before_anything_is_paid(studio, world, ca
     assert world.billed.total() == 25 + 13
 
 
+@pytest.mark.slow
 def test_faults_shards_and_workers_do_not_change_the_data_set(studio, world, tmp_path):
     rows = [item(n) for n in range(18)]
     studio.build(rows, "panoramax", "wms", folder="calm", cache="calm cache", concurrency=1)
@@ -86,6 +88,7 @@ def test_faults_shards_and_workers_do_not_change_the_data_set(studio, world, tmp
 
 
 @pytest.mark.parametrize("sources", [("google", "google"), ("panoramax", "wms")])
+@pytest.mark.slow
 def test_images_made_while_others_download_are_the_same_and_none_is_paid_twice(
     studio, world, tmp_path, monkeypatch, sources
 ):
@@ -99,6 +102,7 @@ def test_images_made_while_others_download_are_the_same_and_none_is_paid_twice(
     assert contents(studio.folder) == contents(tmp_path / "in turn") and world.billed.total() == 2 * paid
 
 
+@pytest.mark.slow
 def test_no_batch_waits_for_a_base_that_another_makes(studio, tmp_path, monkeypatch):
     base, batches = tmp_path / "base.jpg", []
     monkeypatch.setattr(_dataset_workers, "make_images", lambda _, jobs: batches.append(jobs) or {})
@@ -109,6 +113,7 @@ def test_no_batch_waits_for_a_base_that_another_makes(studio, tmp_path, monkeypa
     assert [[job.path.stem for job in jobs] for jobs in batches] == [["base", "first"], ["base", "second"]]
 
 
+@pytest.mark.slow
 def test_all_items_of_a_blank_map_are_left_out_while_others_download(studio, world):
     rows = [item(n, id=f"{n}-{labels}", labels=[*labels]) for n in range(12) for labels in ("ABCD", "DCBA")]
     world.script["wms"] = [(200, fake_imagery.placeholder(96, "white"))]
@@ -116,6 +121,7 @@ def test_all_items_of_a_blank_map_are_left_out_while_others_download(studio, wor
     assert ["blank" in problem for problem in studio.problems()] == [True, True]
 
 
+@pytest.mark.slow
 def test_a_dead_worker_stops_the_paying_and_is_explained(studio, world):
     rows, world.delay_s = [item(n) for n in range(100)], 0.02
     world.script["staticmap"] = lambda _: next((each.kill() for each in multiprocessing.active_children()), None)
@@ -157,6 +163,7 @@ def test_the_authors_blueprint_renders_with_its_faults_reported(studio, world, o
     assert set(built.place) == set(params.load(places="data/m2sv-cities.txt").places)
 
 
+@pytest.mark.slow
 def test_open_imagery_is_exported_typed_and_googles_as_a_blueprint(studio, tmp_path):
     import datasets
 
