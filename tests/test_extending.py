@@ -19,7 +19,7 @@ EXAMPLES = dict(section.split("\n", 1) for section in PAGE.split("\n## ")[1:])
 @pytest.mark.parametrize("title", ["A model back end", "An imagery source", "A probe", "A benchmark"])
 def test_one_new_file_and_one_line_are_enough(title, tmp_path):
     example, package = EXAMPLES[title], shutil.copytree(Path(mapreason.__file__).parent, tmp_path / "src/mapreason")
-    new_file, line, proof = re.findall(r"(?s)```python\n(.*?)```", example)
+    new_file, line, proof = re.findall(r"(?s)```(?:python|text)\n(.*?)```", example)
     (package / re.search(r"New file `(.*?)`", example)[1]).write_text(new_file, encoding="utf-8")
     listing, anchor = re.search(r"In `(.*?)`, after `(.*?)`", example).groups()
     before = (package / listing).read_text(encoding="utf-8")

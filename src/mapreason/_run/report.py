@@ -84,12 +84,14 @@ def _put_banner(page: Path, warning: str) -> None:
 def list_stale_figures(plan: Plan, standings: Standings) -> list[str]:
     """Name, in a file beside them, the figures that no current notebook made. They stay until they have successors."""
     found, lines = [], []
+    records = [standings[name].record for name in status.listed(plan, standings)]
+    claimed = {file for record in records if record for file in record.figures}
     for name in status.listed(plan, standings):
         standing = standings[name]
         made = standing.record.figures if standing.record else {}
         files = {*made, *standing.record.earlier_figures} if standing.record else set()
         if standing.reasons and not standing.record:
-            files = set(map(standings.digests.name, plan.run.figures.glob(f"{name[:2]}_*")))
+            files = set(map(standings.digests.name, plan.run.figures.glob(f"{name[:2]}_*"))) - claimed
         paths = [standings.digests.path(file) for file in sorted(files) if standing.reasons or file not in made]
         if names := [path.name for path in paths if path.exists()]:
             why = standing.why or "its last run did not make these; delete them if you no longer need them"

@@ -68,10 +68,10 @@ def binned(table: pd.DataFrame, y: str, colours: dict[str, str], xlabel: str, yl
     With a `chance` column, `y` is shown in percent over a dashed line at chance. Without, the axis starts at zero.
     """
     figure, grid = panels(table, "panel")
-    for axes, part in grid:
+    for place, (axes, part) in enumerate(grid):
         ticks = part["bin"].astype(str) + part.groupby("bin")["n"].transform("min").map("\nn = {:,}".format)
         dots(axes, part.assign(tick=ticks), "tick", y, colours)
-        axes.set(xlabel=xlabel, ylabel=ylabel if axes in figure.axes[::2] else "")
+        axes.set(xlabel=xlabel, ylabel="" if place % 2 else ylabel)
         if "chance" in part:
             chance = part.groupby("bin", sort=False)["chance"].mean()
             axes.stairs(chance, np.arange(len(chance) + 1) - 0.5, **_CHANCE)
