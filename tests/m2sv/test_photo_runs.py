@@ -19,7 +19,7 @@ from osm_files import Town
 from photo_support import contents, item, studio_fixture, world_fixture  # noqa: F401
 
 from mapreason import InputError, m2sv, params, runner
-from mapreason._run import kernels
+from mapreason._run import checks, kernels
 from mapreason._run import plan as _plan
 from mapreason.m2sv._dataset import workers as _dataset_workers
 from mapreason.m2sv._dataset.images import Job
@@ -217,7 +217,7 @@ def test_shards_share_a_profile_with_each_other_but_not_with_a_whole_run(tmp_pat
 def test_a_profile_is_refused_before_any_work(studio, world, tmp_path, changes, message):
     google = [f"imagery.street={json.dumps(studio.at['google'])}", "imagery.accept_google_terms=true"]
     with pytest.raises(InputError, match=message) as refused:
-        _plan.check_inputs(_plan.make_plan("quickstart", "01,02", [*google, *changes], str(tmp_path)))
+        checks.check_inputs(_plan.make_plan("quickstart", "01,02", [*google, *changes], str(tmp_path)))
     assert not world.seen and "hush" not in str(refused.value)
 
 
@@ -225,7 +225,7 @@ def test_the_open_profile_needs_no_key(tmp_path, monkeypatch):
     for name in fake_imagery.ENVIRONMENT:
         monkeypatch.delenv(name, raising=False)
     plan = _plan.make_plan("open", "01,02", out=str(tmp_path))
-    _plan.check_inputs(plan)
+    checks.check_inputs(plan)
     assert all(params.load(**given).imagery == plan.run.imagery for given in plan.steps.values())
     assert plan.run.imagery.overhead.licence and not plan.run.imagery.draws
 
