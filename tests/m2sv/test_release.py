@@ -171,3 +171,18 @@ def test_with_no_release_the_published_tables_are_still_drawn(tmp_path, monkeypa
         0.439,
     ]
     assert pd.read_csv(tmp_path / "figures/released/leaderboard.csv").empty
+
+
+@pytest.mark.slow
+def test_a_release_that_is_gone_leaves_the_last_leaderboard_and_figures_marked(folder, rows, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    figures = tmp_path / "figures/released"
+    runner.run("released", "04", [f"release={folder}"])
+    board, drawn = pd.read_csv(figures / "leaderboard.csv"), (figures / "04_table1_accuracy.png").read_bytes()
+    with serving(lambda request: (404, b"")) as server:
+        runner.run("released", "04", [f"release={server.url}"])
+    kept = pd.read_csv(figures / "leaderboard.csv")
+    assert len(board) and kept[board.columns].equals(board) and kept.note.str.startswith("STALE").all()
+    assert (figures / "04_table1_accuracy.png").read_bytes() == drawn
+    listing = (figures / "STALE.txt").read_text()
+    assert "could not be downloaded" in listing and "04_table1_accuracy.png" in listing

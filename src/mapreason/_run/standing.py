@@ -136,13 +136,17 @@ class Standings:
             yield Harm.DOUBT, "there is no record of what it was made from"
         else:
             return
+        stale = {}
         for number in (*stage.needs, *stage.shows):
             harm, now = self.numbered(number).harm, self._handed_on(number, stage)
             most = Harm.WRONG if number in stage.needs else Harm.NONE
-            if record and record.earlier.get(number, now) != now:
-                yield most, f"the results of {number} {'are stale' if now == LEFT_OUT else 'have changed'}"
-            elif harm and now != LEFT_OUT:
-                yield min(harm, most), f"it rests on {number}, which is stale"
+            if record and record.earlier.get(number, now) != now and now != LEFT_OUT:
+                yield most, f"the results of {number} have changed"
+            elif harm and not (record and record.earlier.get(number) == now == LEFT_OUT):
+                stale[number] = min(harm, most)
+        if stale:
+            which = "which is" if len(stale) == 1 else "which are"
+            yield max(stale.values()), f"it rests on {', '.join(sorted(stale))}, {which} stale"
 
     def _has_unrecorded_results(self, name: str, stage: Stage) -> bool:
         executed = self.run.data / "notebooks" / f"{name}.ipynb"

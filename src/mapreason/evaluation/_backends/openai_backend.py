@@ -101,7 +101,7 @@ class OpenAIBackend(Backend):
 
     def _send(self, body: bytes) -> Outcome:
         try:
-            response = self._client.post([body])
+            response = self._client.post(body)
         except NoReplyError as error:
             kind = BilledReply if error.billed else Reply
             return Outcome(kind(status="error", error=str(error)), transient=True)

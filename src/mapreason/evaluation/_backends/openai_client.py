@@ -40,15 +40,14 @@ class Client:
             http_client=openai.DefaultHttpxClient(verify=trust, event_hooks=hooks),
         )
 
-    def post(self, body: list[bytes]) -> httpx2.Response:
+    def post(self, body: bytes) -> httpx2.Response:
         """The whole response to a chat request, whatever its status."""
         with self._lock:
             self._sent, self._status, self._late = False, 0, False
             self._deadline = time.monotonic() + self._timeout_s
-        length: openai.RequestOptions = {"headers": {"Content-Length": str(sum(map(len, body)))}}
         try:
             # The typed chat.completions.create copies and encodes the images slowly, and checks nothing in the reply.
-            response = self._client.post("/chat/completions", content=body, cast_to=httpx2.Response, options=length)
+            response = self._client.post("/chat/completions", content=body, cast_to=httpx2.Response)
         except openai.APIStatusError as error:
             return error.response
         except (openai.APIConnectionError, httpx2.HTTPError, ValueError) as error:

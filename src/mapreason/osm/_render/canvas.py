@@ -10,7 +10,6 @@ from matplotlib.transforms import Affine2D
 from PIL import Image
 
 Colour = Sequence[float] | np.ndarray
-_TRANSPARENT = np.array([255, 255, 255, 0], np.uint8).view(np.uint32)
 
 
 def rgb(code: str) -> np.ndarray:
@@ -47,10 +46,6 @@ class Canvas:
         self.pixels = np.asarray(self._renderer.buffer_rgba())
         if background is not None:
             self.pixels.view(np.uint32)[:] = np.round(np.append(background, 1) * 255).astype(np.uint8).view(np.uint32)
-
-    def clear(self, window: tuple[slice, slice]) -> None:
-        """Make these rows and columns of `pixels` transparent, as a new canvas is."""
-        self.pixels.view(np.uint32)[window] = _TRANSPARENT
 
     def fill(self, path: Path, colour: Colour, at: tuple[float, float, float, float] | None = None) -> None:
         """Fill `path`. Rings that run the same way merge without a seam; one that runs the other way is a hole.
