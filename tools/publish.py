@@ -58,6 +58,14 @@ def objections(notebook, private):
     return [objection for objection, applies in checks.items() if applies]
 
 
+def left_over(profile):
+    """The profile's figures that its notebooks no longer make. A run deletes none, so they would be committed stale."""
+    run = params.load(profile)
+    records = [json.loads(path.read_bytes()) for path in run.data.glob("records/[0-9]*.json")]
+    made = {Path(figure).name for record in records for figure in record["figures"]}
+    return sorted(path for path in run.figures.iterdir() if path.name not in {*made, "leaderboard.csv"})
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--release", help="a folder or address of the authors' files, in place of the profile's")
@@ -65,6 +73,8 @@ def main():
     runner.run("quickstart")
     runner.run("mapqa-quickstart")
     runner.run("released", changes=[f"release={json.dumps(options.release)}"] if options.release else [])
+    if files := [path for profile in ("quickstart", "mapqa-quickstart", "released") for path in left_over(profile)]:
+        sys.exit("No notebook made these; delete them, or mend what is stale:\n" + "\n".join(map(str, files)))
 
     traces = m2sv.read_scores(params.load("released").data).raw
     passages = {found[0] for raw in traces if (found := re.search(r"[\w ,]{60}", raw))}
