@@ -1,13 +1,11 @@
 """How a notebook begins, states a computed finding, and ends."""
 
-import html
 from collections.abc import Callable, Mapping
 from inspect import ismodule
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from IPython.display import display
-
 from ._core import journal
+from ._core.display import say, show_text
 from ._core.errors import show_warnings_plainly
 
 if TYPE_CHECKING:
@@ -40,7 +38,7 @@ def begin(name: str, parameters: Mapping[str, Any]) -> "tuple[Run, Figures]":
     if not journal.kept_by_runner and not run.shard:
         _store_record = by_hand.begin(run, name)
     for notice in journal.current().notices:
-        _show(notice, "font-size: 14px; background: #fff3cd; color: #222; padding: .4em .8em")
+        show_text(notice, "font-size: 14px; background: #fff3cd; color: #222; padding: .4em .8em")
     return run, Figures(run.figures, name[:2])
 
 
@@ -52,25 +50,14 @@ def finish() -> None:
         _store_record = None
 
 
-def _show(text: str, style: str) -> None:
-    # The classes keep MathJax away from dollar signs.
-    markup = f'<p class="tex2jax_ignore mathjax_ignore" style="{style}">{html.escape(text)}</p>'
-    display({"text/html": markup, "text/plain": text}, raw=True)
-
-
 def count(number: int, noun: str) -> str:
     """A number with its noun, as in "1 item" and "2,000 items"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def say(text: str) -> None:
-    """Show a computed sentence as prose. Markup in it stays text."""
-    _show(text, "font-size: 14px")
-
-
 def quote(text: str) -> None:
     """Show a prompt or a reply exactly as written."""
-    _show(text, "white-space: pre-wrap; font-family: monospace; border-left: 3px solid #bbb; padding-left: 1em")
+    show_text(text, "white-space: pre-wrap; font-family: monospace; border-left: 3px solid #bbb; padding-left: 1em")
 
 
 def stop(reason: str) -> NoReturn:

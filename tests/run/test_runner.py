@@ -71,7 +71,7 @@ def test_parameters_arrive_in_our_own_interpreter_whatever_kernel_is_named(
     impostor.write_text(json.dumps({"argv": ["false"], "display_name": "another", "language": "python"}))
     (project / "my_helpers.py").touch()
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
-    bar = "from mapreason._progress import *\nimport time\nouter = progress(description='outer')\n"
+    bar = "from mapreason._core.progress import *\nimport time\nouter = progress(description='outer')\n"
     bar += "for _ in progress('abc', description='x'): time.sleep(0.6)"
     write_notebook("01_first", "import sys, my_helpers; print(limit, sys.executable, end='')", bar, kernel="old-env")
     assert main(["run", "mine.yml"]) == 0

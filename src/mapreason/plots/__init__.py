@@ -17,12 +17,12 @@ from matplotlib.ticker import LogFormatter, LogLocator, NullFormatter
 from PIL import Image, ImageOps
 
 from .._core import journal
+from .._core.display import say
 from .._core.files import write_whole
 from .._core.jpeg import jpeg
 from .._core.pictures import open_picture
 from .._core.stale_tables import keep_last_leaderboard, mark_stale
 from .._core.tables import write_csv
-from ..notebook import say
 from ._charts import PALETTE, accuracies, bars, binned, caveat, colours, dots, in_order, panels, rows
 
 __all__ = [
