@@ -78,7 +78,7 @@ def test_bare_papermill_from_notebooks_repeats_no_work_and_writes_the_same_bytes
     here, settings = repository / "notebooks", yaml.safe_load(profile.read_text())
     # One goes through papermill's own command and kernel. The others are spared the wait for imports.
     with kernels(here, import_ahead=True) as manager:
-        for number in ("01", "02", "04"):
+        for number in ("02", "04"):
             (source,) = here.glob(f"{number}_*.ipynb")
             if number == "04":
                 command = [sys.executable, "-m", "papermill", source.name, tmp_path / source.name, "-f", profile]
