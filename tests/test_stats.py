@@ -46,6 +46,7 @@ def test_copies_of_an_item_add_nothing(correct):
     assert copied == pytest.approx(stats.accuracy(correct), abs=0.003)
 
 
+@pytest.mark.slow
 def test_the_clustered_interval_covers_where_the_plain_one_fails():
     random = np.random.default_rng(0)
     clusters, covered = np.repeat(range(30), 8), {"clustered": 0, "plain": 0}
@@ -152,6 +153,7 @@ def test_a_long_tail_of_sizes_is_covered(simulation):
     assert cell["coverage"] >= 0.93 and cell["width"] < 1.4 * cell["needed"]
 
 
+@pytest.mark.slow
 @given(tallies)
 def test_the_simulation_scores_what_users_get(tally):
     (sizes, hits), (correct, clusters) = np.array(tally, float).T, spelt_out(tally)
@@ -163,6 +165,7 @@ def test_the_simulation_scores_what_users_get(tally):
     )
 
 
+@pytest.mark.slow
 @given(tallies, st.randoms(use_true_random=False))
 def test_turning_a_wrong_answer_right_never_lowers_either_limit(tally, random):
     correct, clusters = spelt_out(tally)
@@ -185,6 +188,7 @@ def test_limits_rise_from_none_right_to_all_right_with_no_jump_at_the_ends(sizes
     assert steps.min() >= -1e-9 and steps[[0, -1]].max() < 0.1
 
 
+@pytest.mark.slow
 @given(tallies)
 def test_right_and_wrong_mirror_each_other(tally):
     correct, clusters = spelt_out(tally)
@@ -201,6 +205,7 @@ def test_with_many_equal_clusters_it_is_wilson_at_korn_and_graubards_n():
     assert stats.accuracy(*spelt_out([(8, each) for each in hits]))[1:] == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.booleans(), st.booleans(), st.integers(0, 9)), min_size=1, max_size=60))
 def test_a_difference_lies_in_its_interval_and_turns_round_with_the_runs(rows):
     first, second, clusters = zip(*rows, strict=True)

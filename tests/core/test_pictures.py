@@ -60,6 +60,7 @@ def test_every_turn_is_undone_once_in_every_format(tmp_path, kind):
         assert picture.getexif().get(0x0112, 1) == 1
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(st.sampled_from([8, 10, 12, 14, 16]), st.sampled_from([1, 3]), st.sampled_from(["BIG", "LITTLE"]), st.data())
 def test_levels_survive_any_usual_depth(bits, bands, order, data):

@@ -41,6 +41,7 @@ def says(letter):
     return lambda request: completion(rf"Final answer: \boxed{{{letter}}}")
 
 
+@pytest.mark.slow
 def test_a_second_model_does_not_get_the_first_ones_replies(tmp_path, ask):
     items = make_items(tmp_path, "A")
     with serving(lambda request: completion({"first": "A", "second": "B"}[request.body["model"]])) as server:
@@ -88,6 +89,7 @@ def test_a_rate_limited_item_is_scored_once_whether_retried_or_resumed(tmp_path,
     assert row(scores).accuracy == pytest.approx(2 / 3)
 
 
+@pytest.mark.slow
 def test_a_failed_request_is_an_error_not_a_wrong_answer_and_only_it_is_retried(tmp_path, ask):
     items = make_items(tmp_path, "AABA")
     with serving(lambda request: THROTTLED if request.prompt == "item3" else completion("A")) as server:
@@ -183,6 +185,7 @@ def test_the_request_holds_the_stored_bytes_in_order_and_no_unset_keys(tmp_path,
     assert urls == [f"data:image/jpeg;base64,{base64.b64encode(path.read_bytes()).decode()}" for path in paths]
 
 
+@pytest.mark.slow
 def test_a_key_goes_only_where_it_is_named_and_reaches_no_file(tmp_path, ask, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     items = make_items(tmp_path, "AA")
@@ -195,6 +198,7 @@ def test_a_key_goes_only_where_it_is_named_and_reaches_no_file(tmp_path, ask, mo
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_the_spending_cap_holds_with_many_in_flight_and_across_runs(tmp_path, ask):
     items, prices = make_items(tmp_path, "A" * 30), {"input_price": 100, "output_price": 0, "concurrency": 16}
     with serving(says("A")) as server:
@@ -218,6 +222,7 @@ def test_a_server_that_fails_everything_is_given_up_on(tmp_path, ask):
     assert len(server.seen) < 15
 
 
+@pytest.mark.slow
 def test_items_that_always_fail_do_not_block_the_others_on_resume(tmp_path, ask):
     items = make_items(tmp_path, "A" * 20)
     with serving(lambda r: failure(400, "bad image") if 1 <= int(r.prompt[4:]) <= 10 else completion("A")) as server:

@@ -44,6 +44,7 @@ def server():
         yield server
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_stops_the_paying_and_the_replies_in_flight_are_kept(server, tmp_path, monkeypatch):
     write = _log.LogWriter._write
 
@@ -63,6 +64,7 @@ def test_a_disk_that_fills_stops_the_paying_and_the_replies_in_flight_are_kept(s
     assert (ask(server, questions(40), tmp_path).reused.sum(), len(server.seen)) == (paid, 40)
 
 
+@pytest.mark.slow
 def test_a_reply_that_fits_nowhere_is_counted_and_spoils_no_other(tmp_path):
     with serving(lambda request: completion("x" * 15_000)) as server:
         with files_limited_to(100_000), pytest.raises(OSError, match="All but the last 1 of its replies are kept"):
@@ -124,6 +126,7 @@ def test_ctrl_c_sends_nothing_more_and_keeps_the_replies_in_flight(tmp_path, pre
         assert ask(server, questions(20), tmp_path).reused.sum() == 9
 
 
+@pytest.mark.slow
 def test_lines_that_are_no_rows_and_a_damaged_manifest_cost_no_reply(server, tmp_path):
     ask(server, questions(3), tmp_path)
     (log,) = tmp_path.glob("*/predictions.jsonl")
@@ -169,6 +172,7 @@ def test_a_tile_that_many_requests_share_is_hashed_and_checked_once(tmp_path, mo
     assert _images.image_digests([tile]) == {tile: hashlib.sha256(tile.read_bytes()).hexdigest()[:16]}
 
 
+@pytest.mark.slow
 def test_a_gap_in_an_optional_column_is_the_same_request_as_no_column(server, tmp_path):
     plain, instructed = questions(2)[:1], questions(2)[1:].assign(system="Be brief.", options=[["A"]])
     ask(server, plain, tmp_path)
@@ -187,6 +191,7 @@ def test_no_items_give_no_rows_and_no_files(tmp_path):
     assert evaluation.leaderboard(m2sv.read_scores(tmp_path)).empty
 
 
+@pytest.mark.slow
 def test_replies_and_names_stay_text_from_an_awkward_folder_to_a_spreadsheet(tmp_path):
     texts = ["=1+1", " =1+1", "\n=1+1", "a\r=1+1", 'a",=1+1', "@A1", "$x^$ <script>", "+cmd"]
     folder = tmp_path / "Études [1] *? {x}"
@@ -291,6 +296,7 @@ def test_a_download_moves_one_bar_and_says_when_the_disk_is_full(hub, monkeypatc
     assert (bar.n, bar.total, capsys.readouterr().err) == (3, 3, "")
 
 
+@pytest.mark.slow
 def test_a_commit_that_leaves_the_model_files_alone_keeps_the_identity_that_the_first_release_stored(hub):
     from huggingface_hub import scan_cache_dir, snapshot_download
 
@@ -311,6 +317,7 @@ def test_a_commit_that_leaves_the_model_files_alone_keeps_the_identity_that_the_
     assert not scan_cache_dir(hub.cache.parent).warnings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("changed", "reused"), [("README.md", True), ("model.safetensors", False)])
 def test_replies_follow_the_weights_to_a_machine_that_has_only_a_later_commit(hub, monkeypatch, changed, reused):
     monkeypatch.setattr(evaluation.TransformersModel, "open", lambda _: evaluation.ConstantModel().open())

@@ -65,6 +65,7 @@ def test_right_answers_are_refused_once_the_letters_are_dealt_again(build, tmp_p
     assert score(path, build(0)[0]).correct.all()
 
 
+@pytest.mark.slow
 def test_a_file_scored_by_the_first_release_is_known_by_its_scores(build, tmp_path):
     items, listing = build(0)
     path = answered(listing, items, tmp_path / "mine.csv", ["id"])
@@ -74,6 +75,7 @@ def test_a_file_scored_by_the_first_release_is_known_by_its_scores(build, tmp_pa
         score(path, build(1)[0])
 
 
+@pytest.mark.slow
 def test_a_list_with_answers_is_kept_and_the_new_items_get_another(build):
     items, listing = build(0)
     before = answered(listing, items, listing, ["id", "question", "version"]).read_bytes()

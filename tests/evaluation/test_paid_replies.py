@@ -172,6 +172,7 @@ def test_an_outage_that_is_billed_is_retried_but_not_for_ever(ask):
     assert len(server.seen) == 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "extra", [{"n": 5}, {"stream": True}, {"tools": TOOL_CALLS}, {"functions": [{"name": "f"}]}, {"messages": []}]
 )
@@ -212,6 +213,7 @@ def throttle(message="slow down", headers=None, **fields):
     return 429, [{"error": {"code": 429, "message": message, **fields}}], headers or {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answer", "seconds"),
     [
@@ -248,6 +250,7 @@ def test_a_providers_403_behind_a_router_is_retried_and_only_moderation_is_a_ref
     assert list(replies.status) == ["complete", "refused", "error"] and "region closed" in replies.error[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "start", [b"HTTP/1.1 200 OK\r\nX: ", b"HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n", b"HTTP/1.0 200 OK\r\n\r\n"]
 )

@@ -57,6 +57,7 @@ def test_each_distinct_hosted_model_gets_one_request_with_its_own_settings(serve
         mapreason.read_predictions(log)
 
 
+@pytest.mark.slow
 def test_every_model_that_fails_is_named_with_its_cause(server, tmp_path, monkeypatch):
     monkeypatch.setenv("TEST_KEY", KEY)
     models = [server.model(name, api_key_env="TEST_KEY") for name in ["fine", *list(ANSWERS)[:5]]]

@@ -59,6 +59,7 @@ def test_the_cap_holds_in_whatever_order_replies_and_billed_failures_come(arriva
     assert sum(ledger.dollars.values()) == pytest.approx(sum(bill)) and sum(bill) <= cap + max(bill) + 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "finish"),
     [
@@ -81,6 +82,7 @@ def test_billed_failures_use_up_the_cap_across_runs_and_names(tmp_path, monkeypa
     assert len(server.seen) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("usage", [None, (0, 0)])
 def test_without_counts_replies_are_priced_by_their_size_and_the_cap_still_stops_the_run(tmp_path, usage):
     with serving(lambda request: completion("x" * 2997, usage=usage)) as server:

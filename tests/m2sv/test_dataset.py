@@ -72,6 +72,7 @@ def test_the_data_set_follows_its_blueprint(tmp_path, built, monkeypatch):
     assert counts(built) == (12, 0)
 
 
+@pytest.mark.slow
 def test_datasets_opens_the_folder_wherever_it_is_and_sees_a_rebuild(tmp_path, built):
     import datasets
 
@@ -130,6 +131,7 @@ def test_a_change_draws_only_what_it_shapes_and_keeps_the_old_images(tmp_path, b
     assert all(path.read_bytes() == content for path, content in before.items())
 
 
+@pytest.mark.slow
 def test_a_changed_extract_or_renderer_draws_everything(tmp_path, built, monkeypatch):
     Town().grid(3, 2).save(tmp_path / "town.osm")
     redrawn = build(tmp_path)

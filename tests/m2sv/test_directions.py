@@ -82,6 +82,7 @@ def simulated(north=0.0, first=0.0, n=1500):
     return m2sv.arms(answers(*rows))
 
 
+@pytest.mark.slow
 def test_a_liking_for_the_first_letter_is_not_taken_for_north_nor_the_reverse():
     lettered, pointed = simulated(first=1.2), simulated(north=1.2)
     northward = lettered[lettered["compass"] == "north"]

@@ -65,6 +65,7 @@ def test_anything_but_one_offered_letter_is_no_answer(tmp_path):
     assert len(server.seen) == len(said) and not table.extracted.any() and table.pred.isna().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("raws", [[EAST, NORTH], [NORTH]])
 def test_a_failed_request_is_shown_and_sent_again(raws, tmp_path, capsys):
     said = {EAST: completion("Choice: C"), NORTH: failure(500, "overloaded")}

@@ -89,6 +89,7 @@ def test_only_reasoned_errors_are_drawn_and_a_larger_sample_holds_the_smaller(to
         m2sv.tagging_task(m2sv.errors_to_tag(scores[scores["run"] != "Talker"], items, 5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("images", [2, 0])
 def test_a_tagger_is_asked_once_and_only_its_whole_readable_replies_are_verdicts(town, tmp_path, images):
     errors = m2sv.errors_to_tag(town[0], town[1] if images else None, 3)

@@ -19,6 +19,7 @@ def exported(folder, imagery):
     return shared, built
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["photographs", "rendered"])
 def test_a_custom_source_is_not_shared_until_it_names_a_licence(tmp_path, source):
     imagery = ToyImagery()

@@ -22,6 +22,7 @@ from mapreason.m2sv._matcher.strips import load_small, view_points, wedge_points
 STEPS = 60
 
 
+@pytest.mark.slow
 @given(st.floats(0, 360), st.floats(30, 140))
 def test_a_column_of_the_wedge_and_of_the_view_have_one_bearing(azimuth, fov):
     east, south = np.moveaxis(wedge_points([azimuth], fov)[0], -1, 0)
@@ -91,6 +92,7 @@ def test_on_photographs_it_learns_from_the_train_split_alone_and_falls_to_chance
     assert low < row["chance"] < high
 
 
+@pytest.mark.slow
 def test_it_is_asked_again_when_only_the_directions_change_and_never_sees_the_answer(trained):
     matcher, _, items, folder = trained
     plain = m2sv.evaluate(matcher, items, folder)

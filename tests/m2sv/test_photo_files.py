@@ -123,6 +123,7 @@ def test_each_unusable_file_is_named_with_its_reason(studio, tmp_path):
     assert len(skipped) == 8 and all(name.removesuffix(".jpg") in reason for name, reason in skipped.items())
 
 
+@pytest.mark.slow
 def test_a_folder_is_sampled_paired_with_a_drawn_map_and_followed_when_it_changes(studio, tmp_path):
     town = Town().grid(5, 5)
     extracts = {"Town": town.save(tmp_path / "town.osm")}

@@ -158,6 +158,7 @@ def test_requests_are_paced_and_retry_after_holds_the_service(world, tmp_path, m
     assert waits == [0, 0.25, 0.5, 7]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("street", "variable"), [("google", "GOOGLE_MAPS_API_KEY"), ("mapillary", "MAPILLARY_ACCESS_TOKEN")]
 )
@@ -174,6 +175,7 @@ def test_no_key_is_in_any_file_or_message(studio, world, tmp_path, monkeypatch, 
         assert not any(key.encode() in each for each in [text, *contents(tmp_path).values()])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("street", ["panoramax", "mapillary"])
 def test_open_panoramas_are_cut_along_the_arm_with_their_credit(studio, street):
     built = studio.build([item(id=letter, answer=letter) for letter in "ABCD"], street, "xyz", rendering={"size": 160})

@@ -102,6 +102,7 @@ def test_a_sound_model_is_always_right_unless_its_evidence_is_taken_away(town):
         assert low < results["chance"].mean() < high
 
 
+@pytest.mark.slow
 def test_consistency_follows_the_road_and_not_the_letter(town):
     same = m2sv.Probes(*town).ask(Scripted(fault="always A")).groupby("probe")["same_choice"].mean()
     assert same["letters"] == 0 and (same[SAME_QUESTION[1:]] == 1).all()
@@ -130,6 +131,7 @@ def test_a_borrowed_view_is_never_from_the_same_junction_and_does_not_depend_on_
     assert list(battery.variants(5)["image_sv"]) == list(copies["image_sv"][:5])
 
 
+@pytest.mark.slow
 def test_burnt_in_arrows_skip_just_the_probes_that_need_the_base_map(town):
     battery = m2sv.Probes(town[0].drop(columns="image_base"), town[1])
     assert battery.names == ["map_only", "view_only", "other_view", "view_mirrored"]
@@ -137,6 +139,7 @@ def test_burnt_in_arrows_skip_just_the_probes_that_need_the_base_map(town):
     assert found(battery.ask(Scripted(fault="left-right swapped"))) == {"swaps left and right"}
 
 
+@pytest.mark.slow
 def test_a_served_model_pays_once_for_each_question_and_no_probe_is_scored(town, tmp_path):
     with serving(lambda _: completion(r"\boxed{A}")) as server:
         model = evaluation.OpenAIModel(model="m", base_url=server.url, limit=2)
@@ -154,6 +157,7 @@ def test_a_served_model_pays_once_for_each_question_and_no_probe_is_scored(town,
     assert not any(name in json.dumps(each.body) for each in server.seen for name in ("turn_90", "view_mirrored"))
 
 
+@pytest.mark.slow
 def test_a_failed_request_is_left_out_of_every_comparison(town, tmp_path):
     def respond(request):
         return failure(500, "down") if "points up" in request.prompt else completion("A")

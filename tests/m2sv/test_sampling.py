@@ -44,6 +44,7 @@ def nearest_maps_of_two_splits(table):
     return (metres * np.maximum(abs(np.sin(turn)), abs(np.cos(turn)))).min(initial=np.inf)
 
 
+@pytest.mark.slow
 def test_the_shipped_extracts_fill_every_split_from_both_places(quickstart):
     blueprint, _ = quickstart
     junctions = blueprint.groupby(["split", "place"])["cluster"].nunique()
@@ -60,6 +61,7 @@ def test_the_funnel_accounts_for_every_junction(quickstart):
     assert funnel["items"].sum() == len(blueprint)
 
 
+@pytest.mark.slow
 def test_a_small_extract_asks_about_every_arm_on_one_map_from_one_camera(quickstart):
     blueprint, _ = quickstart
     assert blueprint["id"].is_unique
@@ -69,6 +71,7 @@ def test_a_small_extract_asks_about_every_arm_on_one_map_from_one_camera(quickst
         assert len(items[["split", "labels", "sv_lat", "sv_lng"]].astype(str).drop_duplicates()) == 1
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_bytes_in_any_order(shipped, quickstart, tmp_path):
     def saved(blueprint):
         m2sv.write_blueprint(blueprint, tmp_path / "blueprint.jsonl")
@@ -79,6 +82,7 @@ def test_the_same_seed_gives_the_same_bytes_in_any_order(shipped, quickstart, tm
     assert saved(m2sv.sample(shipped, Sampling(), 1, 160)[0]) != saved(quickstart[0])
 
 
+@pytest.mark.slow
 def test_answers_are_balanced_and_neither_letter_nor_camera_hints_at_them(city):
     blueprint, _ = m2sv.sample(city, Sampling(max_per_place=None), 0, 160)
     assert blueprint["id"].equals(blueprint["intersection_id"])
@@ -101,6 +105,7 @@ def test_the_cap_is_met_exactly_and_keeps_the_shares(city):
     assert len(blueprint) == 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cap", [1, 2, 3])
 def test_a_tiny_cap_never_empties_a_split_silently(city, cap, recwarn):
     blueprint, _ = m2sv.sample(city, Sampling(max_per_place=cap), 0, 160)
@@ -109,6 +114,7 @@ def test_a_tiny_cap_never_empties_a_split_silently(city, cap, recwarn):
     assert (blueprint["split"].nunique() < 3) == any("max_per_place" in str(each.message) for each in recwarn)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "method"), [(10, "auto"), (3, "place"), (3, "auto")])
 def test_many_places_or_tiny_ones_are_split_whole(tmp_path, count, method):
     blueprint, _ = m2sv.sample(towns(tmp_path, count), Sampling(split_by=method), 0, 160)
@@ -116,6 +122,7 @@ def test_many_places_or_tiny_ones_are_split_whole(tmp_path, count, method):
     assert blueprint["split"].nunique() == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["strips", "place"])
 def test_overlapping_extracts_share_no_junction_and_no_map(tmp_path, method):
     extracts = {f"{size:02}": Town().grid(size, size).save(tmp_path / f"{size}.osm") for size in (6, 12, 18)}

@@ -56,6 +56,7 @@ def choose(folder, release=None, imagery=None, hub=None, **given):
     return m2sv.choose_traces(found, held_out, settings, 0).set_index("id", drop=False)
 
 
+@pytest.mark.slow
 def test_a_scene_trace_says_what_stands_on_each_side_and_concludes_only_if_one_arrow_fits(run, built):
     traces = choose(run, imagery=built[1])
     assert re.sub("|".join(COLOUR_NAMES), "a", traces.raw["0-C"]).splitlines() == [
@@ -100,6 +101,7 @@ def test_landmarks_turn_with_the_town_and_the_nearer_hides_the_further(tmp_path_
     assert landmarks(scene, town.lat, town.lng, turn + 180, fov=120, within_m=80) == ("open space",) * 2
 
 
+@pytest.mark.slow
 def test_a_teacher_is_asked_once_and_never_about_an_evaluated_junction(run):
     other = run / "other.jsonl"
     other.write_text((run / "blueprint.jsonl").read_text().splitlines()[4])
@@ -139,6 +141,7 @@ def test_the_authors_1000_traces_hold_18_of_their_200_study_items(outside_data, 
     assert not study & set(pd.read_parquet(tmp_path / "traces.parquet").id)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["hub", "release"])
 def test_released_traces_are_split_cleared_of_leaks_and_given_the_hubs_training_images(tmp_path, source):
     import datasets

@@ -10,6 +10,7 @@ from study_support import Visitor
 from mapreason import m2sv, notebook, params, plots, study
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answered", "finished"), [({"Ann": 3, "Bo": 2}, []), ({"Ann": 4, "Bo": 3}, ["Volunteer Ann"])]
 )

@@ -117,6 +117,7 @@ def test_questions_end_in_their_states_and_the_export_reads_back(data, server):
     assert len(server.seen) == asked
 
 
+@pytest.mark.slow
 def test_those_who_made_a_reference_are_not_scored_against_it(data, server):
     curation = mapqa.Curation(data, settings(server))
     curation.export(curation.cull(curation.compare())[0])
@@ -129,6 +130,7 @@ def test_those_who_made_a_reference_are_not_scored_against_it(data, server):
     assert len(again.quiz()) == 3 and len(again.export(again.cull(again.compare())[0])) == 6
 
 
+@pytest.mark.slow
 def test_other_seeds_another_proposer_and_another_judge_lose_no_answer(data, server):
     before = mapqa.Curation(data).compare()
     save_seeds(data, ["Military"], each=4)
@@ -177,6 +179,7 @@ def test_the_confirming_model_is_held_to_alpha_and_an_ungraded_question_waits(hi
     assert ((table.state == "accepted").sum(), table.state[99]) == (accepted, "untested")
 
 
+@pytest.mark.slow
 def test_only_people_who_passed_that_map_type_get_its_questions(tmp_path, server):
     save_seeds(tmp_path, ["Urban", "Aviation"])
     curation = mapqa.Curation(tmp_path, settings(server, topics=["Urban"]))
@@ -211,6 +214,7 @@ def test_the_pass_mark_is_over_95_percent_once_calibrated(right, wrong, ungraded
     assert people[["status", "calibrated"]].values.tolist() == [[status, fit is not None]]
 
 
+@pytest.mark.slow
 def test_five_people_at_once_give_each_question_exactly_two_answers(tmp_path, server):
     curation = qualified(tmp_path, server, "ABCDE")
     with serve(curation.answering_task(), tmp_path) as page, ThreadPoolExecutor(5) as pool:
@@ -311,6 +315,7 @@ def test_a_run_with_nothing_in_it_has_an_empty_funnel(tmp_path):
     assert list(mapqa.people_answers(tmp_path, curation.seeds)) == ["person", "id", "raw", "seconds"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -132,6 +132,7 @@ BAD_REPLIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reason", BAD_REPLIES)
 def test_a_bad_reply_is_listed_by_name_and_never_kept(server, fetch, reason):
     url, server.replies[""] = BAD_REPLIES[reason]
@@ -204,6 +205,7 @@ def test_a_block_by_one_of_the_librarys_hosts_is_waited_out_even_across_restarts
     assert len(server.asked) == 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("site", [VIEWER, DIRECT])
 @pytest.mark.parametrize("reply", [(403, CAPTCHA), (503, CAPTCHA), CAPTCHA, (403, b"", {"cf-mitigated": "challenge"})])
 def test_a_challenge_is_named_and_holds_up_only_its_own_host_for_this_run(server, fetch, site, reply):

@@ -207,6 +207,7 @@ def test_the_calibrated_interval_covers_the_truth_where_a_fixed_fit_would_not(tr
     assert np.mean(covered_if_fixed) < 0.9 and np.mean(covered) >= 0.93
 
 
+@pytest.mark.slow
 @given(st.integers(0, 50), st.integers(0, 2**32))
 def test_a_calibrated_score_is_clipped_and_its_interval_has_width(right, seed):
     fit = mapqa.calibrate(*marked(np.random.default_rng(seed), 200, 0.5, 0.15, 0.75), min_beta=0.1)

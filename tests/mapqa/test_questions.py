@@ -159,6 +159,7 @@ names = st.lists(st.sampled_from(["a", "b c", ".png", ", ", ",", ";", "['", "']"
 names = names.map(str.strip)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(texts, texts, st.lists(st.tuples(names, names), min_size=1, max_size=3), st.lists(names), st.floats(0, 1e6))
 def test_written_questions_read_back_the_same(scratch, question, answer, maps, skills, seconds):

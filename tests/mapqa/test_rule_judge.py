@@ -218,6 +218,7 @@ def verdicts(cases, folder):
     return mapqa.judge(pd.DataFrame(cases, columns=["question", "answer", "raw"]), None, folder).correct.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("question", "reference", "right", "wrong"), CASES, ids=[case[1] for case in CASES])
 def test_only_what_is_shown_to_be_right_passes(question, reference, right, wrong, tmp_path):
     replies = [reference, *right, *wrong]

@@ -153,6 +153,7 @@ def test_answers_hold_in_the_south_and_on_the_antimeridian(tmp_path, where):
     assert len([check(question, answer) for _, question, answer in asked]) == 30
 
 
+@pytest.mark.slow
 def test_symbols_lie_where_the_scale_bar_says(drawn):
     pixels = np.asarray(Image.open(drawn.with_name("sheet-01.png")))
     bar = np.flatnonzero(pixels[HEIGHT - 52, :600, 0] < 100)
@@ -207,6 +208,7 @@ def test_the_same_inputs_give_the_same_bytes_and_are_reused(town, drawn, tmp_pat
     assert mapqa.draw_sheets([town], tmp_path / "again", ONE, 0).is_file()
 
 
+@pytest.mark.slow
 def test_a_damaged_or_outdated_set_is_replaced_whole(town, drawn, tmp_path):
     folder = shutil.copytree(drawn.parent, tmp_path / "sheets")
     (folder / "sheet-01.png").write_bytes(b"cut short")
@@ -226,6 +228,7 @@ def test_a_damaged_or_outdated_set_is_replaced_whole(town, drawn, tmp_path):
     assert contents(folder)["sheet-01.png"] != contents(drawn.parent)["sheet-01.png"]
 
 
+@pytest.mark.slow
 def test_an_interrupted_set_has_no_questions(town, drawn, tmp_path, monkeypatch):
     def full_disk(path, content, write=sheets.write_whole):
         if path.suffix == ".png":

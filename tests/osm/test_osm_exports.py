@@ -79,6 +79,7 @@ HISTORIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.osh", "a.osm.gz", "a.osh.pbf"])
 @pytest.mark.parametrize("case", HISTORIES)
 def test_a_history_file_gives_its_last_state_in_any_order(tmp_path, clean, name, case):

@@ -170,6 +170,7 @@ def test_a_server_that_cannot_be_reached_is_not_waited_for(server, tmp_path):
     assert http.time.monotonic() == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("service", "reply", "cause", "attempts"),
     [

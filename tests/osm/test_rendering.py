@@ -103,6 +103,7 @@ def test_headings_run_clockwise_from_north(tmp_path, heading, side):
     assert (difference[:, : SIZE // 2].any(), difference[:, SIZE // 2 :].any()) == (side == "left", side == "right")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width_m", [160, 320])
 @pytest.mark.parametrize("lat", [0, 35, -55, 78])
 def test_the_map_is_north_up_in_true_metres(tmp_path, lat, width_m):
@@ -136,6 +137,7 @@ def test_turning_the_world_with_the_camera_changes_nothing(tmp_path, turn):
     assert np.abs(first - turned).mean() < 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "tags",
     [

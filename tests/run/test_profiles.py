@@ -22,6 +22,7 @@ def plan(tmp_path, text, *changes):
     return make_plan("mine.yml", changes=changes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "message"),
     [

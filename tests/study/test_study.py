@@ -37,6 +37,7 @@ def test_a_sitting_is_practice_and_then_every_item_once(server, tmp_path):
     assert answers.dtypes["correct"] == "bool"
 
 
+@pytest.mark.slow
 def test_order_depends_on_the_person_and_the_seed_alone(tmp_path):
     task = make_task(tmp_path, 8)
 
@@ -50,6 +51,7 @@ def test_order_depends_on_the_person_and_the_seed_alone(tmp_path):
     assert order("c", "Bo", 0) != first != order("d", "Ada", 1)
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(1, 5), min_size=30, max_size=60), st.integers())
 def test_items_of_one_group_are_kept_apart(sizes, seed):
     items = [Item(f"{g}-{n}", (), (), {}, str(g), False, "") for g, size in enumerate(sizes) for n in range(size)]
@@ -127,6 +129,7 @@ def test_answers_sent_at_once_or_again_are_kept_once(server, tmp_path):
     assert saved(tmp_path)["response"].tolist() == [winner]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [{"response": "Z"}, {"response": ["A"]}, {"seconds": -1}, {"seconds": float("nan")}, {"response": "A" * 70_000}],
@@ -137,6 +140,7 @@ def test_a_malformed_answer_is_refused(server, tmp_path, change):
     assert saved(tmp_path).empty
 
 
+@pytest.mark.slow
 def test_raising_the_item_count_keeps_answers_and_a_late_answer_finds_its_item(tmp_path):
     with start(make_task(tmp_path, 4, practice=1), tmp_path) as server:
         ada = Visitor(server.url, "Ada")
@@ -203,6 +207,7 @@ def test_open_sign_up_is_for_this_computer_only(server, headers):
     assert visitor.send("/api/join", {"name": "Ada"}, Origin=server.url.rstrip("/")).status == 200
 
 
+@pytest.mark.slow
 def test_a_shared_study_takes_only_its_links_which_last_and_stay_secret(tmp_path, caplog):
     caplog.set_level(logging.DEBUG)
     task = make_task(tmp_path)
@@ -268,6 +273,7 @@ def test_bad_items_are_named(tmp_path, change, message):
         study.ChoiceTask("t", [], change(make_items(tmp_path, range(2))), make_items(tmp_path, [9]).assign(group=7))
 
 
+@pytest.mark.slow
 def test_reading_answers_loads_no_web_framework(tmp_path):
     code = "import sys; from mapreason import study; study.read_answers('x'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)

@@ -196,6 +196,7 @@ cp '{REAL_RESULTS}' '{tmp_path}'/lmms-eval-*/ && cd '{tmp_path}'/lmms-eval-* && 
     assert len(transfer.run_lmms_eval(*arguments)) == 1 and started.read_text() == "\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "count"),
     [
