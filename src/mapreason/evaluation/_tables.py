@@ -4,8 +4,6 @@ Scores have one row for each run and item: dataset, source, run, model, prompt, 
 pred and correct, and perhaps extracted.
 """
 
-from collections.abc import Hashable
-
 import pandas as pd
 
 from .._core.errors import InputError
@@ -16,11 +14,12 @@ MEASURES = ["n", "clusters", "accuracy", "low", "high", "chance", "unparsed", "t
 
 
 def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
-    """One row for each run, best first within its data set. Failed requests are counted apart and are not in `n`.
+    """One row for each run, by the lower limit of its interval within its data set. Runs without one come last.
 
-    `n` counts items, however many samples each has, and the faults count replies. More columns follow only when some
-    row needs them: `extracted` counts the letters that an extractor model read, `tool_errors` the tool calls that could
-    not be carried out, and `note` says where an interval rests on too few clusters.
+    `n` counts the items with a known outcome, however many samples each has, and the faults count replies. Failed
+    requests (`errors`) and replies without a verdict (`undecided`) are unknown outcomes, which widen the interval.
+    Some columns are there only when a row needs them: `undecided`, `extracted` for the letters that an extractor model
+    read, `tool_errors` for the tool calls that could not be carried out, and `note` for a row with no interval.
     """
     if "id" in scores and len(twice := scores[scores.filter([*RUN_COLUMNS, "id", "sample"]).duplicated()]):
         raise InputError(f"two runs are called '{twice['run'].iloc[0]}'; give each model a `name` of its own")
@@ -28,6 +27,7 @@ def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
         unparsed=scores["status"].isin(["complete", "refused"]) & scores["pred"].isna(),
         truncated=scores["status"] == "truncated",
         errors=scores["status"] == "error",
+        undecided=scores["correct"].isna() & (scores["status"] != "error"),
         extracted=scores["extracted"].astype("boolean").fillna(False).astype(bool) if "extracted" in scores else False,
         tool_errors=scores["tool_errors"].fillna(0).astype(int) if "tool_errors" in scores else 0,
     )
@@ -36,59 +36,30 @@ def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
     board[["n", "clusters"]] = board[["n", "clusters"]].fillna(0).astype(int)
     board["order"] = pd.factorize(board["dataset"])[0]
     board["note"] = board["interval"].where(_has_few_clusters(board), "")
-    ranked = board.sort_values(["order", "accuracy"], ascending=[True, False], ignore_index=True)
-    return ranked[RUN_COLUMNS + MEASURES + [name for name in ("extracted", "tool_errors", "note") if any(board[name])]]
+    ranked = board.sort_values(["order", "low", "accuracy"], ascending=[True, False, False], ignore_index=True)
+    needed = [name for name in ("undecided", "extracted", "tool_errors", "note") if any(board[name])]
+    return ranked[RUN_COLUMNS + MEASURES + needed]
 
 
 def on_shared_items(scores: pd.DataFrame, min_items: int = 1) -> pd.DataFrame:
     """Arrange scores so that runs meet only on the same items.
 
-    Each set of at least `min_items` items that some run answered becomes a `panel`, which holds every run that
-    answered all of them, cut down to them. A run can thus be in several panels. The largest come first.
-
-    Pass failed requests too. Runs that were asked the same items then meet on those that all of them answered, and
-    the title has the count. A run that failed often costs the others nothing: they keep a panel without it.
+    Each set of at least `min_items` items that some run was asked becomes a `panel`, which holds every run that was
+    asked all of them, cut down to them. A run can thus be in several panels. The largest come first.
+    Failed requests stay in, as the unknown outcomes that they are.
     """
     parts, titles = [], set()
-    for dataset, requests in scores.groupby("dataset", sort=False):
-        rows = requests[requests["status"] != "error"]
-        asked, answered = (
-            {run: frozenset(ids) for run, ids in each.groupby("run", sort=False)["id"]} for each in (requests, rows)
-        )
-        provenance = requests["provenance"].iloc[0] if "provenance" in rows else ""
-        for items, founder in _shared_sets(asked, answered, min_items):
-            runs = [run for run, ids in answered.items() if ids >= items]
+    for dataset, rows in scores.groupby("dataset", sort=False):
+        asked = {run: frozenset(ids) for run, ids in rows.groupby("run", sort=False)["id"]}
+        provenance = rows["provenance"].iloc[0] if "provenance" in rows else ""
+        for items in sorted(dict.fromkeys(asked.values()), key=len, reverse=True):
+            if len(items) < min_items:
+                break
+            runs = [run for run, ids in asked.items() if ids >= items]
             title = f"{dataset}, {'the same ' if len(runs) > 1 else ''}{len(items):,} items"
             if title in titles:
-                title += f" (those of {founder})"
+                title += f" (those of {next(run for run in runs if asked[run] == items)})"
             titles.add(title)
             panel = rows[rows["run"].isin(runs) & rows["id"].isin(items)]
             parts.append(panel.assign(panel=f"{title}\n{provenance}".strip()))
     return pd.concat(parts, ignore_index=True) if parts else scores.iloc[:0].assign(panel="")
-
-
-def _shared_sets(
-    asked: dict[Hashable, frozenset], answered: dict[Hashable, frozenset], min_items: int
-) -> list[tuple[frozenset, Hashable]]:
-    """The items of each panel, largest first, with the run from whose answers they were taken.
-
-    A run's panel gives up a few items (a tenth, or one for each run) so that runs which failed on them can join. Any
-    that would cost more, up to half, join a second panel.
-    """
-    sets: dict[frozenset, Hashable] = {}
-    for run, own in sorted(answered.items(), key=lambda each: -len(each[1])):
-        rivals = [ids for other, ids in answered.items() if asked[other] >= own]
-        half, few = len(own) / 2, max(len(own) / 10, len(rivals))
-        is_shown = any(
-            items <= own and len(own - items) <= min(few, half) and asked[founder] >= own
-            for items, founder in sets.items()
-        )
-        if is_shown or len(own) < min_items:
-            continue
-        items = own
-        for spared in (min(few, half), half):
-            for ids in sorted(rivals, key=lambda ids: len(own - ids)):
-                if len(items & ids) >= max(len(own) - spared, min_items):
-                    items &= ids
-            sets.setdefault(items, run)
-    return sorted(sets.items(), key=lambda each: -len(each[0]))

@@ -28,7 +28,8 @@ from .._core.latex import write_latex, write_leaderboard_latex
 from .._core.pictures import open_picture
 from .._core.stale_tables import keep_last_leaderboard, mark_stale
 from .._core.tables import write_csv
-from ._charts import PALETTE, accuracies, bars, binned, caveat, colours, dots, in_order, in_words, legend, panels, rows
+from ..stats import caveat
+from ._charts import PALETTE, accuracies, bars, binned, colours, dots, in_order, in_words, legend, panels, rows
 from ._column import column_pdf
 from ._fonts import FAMILY, cover_scripts
 
@@ -96,8 +97,8 @@ class Figures:
     ) -> None:
         """Save `figure` with `table` and a caption that says where its numbers come from, and show it.
 
-        `source` is "rendered", "photographs", "scans" or "published", or several of these. Intervals that rest on too
-        few clusters are named as such. With no figure, it says `otherwise`, and saves `table` if that has rows.
+        `source` is "rendered", "photographs", "scans" or "published", or several of these. The caption says if rows
+        have no interval. With no figure, it says `otherwise`, and saves `table` if that has rows.
         The caption's `title` is by default read from the axes' labels or else from `name`. So is its number in the
         `paper`, from a name such as figure2_gain. The PNG has its source under it. The PDF has no caption, and fits a
         paper's column.
@@ -109,7 +110,7 @@ class Figures:
             return
         sources = [source] if isinstance(source, str) else dict.fromkeys(source)
         stale = journal.current().caption
-        sentences = [*(_SOURCE_CAPTIONS[each] for each in sources), note.strip(), caveat(figure, table)]
+        sentences = [*(_SOURCE_CAPTIONS[each] for each in sources), note.strip(), caveat(table)]
         for axes in figure.axes:
             plain_log_ticks(axes)
         plotted, named = in_words(figure)

@@ -18,15 +18,13 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import PercentFormatter
 
-from .. import stats
-
 # Okabe and Ito's colours without the pale yellow, then four of Paul Tol's.
 PALETTE = (
     *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"),
     *("#332288", "#882255", "#999933", "#117733"),
 )
 _MARKERS = "osD^vP"
-_HOLLOW, OF_RUNS = "too few clusters", "runs"
+OF_RUNS = "runs"
 # The labels that Matplotlib gives to what has none.
 _UNNAMED = re.compile(r"_nolegend_|_(child|container)\d+")
 _CHANCE: dict[str, Any] = {"baseline": None, "color": "0.4", "linestyle": "--", "linewidth": 1}
@@ -52,12 +50,15 @@ def in_order(table: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
 def accuracies(table: pd.DataFrame, label: str, colours: dict[str, str], ranked: bool = True) -> Figure | None:
     """Each `panel` of an accuracy table as a list, with a row for each `label` and a dashed line at chance.
 
-    The best is at the top or, if not `ranked`, the table's first. A legend names the runs where the labels do not.
+    Rows are in a leaderboard's order, by their lower limits, or if not `ranked` in the table's. A legend names the runs
+    where the labels do not.
     """
     figure, stacked = rows(table, "panel")
     for axes, part in stacked:
-        means = part.groupby(label)["accuracy"].transform("mean")
-        upwards = part.iloc[means.argsort(kind="stable")] if ranked else part[::-1]
+        if ranked:
+            means = part.groupby(label)[["low", "accuracy"]].transform("mean").reset_index(drop=True)
+            part = part.iloc[means.sort_values(["low", "accuracy"], ascending=False).index]
+        upwards = part[::-1]
         bars(axes, upwards, label, "accuracy", colours, legend=not all(map(str.startswith, part[label], part["run"])))
         chance = upwards.groupby(label, sort=False)["chance"].mean()
         axes.stairs(chance, np.arange(len(chance) + 1) - 0.5, orientation="horizontal", **_CHANCE)
@@ -81,7 +82,7 @@ def binned(table: pd.DataFrame, y: str, colours: dict[str, str], xlabel: str, yl
             axes.stairs(chance, np.arange(len(chance) + 1) - 0.5, **_CHANCE)
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         else:
-            axes.set_ylim(0, table["high"].max() * 1.1)
+            axes.set_ylim(0, table[[y, "high"]].max(axis=None) * 1.1)
     return figure
 
 
@@ -121,7 +122,7 @@ def _titled(grid: Iterable[Axes], groups: list[tuple[Any, pd.DataFrame]]) -> lis
 
 
 def dots(axes: Axes, table: pd.DataFrame, x: str, y: str, colours: dict[str, str]) -> None:
-    """Draw each run's `y`, with its bar from `low` to `high`, above the categories of `x`.
+    """Draw each run's `y`, with its bar from `low` to `high` if it has one, above the categories of `x`.
 
     A run has the same colour and marker in every figure that is given the same `colours`.
     """
@@ -162,22 +163,7 @@ def _draw(
             axes.errorbar(at, part[value], yerr=reach, **style)
         else:
             axes.errorbar(part[value], at, xerr=reach, **style)
-        few = stats._has_few_clusters(part).to_numpy()
-        points = (np.array(at)[few], part[value][few])
-        hollow = {"marker": style["fmt"], "facecolor": "white", "edgecolor": colours[run], "s": 20, "zorder": 3}
-        axes.scatter(*(points if upright else points[::-1]), gid=_HOLLOW, **hollow)
     return categories
-
-
-def caveat(figure: Figure, table: pd.DataFrame) -> str:
-    """What the caption must say of intervals that rest on too few clusters, or "".
-
-    A figure of `dots` or `bars` is judged by the rows that it draws, and any other by its whole `table`.
-    """
-    marks = [each for axes in figure.axes for each in axes.collections if each.get_gid() == _HOLLOW]
-    if not marks:
-        return stats.caveat(table)
-    return f"Hollow dots have {stats._FEW_CLUSTERS}." if any(np.size(each.get_offsets()) for each in marks) else ""
 
 
 def legend(holder: Figure | Axes, drawn_in: Axes | None = None, **options: Any) -> None:

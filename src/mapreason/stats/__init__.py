@@ -1,14 +1,17 @@
-"""Intervals, paired tests and bins for right-or-wrong answers whose items may come in clusters."""
+"""Intervals, paired tests and bins for right-or-wrong answers whose items may come in clusters.
+
+Two rules hold throughout. A missing outcome is unknown: scores leave it out, and intervals and p-values take the
+worst that it could be. With fewer than MIN_CLUSTERS clusters, limits and p-values are NaN.
+"""
 
 import math
-import warnings
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from ._intervals import Clusters, Z, contrast_errors, lead_high, t_interval
+from ._intervals import Clusters, Z, contrast_errors, lead_high, t_interval, wilson_high
 
 __all__ = [
     *("MIN_CLUSTERS", "Interval", "PairedTest", "accuracy", "accuracy_table", "caveat", "coefficients"),
@@ -16,8 +19,7 @@ __all__ = [
 ]
 
 MIN_CLUSTERS = 5
-# A junction has one map, so this is true of both benchmarks.
-_FEW_CLUSTERS = "too few clusters: the interval speaks of these maps only"
+_FEW_CLUSTERS = "no interval: fewer than five clusters"
 
 
 class Interval(NamedTuple):
@@ -39,109 +41,126 @@ class PairedTest(NamedTuple):
 def accuracy(
     correct: ArrayLike, clusters: ArrayLike | None = None, method: Literal["wilson", "wald"] = "wilson"
 ) -> Interval:
-    """The share of `correct` that is true, with a 95% interval. All three are NaN when there are no items.
+    """The share of the known outcomes that are true, with a 95% interval for all the items.
 
+    The lower limit takes missing outcomes as wrong, and the upper limit takes them as right.
     Items with equal `clusters` are not independent. "wilson" then takes Korn and Graubard's effective n, from Bell and
     McCaffrey's CR2 variance and degrees of freedom. It is never narrower than for independent items, and turning a
     wrong answer right never lowers either limit. "wald" is the paper's value ± 1.96 standard errors, with the
     cluster-robust error and no small-sample correction.
-    Fewer than MIN_CLUSTERS clusters say nothing of others: items are then taken as independent, with a warning.
     """
     if method not in ("wilson", "wald"):
         raise ValueError(f"method must be 'wilson' or 'wald', not {method!r}")
     outcomes = _outcomes(correct)
-    return _mean_interval(outcomes, _enough(_cluster_codes(clusters, len(outcomes)), warn=True), method)
+    return _accuracy(outcomes, _cluster_codes(clusters, len(outcomes)), method)
 
 
-def _mean_interval(outcomes: NDArray[np.float64], codes: NDArray[np.intp], method: str = "wilson") -> Interval:
-    """An outcome may be an item's share of right samples, which varies no more than one reply would."""
-    if not len(outcomes):
-        return Interval(math.nan, math.nan, math.nan)
-    n, value, sizes = len(outcomes), float(outcomes.mean()), np.bincount(codes)
+def _accuracy(outcomes: pd.DataFrame, codes: NDArray[np.intp], method: str = "wilson") -> Interval:
+    value = float(outcomes["known"].mean())
+    if _count(codes) < MIN_CLUSTERS:
+        return Interval(value, math.nan, math.nan)
+    low = 1 - _upper_limit(1 - outcomes["worst"].to_numpy(), codes, method)
+    high = _upper_limit(outcomes["best"].to_numpy(), codes, method)
+    return _around(value, low, high)
 
+
+def _upper_limit(shares: NDArray[np.float64], codes: NDArray[np.intp], method: str) -> float:
+    """An item's share of right samples varies no more than one reply would."""
+    n, value, sizes = len(shares), float(shares.mean()), np.bincount(codes)
     if method == "wald":
-        half_width = Z * math.sqrt(float((np.bincount(codes, outcomes - value) ** 2).sum()) / n**2)
-        return Interval(value, max(0.0, value - half_width), min(1.0, value + half_width))
+        return min(1.0, value + Z * math.sqrt(float((np.bincount(codes, shares - value) ** 2).sum())) / n)
     if len(sizes) == n:
-        return _wilson(value, n)
-    kinds, repeats = np.unique(sizes + 1j * np.bincount(codes, outcomes), return_counts=True)
-    high = Clusters(kinds.real, repeats.astype(float)).rising_high
-    return Interval(value, min(value, 1 - float(high(kinds.real - kinds.imag))), float(high(kinds.imag)))
+        return float(wilson_high(value, n))
+    kinds, repeats = np.unique(sizes + 1j * np.bincount(codes, shares), return_counts=True)
+    return float(Clusters(kinds.real, repeats.astype(float)).rising_high(kinds.imag))
+
+
+def _around(value: float, low: float, high: float) -> Interval:
+    """The interval, widened if need be to hold the value, which is NaN when no outcome is known."""
+    return Interval(value, float(np.fmin(low, value)), float(np.fmax(high, value)))
 
 
 def accuracy_table(scores: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """For each group of `scores`: n, clusters, accuracy with its interval, and the mean of `chance`.
+    """For each group of `scores`: n, unknown, clusters, accuracy with its interval, and the mean of `chance`.
 
-    Rows whose `correct` is missing are left out. `interval` says how clusters were treated, in place of a warning.
+    `n` counts the items with a known outcome, and `unknown` those with a missing `correct`. `clusters`, `chance` and
+    the interval are of all the items. `interval` says how clusters were treated.
     An item that has a row for each `sample` counts once, with its share of right replies.
     """
     rows = []
-    for keys, group in scores.dropna(subset="correct").groupby(by, sort=False, observed=True):
-        group, outcomes = _by_item(group)
-        n, clusters = len(group), group["cluster"].nunique()
-        interval = _mean_interval(
-            outcomes, _enough(_cluster_codes(group["cluster"] if clusters >= MIN_CLUSTERS else None, n))
-        )
-        rows.append((*keys, n, clusters, *interval, group["chance"].mean(), _treatment(clusters, n)))
-    return pd.DataFrame(rows, columns=[*by, "n", "clusters", "accuracy", "low", "high", "chance", "interval"])
+    for keys, group in scores.groupby(by, sort=False, observed=True):
+        items, outcomes = _by_item(group)
+        clusters = items["cluster"].nunique()
+        codes = _cluster_codes(items["cluster"], len(items)) if clusters >= MIN_CLUSTERS else np.zeros(len(items), int)
+        counts = (*_known_and_unknown(outcomes), clusters)
+        treatment = _treatment(clusters, len(items))
+        rows.append((*keys, *counts, *_accuracy(outcomes, codes), items["chance"].mean(), treatment))
+    return pd.DataFrame(
+        rows, columns=[*by, "n", "unknown", "clusters", "accuracy", "low", "high", "chance", "interval"]
+    )
 
 
 def caveat(table: pd.DataFrame) -> str:
-    """The sentence that must go with the intervals of `table` wherever they are quoted, or "" if none is needed."""
+    """The sentence that says why rows of `table` have no interval, or "" if they all have one."""
     few = _has_few_clusters(table)
     if not few.any():
         return ""
-    return f"{_FEW_CLUSTERS.capitalize()}." if few.all() else f"In {few.sum():,} of {len(few):,} rows, {_FEW_CLUSTERS}."
+    if few.all():
+        return "With fewer than five clusters there is no interval."
+    return f"In {few.sum():,} of {len(few):,} rows there are fewer than five clusters, and so no interval."
 
 
 def paired_difference(first: ArrayLike, second: ArrayLike, clusters: ArrayLike | None = None) -> Interval:
     """The accuracy of `first` less that of `second` on the same items, in the same order, with a 95% interval.
 
     It joins Wilson's intervals of the shares won and lost, so two runs that never differ still get one of some width.
-    `clusters`, and a want of them or of items, are treated as by `accuracy`.
+    The value is of the items known in both. Each limit takes missing outcomes in the way that moves it furthest out.
     """
-    ours, theirs = _paired(first, second)
-    return _lead(ours - theirs, _enough(_cluster_codes(clusters, len(ours)), warn=True))
+    leads = _leads(_outcomes(first), _outcomes(second))
+    return _lead(leads, _cluster_codes(clusters, len(leads)))
 
 
-def _lead(leads: NDArray[np.float64], codes: NDArray[np.intp]) -> Interval:
-    if not len(leads):
-        return Interval(math.nan, math.nan, math.nan)
-    won, lost, sizes = (np.bincount(codes, each).astype(float) for each in (leads.clip(0), (-leads).clip(0), None))
-    lead = float(leads.mean())
-    return Interval(lead, min(lead, -float(lead_high(lost, won, sizes))), max(lead, float(lead_high(won, lost, sizes))))
+def _lead(leads: pd.DataFrame, codes: NDArray[np.intp]) -> Interval:
+    value = float(leads["known"].mean())
+    if _count(codes) < MIN_CLUSTERS:
+        return Interval(value, math.nan, math.nan)
+
+    def upper_limit(by_item: NDArray[np.float64]) -> float:
+        won, lost = np.bincount(codes, by_item.clip(0)), np.bincount(codes, (-by_item).clip(0))
+        return float(lead_high(won, lost, np.bincount(codes).astype(float)))
+
+    return _around(value, -upper_limit(-leads["worst"].to_numpy()), upper_limit(leads["best"].to_numpy()))
 
 
 def comparison(first: ArrayLike, second: ArrayLike, clusters: ArrayLike | None = None) -> dict[str, Any]:
-    """A table's row for two runs: n, clusters, `paired_difference` as lead, low and high, and `paired_test`.
+    """A table's row for two runs: `paired_difference` as lead, low and high, and `paired_test`.
 
-    `interval` is as in `accuracy_table`.
+    `n`, `unknown`, `clusters` and `interval` are as in `accuracy_table`. An item is known if it is so in both runs.
     """
-    ours, theirs = _paired(first, second)
-    return _comparison(ours - theirs, _cluster_codes(clusters, len(ours)))
+    leads = _leads(_outcomes(first), _outcomes(second))
+    return _comparison(leads, _cluster_codes(clusters, len(leads)))
 
 
 def compare_runs(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, Any]:
-    """`comparison` of two runs' scores, on the items that both answered. Each has `id`, `cluster` and `correct`.
+    """`comparison` of two runs' scores, on the items that both were asked. Each has `id`, `cluster` and `correct`.
 
     An item that has a row for each `sample` counts once, with its share of right replies. Of other rows that share an
     id, such as several people's answers, the first takes part.
     """
     sides, most_samples = [], 1
     for scores in (first, second):
-        items, outcomes = _by_item(scores.dropna(subset="correct"))
-        sides.append(items[["id", "cluster"]].assign(outcome=outcomes).drop_duplicates("id"))
+        items, outcomes = _by_item(scores)
+        side = outcomes.assign(cluster=items["cluster"].to_numpy()).set_axis(items["id"].to_numpy())
+        sides.append(side[~side.index.duplicated()])
         most_samples = max(most_samples, scores["sample"].nunique() if "sample" in scores else 1)
-    both = sides[0].merge(sides[1].drop(columns="cluster"), on="id", suffixes=("", "_other"))
-    leads = (both["outcome"] - both["outcome_other"]).to_numpy(float).round(12)
-    return _comparison(leads, _cluster_codes(both["cluster"], len(both)), most_samples)
+    ours, theirs = sides[0].align(sides[1], join="inner", axis="index")
+    return _comparison(_leads(ours, theirs), _cluster_codes(ours["cluster"], len(ours)), most_samples)
 
 
-def _comparison(leads: NDArray[np.float64], codes: NDArray[np.intp], steps: int = 1) -> dict[str, Any]:
-    test, (lead, low, high) = _swap_test(leads, codes, steps), _lead(leads, _enough(codes))
-    n, count = len(codes), len(np.bincount(codes))
-    measures = {"n": n, "clusters": count, "lead": lead, "low": low, "high": high}
-    return measures | test._asdict() | {"interval": _treatment(count, n)}
+def _comparison(leads: pd.DataFrame, codes: NDArray[np.intp], steps: int = 1) -> dict[str, Any]:
+    (n, unknown), (lead, low, high) = _known_and_unknown(leads), _lead(leads, codes)
+    measures = {"n": n, "unknown": unknown, "clusters": _count(codes), "lead": lead, "low": low, "high": high}
+    return measures | _swap_test(leads, codes, steps)._asdict() | {"interval": _treatment(_count(codes), len(codes))}
 
 
 def holm(tests: pd.DataFrame, families: str | list[str] | None = None) -> pd.DataFrame:
@@ -164,37 +183,52 @@ def coefficients(fit: Any, clusters: ArrayLike | None = None) -> pd.DataFrame:
     """Each term of a statsmodels OLS or GLM `fit`: its `estimate`, `low`, `high` and `p`, and `interval`.
 
     statsmodels' own clustered errors are too small for few or unequal clusters. These are CR2 errors, never below the
-    fit's own, with Bell and McCaffrey's degrees of freedom. Too few clusters are treated as by `accuracy_table`.
+    fit's own, with Bell and McCaffrey's degrees of freedom.
     """
     design = np.asarray(fit.model.exog, float)
     codes = _cluster_codes(clusters, len(design))
+    table = pd.DataFrame(
+        {"estimate": fit.params, "low": math.nan, "high": math.nan, "p": math.nan}, fit.model.exog_names
+    )
+    table["interval"] = _treatment(_count(codes), len(codes))
+    if _count(codes) < MIN_CLUSTERS:
+        return table
     if hasattr(fit, "resid_working"):
         root = np.sqrt(fit.model.family.weights(fit.mu))
         design, residuals = design * root[:, None], np.asarray(fit.resid_working) * root
     else:
         residuals = np.asarray(fit.resid)
     inverse = np.linalg.pinv(design.T @ design)
-    errors, freedom = contrast_errors(design, residuals, inverse, np.eye(len(inverse)), _enough(codes))
+    errors, freedom = contrast_errors(design, residuals, inverse, np.eye(len(inverse)), codes)
     low, high, p = t_interval(np.asarray(fit.params), np.fmax(errors, np.asarray(fit.bse)), freedom)
-    table = pd.DataFrame({"estimate": fit.params, "low": low, "high": high, "p": p}, fit.model.exog_names)
-    return table.assign(interval=_treatment(int(codes.max()) + 1, len(codes)))
+    return table.assign(low=low, high=high, p=p)
 
 
 def paired_test(first: ArrayLike, second: ArrayLike, clusters: ArrayLike | None = None) -> PairedTest:
     """Test whether two runs over the same items, in the same order, are equally accurate.
 
-    If they are, each cluster's lead is as likely to be either run's. The p-value is exact over all such swaps, so
-    it holds for any number of clusters. Without clusters this is the exact McNemar test.
+    If they are, each cluster's lead is as likely to be either run's. The p-value is exact over all such swaps, and is
+    the largest that missing outcomes could make it. Without clusters this is the exact McNemar test.
     """
-    ours, theirs = _paired(first, second)
-    return _swap_test(ours - theirs, _cluster_codes(clusters, len(ours)))
+    leads = _leads(_outcomes(first), _outcomes(second))
+    return _swap_test(leads, _cluster_codes(clusters, len(leads)))
 
 
-def _swap_test(by_item: NDArray[np.float64], codes: NDArray[np.intp], steps: int = 1) -> PairedTest:
+def _swap_test(leads: pd.DataFrame, codes: NDArray[np.intp], steps: int = 1) -> PairedTest:
     """Each cluster's lead is rounded to `steps` for an item. Rounding treats both runs alike, so p stays exact."""
+    p = math.nan
+    if _count(codes) >= MIN_CLUSTERS:
+        worst, best = (
+            np.rint(min(steps, 20) * np.bincount(codes, leads[way])).astype(int) for way in ("worst", "best")
+        )
+        # A run's lead must stand even if every unknown outcome went against it.
+        p = _swap_p(worst) if worst.sum() > 0 else _swap_p(best) if best.sum() < 0 else 1.0
+    return PairedTest(int((leads["known"] > 0).sum()), int((leads["known"] < 0).sum()), p)
+
+
+def _swap_p(leads: NDArray[np.int_]) -> float:
     from scipy.stats import binom  # A second to import, which the command line need not spend.
 
-    leads = np.rint(min(steps, 20) * np.bincount(codes, by_item)).astype(int)
     # The distribution of the summed size of those leads that fall to one run.
     chances, least = np.ones(1), 0
     for size, count in zip(*np.unique(np.abs(leads[leads != 0]), return_counts=True), strict=True):
@@ -206,8 +240,7 @@ def _swap_test(by_item: NDArray[np.float64], codes: NDArray[np.intp], steps: int
         least += int(np.flatnonzero(chances)[0])
         chances = np.trim_zeros(chances)
     smaller = min(leads[leads > 0].sum(), -leads[leads < 0].sum())
-    p = min(1.0, 2 * float(chances[: max(0, smaller + 1 - least)].sum()))
-    return PairedTest(int((by_item > 0).sum()), int((by_item < 0).sum()), p)
+    return min(1.0, 2 * float(chances[: max(0, smaller + 1 - least)].sum()))
 
 
 def quantile_bins(values: ArrayLike, bins: int, min_size: int = 1) -> pd.Series:
@@ -228,29 +261,36 @@ def quantile_bins(values: ArrayLike, bins: int, min_size: int = 1) -> pd.Series:
     return pd.Series(np.searchsorted(cuts, series) + 1, index=series.index, dtype="Int64").mask(series.isna())
 
 
-def _by_item(scores: pd.DataFrame) -> tuple[pd.DataFrame, NDArray[np.float64]]:
-    """A row for each item, and its outcome. Only the rows of numbered samples are merged."""
+def _by_item(scores: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each item, and its `_outcomes`. Only the rows of numbered samples are merged."""
     outcomes = _outcomes(scores["correct"])
     if "sample" not in scores or scores["sample"].isna().all():
         return scores, outcomes
     own_row = np.where(scores["sample"].isna(), np.arange(len(scores)), -1)
     keys = [scores[name].to_numpy() for name in ("dataset", "run", "id") if name in scores]
     items = scores.groupby([*keys, own_row], sort=False, dropna=False).ngroup().to_numpy()
-    return scores.iloc[np.unique(items, return_index=True)[1]], np.bincount(items, outcomes) / np.bincount(items)
+    return scores.iloc[np.unique(items, return_index=True)[1]], outcomes.groupby(items).mean()
 
 
-def _outcomes(correct: ArrayLike) -> NDArray[np.float64]:
-    outcomes = pd.Series(correct).astype(float).to_numpy()
-    if not np.isin(outcomes, (0, 1)).all():
-        raise ValueError("each outcome must be true or false; leave unanswered items out")
-    return outcomes
+def _outcomes(correct: ArrayLike) -> pd.DataFrame:
+    """Each outcome as it is `known` (NaN if it is not), and the `worst` and the `best` that it could be."""
+    known = pd.Series(correct).astype("Float64").to_numpy(float, na_value=math.nan)
+    if not np.isin(known[~np.isnan(known)], (0, 1)).all():
+        raise ValueError("each outcome must be true, false or, if it is unknown, missing")
+    return pd.DataFrame({"known": known, "worst": np.nan_to_num(known, nan=0), "best": np.nan_to_num(known, nan=1)})
 
 
-def _paired(first: ArrayLike, second: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    ours, theirs = _outcomes(first), _outcomes(second)
+def _leads(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
+    """The first run's lead on each item, in the columns of `_outcomes`."""
     if len(ours) != len(theirs):
         raise ValueError(f"a paired test needs the same items in both runs, not {len(ours)} and {len(theirs)}")
-    return ours, theirs
+    worst, best = ours["worst"] - theirs["best"], ours["best"] - theirs["worst"]
+    return pd.DataFrame({"known": ours["known"] - theirs["known"], "worst": worst, "best": best}).round(12)
+
+
+def _known_and_unknown(outcomes: pd.DataFrame) -> tuple[int, int]:
+    """An item of which only some samples are known is counted in both."""
+    return int(outcomes["known"].count()), int((outcomes["worst"] < outcomes["best"]).sum())
 
 
 def _cluster_codes(clusters: ArrayLike | None, n: int) -> NDArray[np.intp]:
@@ -262,14 +302,8 @@ def _cluster_codes(clusters: ArrayLike | None, n: int) -> NDArray[np.intp]:
     return codes
 
 
-def _enough(codes: NDArray[np.intp], warn: bool = False) -> NDArray[np.intp]:
-    """`codes` or, if they name too few clusters to go by, a cluster for each item."""
-    count = len(np.bincount(codes))
-    if count >= min(len(codes), MIN_CLUSTERS):
-        return codes
-    if warn:
-        warnings.warn(f"only {count} cluster(s); {_FEW_CLUSTERS}", stacklevel=3)
-    return np.arange(len(codes))
+def _count(codes: NDArray[np.intp]) -> int:
+    return len(np.bincount(codes))
 
 
 def _treatment(clusters: int, n: int) -> str:
@@ -279,10 +313,3 @@ def _treatment(clusters: int, n: int) -> str:
 def _has_few_clusters(table: pd.DataFrame) -> pd.Series:
     """Which rows say so, under the name that an accuracy table or a leaderboard gives that column."""
     return table.loc[:, table.columns.isin(["interval", "note"])].isin([_FEW_CLUSTERS]).any(axis="columns")
-
-
-def _wilson(value: float, n: int) -> Interval:
-    shrink = Z**2 / n
-    centre = (value + shrink / 2) / (1 + shrink)
-    half_width = math.sqrt(shrink * value * (1 - value) + shrink**2 / 4) / (1 + shrink)
-    return Interval(value, max(0.0, min(value, centre - half_width)), min(1.0, max(value, centre + half_width)))

@@ -6,7 +6,7 @@ Azimuths are degrees clockwise from north.
 import numpy as np
 import pandas as pd
 
-from ...stats import _enough, _treatment
+from ...stats import MIN_CLUSTERS, _treatment
 from ...stats._intervals import contrast_errors, t_interval
 from .._geometry import angle_between, compass, symmetry
 
@@ -88,13 +88,14 @@ def biases(options: pd.DataFrame) -> pd.DataFrame:
 
     answers, clusters = pd.factorize(options["id"])[0], pd.factorize(options["cluster"])[0]
     estimate, inverse, weighted, residuals = _fit(design.to_numpy(float), options["picked"].to_numpy(float), answers)
-    of_answers = _enough(clusters[np.unique(answers, return_index=True)[1]])
-    clustered, freedom = contrast_errors(weighted, residuals, inverse, contrast, of_answers[answers])
-    # The clustered error alone shrinks to nothing for a run whose picks the fit foretells perfectly.
-    error = np.maximum(clustered, np.sqrt(np.diag(contrast @ inverse @ contrast.T)))
-    low, high, p = t_interval(contrast @ estimate, error, freedom)
     table = pd.DataFrame({"family": family, "term": design.columns.get_level_values(1), "n": answers.max() + 1})
-    table = table.assign(odds=np.exp(contrast @ estimate), low=np.exp(low), high=np.exp(high), p=p)
+    table = table.assign(odds=np.exp(contrast @ estimate), low=np.nan, high=np.nan, p=np.nan)
+    if clusters.max() + 1 >= MIN_CLUSTERS:
+        clustered, freedom = contrast_errors(weighted, residuals, inverse, contrast, clusters)
+        # The clustered error alone shrinks to nothing for a run whose picks the fit foretells perfectly.
+        error = np.maximum(clustered, np.sqrt(np.diag(contrast @ inverse @ contrast.T)))
+        low, high, p = t_interval(contrast @ estimate, error, freedom)
+        table = table.assign(low=np.exp(low), high=np.exp(high), p=p)
     table["interval"] = _treatment(clusters.max() + 1, answers.max() + 1)
     return table.replace({"term": {"right": "correct arrow", "last": "last letter"}, "family": {"position": "letter"}})
 

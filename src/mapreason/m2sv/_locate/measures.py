@@ -20,7 +20,7 @@ def turn_between(first: np.ndarray | pd.Series, second: np.ndarray | pd.Series |
 def with_errors(replies: pd.DataFrame) -> pd.DataFrame:
     """Replies beside their items' `x`, `y` and `heading`, with what they predict, `error_m` and `error_deg`.
 
-    What a reply does not give is infinitely wrong. A request that failed has no error, and is left out of n.
+    What a reply does not give is infinitely wrong. The error of a request that failed is unknown: NaN.
     """
     nothing, complete = Pose(math.nan, math.nan, math.nan), replies["status"] == "complete"
     poses = [(whole and parse_pose(raw)) or nothing for raw, whole in zip(replies["raw"], complete, strict=True)]
@@ -44,22 +44,29 @@ def median_errors(scores: pd.DataFrame, error: str, by: Sequence[str]) -> pd.Dat
     """For each group, n, clusters, and the `median` of the column `error`, from `low` to `high`.
 
     The interval holds each error whose recall could be a half, going by the 95% interval of `stats.accuracy_table`.
-    So it treats clusters and samples as that does. It has no upper end if too few replies give an answer.
+    So it treats clusters, samples and unknown errors as that does. It has no upper end if too few replies give an
+    answer.
     """
-    groups = scores.dropna(subset=error).groupby(list(by), sort=False)
+    groups = scores.groupby(list(by), sort=False)
     rows = [(*keys, *_median(group.filter(["id", "cluster", "sample"]), group[error])) for keys, group in groups]
     return pd.DataFrame(rows, columns=[*by, "n", "clusters", "median", "low", "high", "interval"])
 
 
 def _median(items: pd.DataFrame, errors: pd.Series) -> tuple[int, int, float, float, float, str]:
-    limits = np.unique([0, *errors])
+    limits = np.unique([0, *errors.dropna()])
 
     @cache
     def recall(limit: float) -> pd.Series:
-        return accuracy_table(items.assign(correct=errors <= limit, chance=0, all=0), ["all"]).iloc[0]
+        within = (errors <= limit).astype("boolean").mask(errors.isna())
+        return accuracy_table(items.assign(correct=within, chance=0, all=0), ["all"]).iloc[0]
 
-    def least(column: str) -> float:
-        place = bisect.bisect_left(limits, 0.5, key=lambda limit: recall(limit)[column])
+    def least(column: str, share: float) -> float:
+        """The smallest error at which this column of the recall reaches `share`."""
+        if pd.isna(recall(0)[column]):
+            return math.nan
+        place = bisect.bisect_left(limits, share, key=lambda limit: recall(limit)[column])
         return float(limits[place]) if place < len(limits) else math.inf
 
-    return recall(0)["n"], recall(0)["clusters"], least("accuracy"), least("high"), least("low"), recall(0)["interval"]
+    # With an even number of errors these are the middle two.
+    median = (least("accuracy", 0.5 - 1e-9) + least("accuracy", 0.5 + 1e-9)) / 2
+    return recall(0)["n"], recall(0)["clusters"], median, least("high", 0.5), least("low", 0.5), recall(0)["interval"]
