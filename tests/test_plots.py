@@ -8,7 +8,6 @@ import pytest
 from mapreason import plots, stats
 from mapreason._core.captions import read_about, title_and_number
 from mapreason.plots import _fonts
-from mapreason.plots._charts import caveat
 
 TABLE = pd.DataFrame(
     {"run": [r"$\nosuchcommand$", "=b"], "accuracy": [0.3, 0.6], "low": [0.25, 0.5], "high": [0.4, 0.7]}
@@ -81,18 +80,14 @@ def test_accuracies_are_ranked_or_in_the_table_s_order(ranked, upwards):
 
 
 @pytest.mark.parametrize("draws", [plots.bars, plots.dots])
-def test_a_figure_marks_and_names_only_those_drawn_intervals_that_have_too_few_clusters(draws):
+def test_a_run_with_too_few_clusters_is_a_dot_with_no_bar_and_the_caption_says_why(draws, tmp_path):
     scores = pd.DataFrame({"run": ["few"] * 6 + ["many"] * 6, "cluster": list("aaabbbabcdef"), "correct": True})
     table = stats.accuracy_table(scores.assign(chance=0.3), ["run"])
-    captions = []
-    for drawn in (table, table[1:], table[:0]):
-        figure, axes = plt.subplots()
-        if len(drawn):
-            draws(axes, drawn, "run", "accuracy", dict.fromkeys(table.run, "black"))
-        captions.append(caveat(figure, table))
-        plt.close(figure)
-    statement = "too few clusters: the interval speaks of these maps only."
-    assert captions == [f"Hollow dots have {statement}", "", f"In 1 of 2 rows, {statement}"]
+    figure, axes = plt.subplots()
+    draws(axes, table, "run", "accuracy", dict.fromkeys(table.run, "black"))
+    assert [len(each.lines[2][0].get_segments()[0]) for each in axes.containers] == [0, 2]
+    plots.Figures(tmp_path, "00").save(figure, "few", table, "rendered")
+    assert "In 1 of 2 rows there are fewer than five clusters" in (tmp_path / "00_few.txt").read_text()
 
 
 @pytest.mark.parametrize(

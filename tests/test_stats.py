@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy.stats import t
 from statsmodels.stats.contingency_tables import mcnemar
@@ -15,7 +15,8 @@ from statsmodels.stats.proportion import proportion_confint
 from mapreason import stats
 from mapreason.stats._intervals import Clusters, lead_high
 
-outcomes = st.lists(st.booleans(), min_size=1, max_size=200)
+outcomes = st.lists(st.booleans(), min_size=5, max_size=200)
+FIVE_TIES = [(True, True, cluster) for cluster in range(5)]
 
 
 @given(outcomes)
@@ -59,33 +60,93 @@ def test_the_clustered_interval_covers_where_the_plain_one_fails():
     assert 0.92 < covered["clustered"] < 0.985
 
 
-def test_too_few_clusters_fall_back_and_say_so():
-    correct, clusters = [True, False] * 10, ["a"] * 10 + ["b"] * 10
-    with pytest.warns(UserWarning, match="only 2 cluster"):
-        assert stats.accuracy(correct, clusters) == stats.accuracy(correct)
-    table = stats.accuracy_table(
-        pd.DataFrame({"run": "r", "correct": correct, "cluster": clusters, "chance": 0.5}), ["run"]
-    )
-    assert "too few clusters" in table.interval[0]
+@pytest.mark.parametrize("clusters", [[0] * 20, [0, 1] * 10, [0, 1, 2, 3] * 5, [0, 1, 2, 3]])
+def test_under_five_clusters_there_is_a_score_and_no_interval_or_p(clusters):
+    correct = np.arange(len(clusters)) % 4 > 0
+    no_interval = pytest.approx((0.75, math.nan, math.nan), nan_ok=True)
+    assert stats.accuracy(correct, clusters, "wald") == no_interval
+    assert stats.accuracy(correct, clusters) == no_interval
+    assert stats.paired_difference(correct, correct & False, clusters) == no_interval
+    assert math.isnan(stats.paired_test(correct, correct & False, clusters).p)
+    mean = stats.coefficients(sm.OLS(correct.astype(float), np.ones(len(correct))).fit(), clusters).iloc[0]
+    assert (mean.estimate, mean.low, mean.high) == no_interval and math.isnan(mean.p)
+    assert stats.span(mean.low, mean.high) == "no interval"
+
+
+def test_five_independent_items_are_the_fewest_with_an_interval():
+    assert math.isnan(stats.accuracy([True] * 4).low)
+    assert stats.span(*stats.accuracy([True] * 5)[1:]) == "56.6% to 100.0%"
+
+
+def test_failures_on_the_hard_items_do_not_make_a_perfect_run():
+    zoom, direct = [True] * 27 + [None] * 33, [True] * 15 + [False] * 12 + [True] * 19 + [False] * 14
+    assert stats.accuracy(zoom) == pytest.approx((1, proportion_confint(27, 60, method="wilson")[0], 1))
+    row = stats.comparison(zoom, direct)
+    assert (row["n"], row["unknown"], row["only_first"], row["p"]) == (27, 33, 12, 1) and row["low"] < 0
+
+
+def ways(outcomes):
+    """Every way that the unknown outcomes could turn out."""
+    return product(*([False, True] if each is None else [each] for each in outcomes))
+
+
+def blanked(outcomes, places):
+    return [None if place in places else each for place, each in enumerate(outcomes)]
+
+
+paired_rows = st.lists(st.tuples(st.booleans(), st.booleans(), st.integers(0, 11)), min_size=12, max_size=30)
+few_places = st.sets(st.integers(0, 11), max_size=2)
+
+
+@given(paired_rows, few_places)
+@settings(max_examples=25)
+def test_the_interval_holds_that_of_every_way_that_unknown_outcomes_could_turn_out(rows, places):
+    correct, _, clusters = zip(*rows, strict=True)
+    assume(len(set(clusters)) >= 5)
+    _, low, high = stats.accuracy(blanked(correct, places), clusters)
+    possible = [stats.accuracy(way, clusters) for way in ways(blanked(correct, places))]
+    assert (low, high) == pytest.approx((min(x.low for x in possible), max(x.high for x in possible)))
+
+
+@given(paired_rows, few_places, few_places)
+@settings(max_examples=25)
+def test_unknown_outcomes_can_undo_no_paired_result(rows, ours, theirs):
+    first, second, clusters = zip(*rows, strict=True)
+    assume(len(set(clusters)) >= 5)
+    first, second = blanked(first, ours), blanked(second, theirs)
+    row = stats.comparison(first, second, clusters)
+    possible = pd.DataFrame(stats.comparison(a, b, clusters) for a, b in product(ways(first), ways(second)))
+    assert row["p"] >= possible.p.max() - 1e-9
+    assert row["p"] == 1 or np.isclose(row["p"], possible.p.max())
+    assert row["low"] <= possible.lead.min() and possible.lead.max() <= row["high"]
+    assert row["low"] <= possible.low.min() + 1e-9 and possible.high.max() <= row["high"] + 1e-9
+
+
+def test_a_failed_sample_widens_the_interval_by_its_share_of_an_item():
+    scores = repeated_scores([[True, None]] * 10 + [[None, None]] * 10)
+    row = stats.accuracy_table(scores, ["run"]).iloc[0]
+    assert (row.n, row.unknown, row.accuracy, row.high) == (10, 20, 1, 1)
+    assert row.low == pytest.approx(proportion_confint(5, 20, method="wilson")[0])
+    assert stats.compare_runs(scores, repeated_scores([[False]] * 20))["p"] == pytest.approx(2 / 2**10)
 
 
 def test_no_items_give_nan_and_bad_input_is_refused():
     assert all(math.isnan(each) for each in stats.accuracy([]))
-    for arguments in [([1, None],), ([0.5],), ([1, 0], ["a"]), ([1, 0], ["a", None]), ([1], None, "exact")]:
+    for arguments in [([0.5],), ([1, 0], ["a"]), ([1, 0], ["a", None]), ([1], None, "exact")]:
         with pytest.raises(ValueError):
             stats.accuracy(*arguments)
 
 
-@given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=80))
+@given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=5, max_size=80))
 def test_without_clusters_the_paired_test_is_exact_mcnemar(pairs):
     only_first, only_second, p = stats.paired_test(*zip(*pairs, strict=True))
     assert (only_first, only_second) == (pairs.count((True, False)), pairs.count((False, True)))
     assert p == pytest.approx(mcnemar([[0, only_first], [only_second, 0]], exact=True).pvalue)
 
 
-@given(st.lists(st.tuples(st.booleans(), st.booleans(), st.integers(0, 6)), min_size=1, max_size=30))
+@given(st.lists(st.tuples(st.booleans(), st.booleans(), st.integers(0, 6)), max_size=30))
 def test_with_clusters_it_counts_every_swap_of_whole_clusters(rows):
-    first, second, clusters = zip(*rows, strict=True)
+    first, second, clusters = zip(*rows, *FIVE_TIES, strict=True)
     leads = np.bincount(clusters, np.subtract(first, second, dtype=int))
     swaps = [abs(np.dot(signs, leads)) >= abs(leads.sum()) for signs in product((-1, 1), repeat=len(leads))]
     assert stats.paired_test(first, second, clusters).p == pytest.approx(np.mean(swaps))
@@ -208,7 +269,7 @@ def test_with_many_equal_clusters_it_is_wilson_at_korn_and_graubards_n():
 @pytest.mark.slow
 @given(st.lists(st.tuples(st.booleans(), st.booleans(), st.integers(0, 9)), min_size=1, max_size=60))
 def test_a_difference_lies_in_its_interval_and_turns_round_with_the_runs(rows):
-    first, second, clusters = zip(*rows, strict=True)
+    first, second, clusters = zip(*rows, *FIVE_TIES, strict=True)
     row, turned = stats.comparison(first, second, clusters), stats.comparison(second, first, clusters)
     assert row["lead"] == pytest.approx(np.mean(first) - np.mean(second))
     assert -1 <= row["low"] <= row["lead"] <= row["high"] <= 1 and row["low"] < row["high"]
@@ -231,10 +292,8 @@ def test_a_large_paired_difference_has_the_usual_standard_error():
     assert stats.paired_difference(first, second) == pytest.approx((0.225, 0.225 - reach, 0.225 + reach), abs=6e-4)
 
 
-def test_a_paired_difference_of_nothing_few_clusters_or_unlike_runs():
+def test_a_paired_difference_of_nothing_or_of_unlike_runs():
     assert all(map(math.isnan, stats.paired_difference([], []))) and stats.comparison([], [], [])["n"] == 0
-    with pytest.warns(UserWarning, match="these maps only"):
-        stats.paired_difference([1, 0, 1], [0, 0, 1], ["a", "a", "b"])
     with pytest.raises(ValueError, match="not 2 and 1"):
         stats.paired_difference([1, 0], [1])
 
@@ -270,7 +329,7 @@ def repeated_scores(outcomes):
     return table.assign(run="r", cluster=table["id"], chance=0.5)
 
 
-@given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=30), st.integers(2, 5))
+@given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=5, max_size=30), st.integers(2, 5))
 @settings(max_examples=15)
 def test_copies_of_a_reply_are_no_more_evidence_than_the_reply(pairs, copies):
     once, often = ([repeated_scores([[pair[side]] * k for pair in pairs]) for side in (0, 1)] for k in (1, copies))

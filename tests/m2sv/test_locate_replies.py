@@ -157,8 +157,15 @@ def median(errors, clusters, **more):
 def test_the_median_has_the_order_statistics_of_the_sign_test(n, seed):
     found = median(np.random.default_rng(seed).permutation(n) + 1.0, range(n))
     lowest = binom.ppf(0.025, n, 0.5)
-    assert found["median"] == math.ceil(n / 2)
+    assert found["median"] == (n + 1) / 2
     assert (found["low"], found["high"]) == pytest.approx((lowest, n + 1 - lowest), abs=1)
+
+
+def test_the_median_of_four_is_between_the_middle_two_and_failed_requests_widen_its_interval():
+    found = median([5, 10, 300, 400], range(4))
+    assert found["median"] == 155 and math.isnan(found["low"]) and math.isnan(found["high"])
+    found = median([*range(1, 28), *[np.nan] * 33], range(60))
+    assert found[["n", "median", "low", "high"]].tolist() == [27, 14, 0, np.inf]
 
 
 def test_copies_of_a_cluster_or_an_item_do_not_narrow_the_median():

@@ -51,7 +51,7 @@ def test_compare_pairs_the_same_items_and_says_why_it_leaves_the_others(first, s
     # Of items 0 to 3, the talker fails on 2, and is right on 0 and 3.
     row = tests.loc[TALKER, "Newcomer"]
     assert (row.n, row.accuracy_a, row.accuracy_b, row.lead) == pytest.approx((3, 2 / 3, 0, 2 / 3))
-    assert row.p == 0.5 and "too few clusters" in text
+    assert row.unknown == 1 and pd.isna(row.p) and "no interval" in text
 
     for path in items["image_sv"]:
         Image.new("RGB", (8, 8)).save(path)

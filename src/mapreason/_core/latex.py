@@ -108,7 +108,9 @@ def write_leaderboard_latex(saved: Path) -> None:
         intervals = [f"{a[:-1]}–{b[:-1]}" if isinstance(a, str) else None for a, b in zip(low, high, strict=True)]
         shown = board[["run", "prompt", "scoring", "n"]].assign(accuracy=accuracy, interval=intervals, chance=chance)
         failures = [f"incomplete: {errors:,} failed or not sent" if errors else "" for errors in board["errors"]]
-        notes = ["; ".join(filter(None, pair)) for pair in zip(board["note"], failures, strict=True)]
+        counts = board.reindex(columns=["undecided"])["undecided"]
+        undecided = [f"{count:,.0f} undecided" if count > 0 else "" for count in counts]
+        notes = ["; ".join(filter(None, parts)) for parts in zip(board["note"], failures, undecided, strict=True)]
         marks = _marks(notes)
         shown["run"] = [f"{run} {marks.get(note, '')}" for run, note in zip(board["run"], notes, strict=True)]
         headings, below = board["dataset"] + " (" + board["source"] + ")", [f"{marks[x]} {x}" for x in marks]

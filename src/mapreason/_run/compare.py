@@ -19,8 +19,19 @@ from .standing import Harm
 
 # Scores differ for these as much as for the model.
 SETTINGS = ("prompt", "scoring", "image_size", "source")
-MEASURES = ["n", "clusters", "accuracy_a", "accuracy_b", "chance", "lead", "low", "high", "only_first", "only_second"]
-COLUMNS = ["dataset_a", "dataset_b", "run_a", "run_b", *MEASURES, "p", "interval", "differ_in"]
+MEASURES = ["n", "unknown", "clusters", "accuracy_a", "accuracy_b", "chance", "lead", "low", "high"]
+COLUMNS = [
+    "dataset_a",
+    "dataset_b",
+    "run_a",
+    "run_b",
+    *MEASURES,
+    "only_first",
+    "only_second",
+    "p",
+    "interval",
+    "differ_in",
+]
 
 
 def compare(
@@ -51,8 +62,10 @@ def compare(
     if tests.empty:
         blocks.append("The scores above are of different items, so a gap between them may come of the items alone.")
     else:
-        corrected = f"p is corrected by Holm's method for {count(len(tests), 'pair')}."
-        blocks.append(f"{corrected} {stats.caveat(tests)}".strip())
+        if tested := tests["p"].count():
+            blocks.append(f"p is corrected by Holm's method for {count(tested, 'pair')}.")
+        if caveat := stats.caveat(tests):
+            blocks.append(caveat)
     if save:
         write_csv(tests, save)
         write_latex(tests, save.with_suffix(".tex"))
@@ -68,8 +81,7 @@ def _of_run(side: Results, name: str) -> pd.DataFrame:
 
 
 def _alone(letter: str, side: Results, scores: pd.DataFrame) -> str:
-    ungraded = scores["status"].mask(scores["correct"].isna(), "error")
-    board = evaluation.leaderboard(scores.assign(status=ungraded)).assign(harm=Harm.NONE)
+    board = evaluation.leaderboard(scores).assign(harm=Harm.NONE)
     shown = leaderboard.for_people(board, benchmarks.named(side.benchmark))
     text = leaderboard.as_text(shown).removesuffix(leaderboard.CAVEAT).strip()
     return "\n".join(filter(None, [f"{letter} is {side.folder}", side.warning, text]))
@@ -131,13 +143,13 @@ def _pairs(ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[tuple[pd.DataFr
 
 
 def _paired(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, Any] | None:
-    first, second = (each.dropna(subset="correct") for each in (first, second))
     first, second = first[first["id"].isin(second["id"])], second[second["id"].isin(first["id"])]
     if first.empty:
         return None
     # As `compare_runs` counts them, so that the lead is the gap between the two accuracies.
     first, second = (each.drop_duplicates(list(each.filter(["id", "sample"]))) for each in (first, second))
-    ours, theirs = (each.groupby("id")["correct"].mean().mean() for each in (first, second))
+    shares = pd.concat([each["correct"].astype(float).groupby(each["id"]).mean() for each in (first, second)], axis=1)
+    ours, theirs = shares.dropna().mean()
     settings = [(name, first[name].iloc[0], second[name].iloc[0]) for name in SETTINGS if name in first]
     return stats.compare_runs(first, second) | {
         **{"run_a": first["run"].iloc[0], "run_b": second["run"].iloc[0], "accuracy_a": ours, "accuracy_b": theirs},
@@ -150,7 +162,10 @@ def _shown(tests: pd.DataFrame) -> str:
     lines = [["run of A", "run of B", "n", "A", "B", "chance", "A - B", "95% interval", "p", "notes"]]
     for row in tests.itertuples():
         shares = [f"{each:.1%}" if pd.notna(each) else "-" for each in (row.accuracy_a, row.accuracy_b, row.chance)]
-        lead = [f"{row.lead:+.1%}", f"{row.low:+.1%} to {row.high:+.1%}", f"{row.p_holm:.2g}"]
-        notes = "; ".join(filter(None, [row.differ_in, "too few clusters" * (row.clusters < stats.MIN_CLUSTERS)]))
-        lines.append([row.run_a, row.run_b, f"{row.n:,}", *shares, *lead, notes])
+        lead = f"{row.lead:+.1%}" if row.n else "-"
+        p = f"{row.p_holm:.2g}" if pd.notna(row.p_holm) else "-"
+        notes = "; ".join(filter(None, [row.differ_in, f"{row.unknown:,} unknown" if row.unknown else ""]))
+        lines.append(
+            [row.run_a, row.run_b, f"{row.n:,}", *shares, lead, stats.span(row.low, row.high, "{:+.1%}"), p, notes]
+        )
     return "\n".join(leaderboard.aligned(pd.DataFrame(lines[1:], columns=lines[0])))

@@ -57,7 +57,7 @@ def money(dollars: float) -> str:
 
 
 def _percent(*ends: float) -> str:
-    """A run with no graded answer has neither accuracy nor chance."""
+    """A run with no graded answer has no accuracy, and one with too few clusters has no interval."""
     return "-" if pd.isna(ends[0]) else " to ".join(f"{end:.1%}" for end in ends)
 
 
@@ -67,10 +67,12 @@ def _notes(row: Any, benchmark: Benchmark) -> str:
         getattr(row, "extracted", 0),
         getattr(row, "tool_errors", 0),
     )
+    undecided = getattr(row, "undecided", 0)
     notes = {
         note: note,
         f"INCOMPLETE: {row.errors} {benchmark.unscored}": row.errors,
-        "at chance": row.low <= row.chance <= row.high,
+        f"{undecided:.0f} undecided": undecided > 0,
+        "at chance": row.n and row.low <= row.chance <= row.high,
         "below chance": row.high < row.chance,
         f"{row.unparsed} unparsed": row.unparsed,
         f"{extracted} read by the extractor": extracted,

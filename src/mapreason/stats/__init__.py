@@ -15,7 +15,7 @@ from ._intervals import Clusters, Z, contrast_errors, lead_high, t_interval, wil
 
 __all__ = [
     *("MIN_CLUSTERS", "Interval", "PairedTest", "accuracy", "accuracy_table", "caveat", "coefficients"),
-    *("compare_runs", "comparison", "holm", "paired_difference", "paired_test", "quantile_bins"),
+    *("compare_runs", "comparison", "holm", "paired_difference", "paired_test", "quantile_bins", "span"),
 ]
 
 MIN_CLUSTERS = 5
@@ -108,6 +108,13 @@ def caveat(table: pd.DataFrame) -> str:
     if few.all():
         return "With fewer than five clusters there is no interval."
     return f"In {few.sum():,} of {len(few):,} rows there are fewer than five clusters, and so no interval."
+
+
+def span(low: float, high: float, form: str = "{:.1%}") -> str:
+    """An interval for a sentence, such as "45.0% to 61.2%", or "no interval"."""
+    if pd.isna(low):
+        return "no interval"
+    return f"{form.format(low)} to {form.format(high)}"
 
 
 def paired_difference(first: ArrayLike, second: ArrayLike, clusters: ArrayLike | None = None) -> Interval:

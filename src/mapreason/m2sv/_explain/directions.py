@@ -32,7 +32,7 @@ def arms(scores: pd.DataFrame) -> pd.DataFrame:
     next one round on either side. The junction is `near_symmetric` if its symmetry is at most 1.3.
     """
     rows = []
-    for row in scores[scores["status"] != "error"].dropna(subset="azimuths").itertuples():
+    for row in scores.dropna(subset="azimuths").itertuples():
         ring = sorted(zip(map(compass, row.azimuths), row.labels, strict=True))
         truth = [letter for _, letter in ring].index(row.answer)
         about, symmetric = [getattr(row, name) for name in _KEPT], symmetry(row.azimuths) <= NEAR_SYMMETRIC

@@ -38,7 +38,7 @@ COLUMNS = [
     *("dataset", "source", "run", "probe", "id", "cluster", "chance", "azimuths", "labels"),
     *("answer", "status", "error", "raw", "pred", "correct", "dollars", "reused"),
 ]
-FINDINGS = ["run", "finding", "n", "for_it", "against_it", "p", "lead", "low", "high", "interval"]
+FINDINGS = ["run", "finding", "n", "unknown", "for_it", "against_it", "p", "lead", "low", "high", "interval"]
 
 
 class Probes:
@@ -138,27 +138,33 @@ def probe_findings(results: pd.DataFrame) -> pd.DataFrame:
 
     `for_it` and `against_it` count the cases that point each way. `p` is two-sided and not yet corrected, but is 1
     unless more cases are for the finding than against it. `lead` is the share for it less the share against
-    it, with its 95% interval.
+    it, with its 95% interval. A case with a failed request is `unknown`, and may point either way.
     """
     rows = []
-    for run, answers in results[results["status"] != "error"].groupby("run", sort=False):
+    for run, answers in results.groupby("run", sort=False):
         for finding, cases in _evidence(answers):
             if len(cases):
                 row = comparison(cases["yes"], cases["no"], cases["cluster"])
                 row |= {"run": run, "finding": finding, "for_it": row["only_first"], "against_it": row["only_second"]}
-                rows.append(row if row["lead"] > 0 else row | {"p": 1.0})
+                if not row["lead"] > 0 and pd.notna(row["p"]):
+                    row["p"] = 1.0
+                rows.append(row)
     return pd.DataFrame(rows, columns=FINDINGS)
 
 
 def _evidence(answers: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     def paired(probes: Sequence[str], against: str = "plain") -> pd.DataFrame:
         before = answers[answers["probe"] == against].drop(columns="cluster")
-        return answers[answers["probe"].isin(probes)].merge(before, on="id", suffixes=("", "_before"))
+        both = answers[answers["probe"].isin(probes)].merge(before, on="id", suffixes=("", "_before"))
+        return both.assign(failed=(both["status"] == "error") | (both["status_before"] == "error"))
 
     both = paired(["letters"])
-    yield "follows the letter", both.assign(yes=both["pred"] == both["pred_before"], no=both["same_choice"])
-    both = paired(list(TURNS)).dropna(subset=["pred", "pred_before"])
-    yield "follows a direction on the page", both.assign(yes=_same_direction(both), no=both["same_choice"])
+    same_letter = (both["pred"] == both["pred_before"]).astype("boolean").mask(both["failed"])
+    yield "follows the letter", both.assign(yes=same_letter, no=both["same_choice"])
+    both = paired(list(TURNS))
+    picked = both.dropna(subset=["pred", "pred_before"])
+    both = both.assign(yes=pd.Series(_same_direction(picked), picked.index, "boolean"), no=both["same_choice"])
+    yield "follows a direction on the page", both[both["yes"].notna() | both["failed"]]
     for finding, probe, against in (
         ("uses the view", "plain", "other_view"),
         ("reads left and right", "plain", "view_mirrored"),

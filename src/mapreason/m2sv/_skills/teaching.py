@@ -70,8 +70,8 @@ class Teaching:
         rows = []
         for (rung, images), part in scores.groupby(["rung", "images"], sort=False):
             after, before = (part[part["training"] == name] for name in (later, earlier))
-            levels = {"chance": part["chance"].mean(), "before": before["correct"].mean()}
-            levels["after"] = after["correct"].mean()
+            levels = {"chance": part["chance"].mean(), "before": before["correct"].astype(float).mean()}
+            levels["after"] = after["correct"].astype(float).mean()
             rows.append({"rung": rung, "images": images, **levels, **stats.compare_runs(after, before)})
         return stats.holm(pd.DataFrame(rows), "images")
 
@@ -80,14 +80,18 @@ class Teaching:
         own, shuffled = (gains[gains["images"] == images] for images in _CONTROLS)
         return [
             f"{self._ladder.titles[seen.rung]}: from {seen.before:.1%} to {seen.after:.1%} of {seen.n:,} questions, "
-            f"where chance is {seen.chance:.1%}. That is {_points(seen)}, with p = {seen.p_holm:.2g}. With the images "
+            f"where chance is {seen.chance:.1%}. That is {_points(seen)}{_with_p(seen)}. With the images "
             f"shuffled it is {_points(blind)}. {_verdict(seen, blind)}"
             for seen, blind in zip(own.itertuples(), shuffled.itertuples(), strict=True)
         ]
 
 
 def _points(gain: Any) -> str:
-    return f"{100 * gain.lead:+.1f} points ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
+    return f"{100 * gain.lead:+.1f} points ({stats.span(100 * gain.low, 100 * gain.high, '{:+.1f}')})"
+
+
+def _with_p(gain: Any) -> str:
+    return f", with p = {gain.p_holm:.2g}" if pd.notna(gain.p_holm) else ""
 
 
 def _verdict(seen: Any, blind: Any) -> str:
