@@ -30,7 +30,7 @@ from .evaluation._backends import AnyModel
 from .evaluation._backends.baselines import ConstantModel, RandomModel
 from .evaluation._backends.python_model import as_model
 from .evaluation._backends.transformers_model import TransformersModel
-from .evaluation._models import Model
+from .evaluation._models import Model, open_accounts
 from .m2sv._adapt.trace_settings import Traces
 from .m2sv._explain.settings import Failures, Matching, Probing
 from .m2sv._imagery.rendering_settings import Rendering
@@ -240,6 +240,8 @@ class Run(Settings):
         names.update(model.describe()["run"] for model in self.experiments)
         if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"two runs are called '{repeated[0]}'; give each its own `name`")
+        for role, entries in self._models_by_role().items():
+            open_accounts(role, entries)
         runs = [model.describe()["run"] for model in self.models]
         if unknown := [name for name in self.probes.models if name not in runs]:
             raise ValueError(f"probes.models: no run in `models` is called '{unknown[0]}'; there are {', '.join(runs)}")
@@ -248,6 +250,13 @@ class Run(Settings):
         chosen_models(self.locate, self.models)
         climbers(self.skills, self.models)
         return self
+
+    def _models_by_role(self) -> dict[str, list[Model]]:
+        """Every model of the profile, under the dotted key that lists it."""
+        by_role: dict[str, list[Model]] = {}
+        for key, model in _models_in(dict(self)):
+            by_role.setdefault(re.sub(r"\.\d+$", "", key), []).append(model)
+        return by_role
 
 
 def _models_in(block: Any, key: str = "") -> Iterator[tuple[str, Model]]:

@@ -13,6 +13,7 @@ from ._core.files import locked
 from ._core.journal import Journal
 from ._core.paths import root
 from ._run import leaderboard, report, status
+from ._run.bill import Bill, spent_so_far
 from ._run.by_hand import profile_digests
 from ._run.checks import check_inputs, prove_models
 from ._run.kernels import kernels
@@ -62,6 +63,8 @@ def run(
     if not plan.run.shard:  # A shard scores nothing, so these would be an earlier run's.
         _print_leaderboard(board)
         _print_stale(plan, standings, stale_figures)
+    for line in spent_so_far(plan.run):
+        print(line)
     print(f"Figures:   {plan.run.figures}\nNotebooks: {index}")
     return index
 
@@ -70,8 +73,6 @@ def dry_run(
     profile: str, only: str | None = None, changes: Sequence[str] = (), out: str | None = None, force: bool = False
 ) -> str:
     """The bill of `run` with these arguments, as text. It needs no key, and sends and writes nothing."""
-    from ._run.bill import Bill
-
     plan = make_plan(profile, only, changes, out)
     standings = status.standings_of(plan)
     due = status.due_steps(plan, standings, force or bool(plan.run.shard))

@@ -116,8 +116,22 @@ def test_files_keep_to_the_providers_limit_and_jobs_to_the_cap(tmp_path, monkeyp
     monkeypatch.setattr(openai_batch, "MAX_REQUESTS", 3)
     with provided(tmp_path) as (provider, ask):
         assert set(ask(7).status) == {"complete"} and len(provider.jobs) == 3
-        capped = ask(20, max_dollars=4, max_tokens=100)
-    assert 3.5 <= capped.dollars.sum() <= 4.5 and "max_dollars" in capped.error.iloc[-1]
+        capped = ask(20, max_dollars=6, max_tokens=100)
+    assert 5.5 <= capped.dollars.sum() <= 6.5 and "max_dollars" in capped.error.iloc[-1]
+
+
+def test_a_job_too_large_for_the_queue_is_sent_as_smaller_ones_in_turn(tmp_path):
+    def queue_of_8(request):
+        waiting = [job for job in provider.jobs if job["status"] in ("validating", "in_progress")]
+        if sum(len(provider.files[job["input_file_id"]].splitlines()) for job in waiting) > 8:
+            fault = {"code": "token_limit_exceeded", "message": "Enqueued token limit reached"}
+            waiting[-1] |= {"status": "failed", "errors": {"data": [fault]}}
+
+    with provided(tmp_path) as (provider, ask):
+        provider.before = queue_of_8
+        replies = ask(20)
+    assert [job["status"] for job in provider.jobs] == ["failed"] * 2 + ["completed"] * 4
+    assert replies.dollars.sum() == 10 and "smaller batch jobs" in replies.note[0]
 
 
 def test_each_round_of_a_solver_is_one_job(tmp_path):

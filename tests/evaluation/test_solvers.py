@@ -103,6 +103,7 @@ def test_a_cap_buys_the_first_items_whole_and_not_the_easy_ones(tmp_path, cap):
     items = make_items(tmp_path / "images", "AB" * 20)
     model = PythonModel(function=answer, solver={"name": "escalate", "samples": 3}, max_dollars=cap, **PRICES)
     m2sv.evaluate(model.direct().model_copy(update={"max_dollars": None}), items[20:], tmp_path)
+    model = model.model_copy(update={"max_dollars": 20 + cap})
     scores, again = (m2sv.evaluate(model, items, tmp_path) for _ in range(2))
     finished = (scores.status == "complete").sum()
     assert list(scores.status) == list(again.status) == ["complete"] * finished + ["error"] * (40 - finished)

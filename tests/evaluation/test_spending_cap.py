@@ -1,6 +1,7 @@
 """`max_dollars` is passed by one reply at most, and slows a run only near the cap."""
 
 import threading
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mapreason import evaluation
+from mapreason.evaluation._budget import Budget
 from mapreason.evaluation._exchange import BilledReply, Request
 from mapreason.evaluation._ledger import Ledger
 from mapreason.evaluation._log import logged
@@ -42,7 +44,8 @@ def test_long_replies_after_short_ones_pass_the_cap_by_one_at_most(tmp_path, lim
 )
 def test_the_cap_holds_in_whatever_order_replies_and_billed_failures_come(arrivals, cap):
     requests = {str(number): Request(str(number), "Which?", []) for number in range(200)}
-    ledger = Ledger(evaluation.OpenAIModel(model="fake", max_dollars=cap, **PRICES), requests)
+    model = evaluation.OpenAIModel(model="fake", max_dollars=cap, **PRICES)
+    ledger = Ledger(model, requests, Budget(model, Path()))
     waiting, in_flight, bill = list(requests), [], []
     for tokens, fails, which in [*arrivals, *[(131_072, False, 0)] * 200]:
         while waiting and len(in_flight) < 64 and ledger.reserve(waiting[:1]):
@@ -53,7 +56,7 @@ def test_the_cap_holds_in_whatever_order_replies_and_billed_failures_come(arriva
         reply = BilledReply("A", "error" if fails else "complete", input_tokens=2, output_tokens=tokens)
         bill.append((2 + 10 * tokens) / 1e6)
         if not (fails and ledger.buy_again(logged(reply, 0) | {"key": key})):
-            ledger.add(logged(reply, 0) | {"key": key})
+            ledger.buy(logged(reply, 0) | {"key": key})
             ledger.release([key])
             in_flight.remove(key)
     assert sum(ledger.dollars.values()) == pytest.approx(sum(bill)) and sum(bill) <= cap + max(bill) + 1e-6

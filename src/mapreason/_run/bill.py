@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from .._core.errors import InputError
+from ..evaluation._budget import spending
 from ..evaluation._estimates import ASSUMPTIONS, Rates
 from ..evaluation._exchange import Request, Turn
 from ..evaluation._log import LOG, read_log
@@ -40,6 +41,7 @@ class Line:
     low: float | None = None
     high: float | None = None
     note: str = ""
+    entry: tuple[str, str] | None = None  # The role and name of the entry whose max_dollars bounds it.
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class Bill:
     def __init__(self, run: "Run", notebooks: Collection[str], due: Collection[str], outdated: Collection[str]) -> None:
         self.run, self.notebooks, self.due, self.outdated = run, notebooks, due, outdated
         self.lines, self.side = list[Line](), 0
+        self._left: dict[tuple[str, str] | None, float] = {None: math.inf}
         self._sent: dict[tuple[Path, str], set[str]] = defaultdict(set)
 
     @contextmanager
@@ -86,7 +89,10 @@ class Bill:
             rates = Rates(reader.model, list(reader.ledger.rows.values()), reader.requests, self.side)
             stored = len(reader.requests.keys() & reader.ledger.answered())
             others = {"are in batch jobs already": started, "are shared with another run": shared}
-            note = "; ".join(f"{len(keys):,} more {where}" for where, keys in others.items() if keys)
+            notes = [f"{len(keys):,} more {where}" for where, keys in others.items() if keys]
+            if again := len(reader.redrawn & unsent):
+                notes.append(f"{again:,} would be bought again, because their images have changed")
+            note = "; ".join(notes)
             line = Line(notebook, f"{role} {reader.title}".strip(), stored, note=note)
             self._price(line, reader, rates, sure, None if reader.later is None else sure + reader.later)
 
@@ -127,7 +133,10 @@ class Bill:
             notes += ["give input_price and output_price"] * (low is None)
         elif most != 0:
             notes.append(f"{'logged' if rates.is_learnt else 'assumed'} tokens")
-            left = (model.budget() or math.inf) - reader.ledger.spent
+            budget, left = reader.ledger.budget, reader.ledger.left()
+            if budget.cap:
+                line = replace(line, entry=(budget.account.role, budget.account.name))
+                self._left[line.entry] = max(0, budget.left())
             if left < (math.inf if high is None else high):
                 notes.append(f"max_dollars {'will' if left < low else 'may'} stop it")
                 low, high = max(0, min(low, left)), max(0, left)
@@ -143,8 +152,14 @@ class Bill:
         ]
         table = aligned(pd.DataFrame(rows, columns=["notebook", "what", "stored", "to send", "dollars", "notes"]))
         unknown = sum(line.high is None for line in self.lines)
-        total = _span(sum(x.low or 0 for x in self.lines), sum(x.high or x.low or 0 for x in self.lines))
+        low = high = 0.0
+        for entry, left in self._left.items():
+            lines = [line for line in self.lines if line.entry == entry]
+            low += min(left, sum(line.low or 0 for line in lines))
+            high += min(left, sum(line.high or line.low or 0 for line in lines))
+        total = _span(low, high)
         ending = [f"In all: {total}{f', plus {unknown:,} line(s) with no known limit' * bool(unknown)}."]
+        ending += spent_so_far(self.run)
         ending += [ASSUMPTIONS] * any("tokens" in line.note for line in self.lines)
         return "\n".join([title, "", *table, "", *ending])
 
@@ -157,6 +172,16 @@ class _AnyTask(Task):
 
     def heading_up(self, request: Request) -> Sequence[Path]:
         return [NOT_MADE] * len(request.options)
+
+
+def spent_so_far(run: "Run") -> list[str]:
+    """The lines of a table of all that each priced entry has spent in this profile, beside its cap."""
+    table = spending((model for models in run._models_by_role().values() for model in models), run.data)
+    if table.empty:
+        return []
+    for column in ("spent", "max_dollars"):
+        table[column] = ["-" if pd.isna(dollars) else money(dollars) for dollars in table[column]]
+    return ["", "Spent in this profile so far:", *aligned(table), ""]
 
 
 def least_of(*limits: int | None) -> int | None:

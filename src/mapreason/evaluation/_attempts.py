@@ -11,7 +11,7 @@ from typing import Any
 from .._core.errors import InputError
 from .._core.own_code import describe_error
 from ._exchange import Reply, Request, Turn, as_reply
-from ._log import Row
+from ._log import Row, workaround
 from ._models import Model
 from ._solvers.solver import Solving, Task
 
@@ -30,6 +30,7 @@ class Attempt:
         self._rows: dict[tuple[int, str], Row] = {}
         self._said: list[tuple[Turn, str]] = []
         self._conversation: list[Turn] = []
+        self._messages: dict[tuple[int, str], Any] = {}
         self._solving = _steps(start, request, task)
         self._resume(None)
 
@@ -40,6 +41,8 @@ class Attempt:
             if (id(self.model), key) not in self._rows:
                 self._rows[id(self.model), key] = row
                 self._note(request, reply)
+            if "message" in row:
+                self._messages[id(self.model), _gist(request.turns, reply.raw, reply.tool_calls)] = row["message"]
         if failed := [reply for reply in replies if reply.status == "error"]:
             self.give_up(failed[0].error)
         else:
@@ -64,6 +67,7 @@ class Attempt:
             "reused": bool(rows) and all(row["reused"] for row in rows),
             "estimated": any(row["estimated"] for row in rows),
             "served_model": "; ".join(dict.fromkeys(filter(None, (row["served_model"] for row in rows)))),
+            "note": next(filter(None, map(workaround, rows)), None),
             "tool_errors": sum(turn.failed for turn, _ in self._said),
             "transcript": json.dumps([_plain(turn, reasoning, home) for turn, reasoning in self._said]),
         }
@@ -90,10 +94,20 @@ class Attempt:
             raise _MisuseError(f"must yield a Request with a prompt, or a list of them, not {type(others[0]).__name__}")
         if self.rounds > MAX_ROUNDS or len(self._rows) + len(requests) > MAX_REQUESTS:
             raise _MisuseError(f"had no answer within {MAX_ROUNDS} rounds and {MAX_REQUESTS:,} requests")
-        self.waiting = [_tidied(each) for each in requests]
+        self.waiting = [self._with_messages(_tidied(each)) for each in requests]
+
+    def _with_messages(self, request: Request) -> Request:
+        """A turn that repeats one of this model's replies gets its message, with any reasoning and signatures."""
+        history = list(request.history)
+        for place, turn in enumerate(history):
+            if turn.role == "assistant":
+                message = self._messages.get((id(self.model), _gist(history[:place], turn.text, turn.tool_calls)))
+                history[place] = replace(turn, message=message)
+        return replace(request, history=history)
 
     def _end(self, outcome: Reply) -> None:
         self.outcome, self.waiting, self._conversation = outcome, [], []
+        self._messages.clear()
 
     def _note(self, request: Request, reply: Reply) -> None:
         """Add to the transcript what this request does not share with the last conversation, and its reply."""
@@ -120,6 +134,11 @@ def _tidied(request: Request) -> Request:
     tidy = replace(request, images=[x if isinstance(x, Path) else Path(x) for x in request.images], history=history)
     json.dumps([vars(each) | {"images": 0, "history": 0} for each in (tidy, *history)], sort_keys=True)
     return tidy
+
+
+def _gist(before: Sequence[Turn], text: str, tool_calls: Any) -> str:
+    """What tells one reply from the others of a conversation."""
+    return json.dumps([len(before), text, list(tool_calls or ())])
 
 
 def _is_same(one: Turn, other: Turn) -> bool:

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -37,6 +37,7 @@ class Batches:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._largest_job: int | None = None  # Once the provider's queue has proved too small for more.
 
     def waiting(self) -> dict[Path, dict[str, Any]]:
         """The note of each job that has replies still to be fetched."""
@@ -53,24 +54,46 @@ class Batches:
             while True:
                 with locked(self._folder / ".lock"):
                     jobs = self._resume(api, left, ledger)
-                    if model.in_batches():
+                    if model.in_batches() and not (jobs and self._largest_job):
                         started = {key for _, keys in jobs.values() for key in keys}
-                        fit = takewhile(lambda key: ledger.reserve([key]), (key for key in left if key not in started))
-                        jobs |= self._start(api, {key: left[key] for key in fit})
+                        waiting = islice((key for key in left if key not in started), self._largest_job)
+                        fit = list(takewhile(lambda key: ledger.reserve([key]), waiting))
+                        try:
+                            jobs |= self._start(api, {key: left[key] for key in fit})
+                        except QueueFullError as error:
+                            self._make_smaller(fit, ledger, error)
+                            continue
                 if not jobs:
                     return left
                 for note, (job, keys) in jobs.items():
-                    if (replies := self._collect(api, note, job, {key: left[key] for key in keys})) is not None:
-                        rows = [asked(key, left.pop(key)) | logged(replies[key], None) | {"batch": job} for key in keys]
-                        for row in rows:
-                            ledger.add(row)
-                        log.append(rows)
-                        ledger.release(keys)
-                        self._strike(note, keys)
-                        bar.update(len(keys))
-                        wait_s = 0
+                    try:
+                        replies = self._collect(api, note, job, {key: left[key] for key in keys})
+                    except QueueFullError as error:
+                        note.unlink(missing_ok=True)
+                        self._make_smaller(keys, ledger, error, was_alone=len(jobs) == 1)
+                        continue
+                    if replies is None:
+                        continue
+                    about = {"batch": job}
+                    if self._largest_job:
+                        about["note"] = "sent in smaller batch jobs, as the provider's queue was full"
+                    rows = [asked(key, left.pop(key)) | logged(replies[key], None) | about for key in keys]
+                    for row in rows:
+                        ledger.buy(row)
+                    log.append(rows)
+                    ledger.release(keys)
+                    self._strike(note, keys)
+                    bar.update(len(keys))
+                    wait_s = 0
                 time.sleep(wait_s)
                 wait_s = min(LONGEST_WAIT_S, max(FIRST_WAIT_S, 1.5 * wait_s))
+
+    def _make_smaller(self, keys: Sequence[str], ledger: Ledger, error: InputError, was_alone: bool = True) -> None:
+        """From now on jobs go in turn, each half the size of the one that was turned away."""
+        ledger.release(keys)
+        if len(keys) == 1 and was_alone:
+            raise InputError(f"{error} It has no room for even one request; wait for your other jobs, and run again.")
+        self._largest_job = max(1, len(keys) // 2)
 
     def _resume(self, api: BatchApi, left: Mapping[str, Request], ledger: Ledger) -> dict[Path, tuple[str, list[str]]]:
         """Each noted job that holds any of the requests that are `left`, with their keys."""
@@ -101,6 +124,8 @@ class Batches:
     def _collect(self, api: BatchApi, note: Path, job: str, requests: dict[str, Request]) -> dict[str, Reply] | None:
         try:
             return api.collect(job, requests)
+        except QueueFullError:
+            raise
         except InputError as error:
             raise InputError(f"{error} The job is kept. To give it up and buy those again, delete {note}") from None
 
@@ -115,3 +140,7 @@ class Batches:
 
 class NotStartedError(InputError):
     """The provider has said no to a job, so nothing was bought."""
+
+
+class QueueFullError(NotStartedError):
+    """The job was too large for the provider's queue."""

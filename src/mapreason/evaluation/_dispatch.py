@@ -41,7 +41,7 @@ def dispatch(model: Model, backend: Backend, pending: Mapping[str, Request], led
             replies = backend.buy([pending[key] for key in batch], again)
             answered = [row(key, reply) for key, reply in zip(batch, replies, strict=True)]
             for each in answered:
-                ledger.add(each)
+                ledger.buy(each)
             # Logged by the worker, so that a paid reply survives whatever has stopped the main thread.
             log.append(answered)
         except BaseException:
@@ -54,9 +54,11 @@ def dispatch(model: Model, backend: Backend, pending: Mapping[str, Request], led
 
     finished: SimpleQueue = SimpleQueue()
     # The first request goes alone: a bad key then costs one request, and the cap learns what a reply costs.
+    # So does the first with tools, which a server may refuse.
     # Later a few wait their turn in the pool, so that a free worker need not wait for this thread.
     widest = backend.concurrency + backend.concurrency // 8
-    in_flight, width, failures = 0, widest if ledger.has_sent else 1, 0
+    is_proven = ledger.has_sent and not any(each.tools for each in pending.values())
+    in_flight, width, failures = 0, widest if is_proven else 1, 0
     pool = ThreadPoolExecutor(backend.concurrency)
     try:
         log.reserve(min(backend.concurrency, len(batches)))

@@ -6,8 +6,9 @@ from pathlib import Path
 from statistics import fmean
 
 from .._core.pictures import read_header
+from ._budget import BATCH_SHARE
 from ._exchange import Request
-from ._ledger import BATCH_SHARE, MOST_TOKENS_PER_IMAGE, is_counted, text_bytes
+from ._ledger import MOST_TOKENS_PER_IMAGE, is_counted, text_bytes
 from ._log import Row
 from ._models import Model
 

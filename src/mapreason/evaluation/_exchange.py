@@ -18,7 +18,10 @@ IN_REASONING = (
 
 @dataclass(frozen=True)
 class Turn:
-    """An earlier turn of a conversation. A tool's turn answers the call `call_id`, and may have `failed`."""
+    """An earlier turn of a conversation. A tool's turn answers the call `call_id`, and may have `failed`.
+
+    `message` is the provider's own form of an assistant's turn, which goes back to it as it came. It is set for you.
+    """
 
     role: Literal["user", "assistant", "tool"]
     text: str = ""
@@ -26,6 +29,7 @@ class Turn:
     tool_calls: Sequence[Mapping[str, Any]] = ()
     call_id: str = ""
     failed: bool = False
+    message: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,8 @@ def with_former_keys(wanted: Mapping[str, Request], images: Images) -> dict[str,
 
 def _key(request: Request, images: Images, prefix: object) -> str:
     history = [vars(turn) | {"images": [images.digests[path] for path in turn.images]} for turn in request.history]
+    for turn in history:
+        del turn["message"]  # It follows from the turns before it.
     further = {"history": history, "tools": request.tools, "sample": request.sample}
     # What a request lacks is left out, so that logs from before that field existed still match.
     extras = (request.given, request.system, [pair for pair in further.items() if pair[1]])

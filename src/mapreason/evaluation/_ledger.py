@@ -1,9 +1,11 @@
 """What a run has bought, what it has cost, and what more it may buy."""
 
+import math
 import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from ._budget import BATCH_SHARE, Budget, Purchase
 from ._exchange import Request
 from ._log import Row, is_billed, without_body
 from ._models import Model
@@ -14,21 +16,23 @@ BYTES_PER_TOKEN, TOKENS_PER_IMAGE = 3, 1500
 MOST_TOKENS_PER_IMAGE, MOST_OUTPUT_TOKENS = 6000, 1 << 17
 # How often one item may be billed for failures that could pass.
 PURCHASES_IN_ONE_GO, PURCHASES_IN_ALL = 3, 6
-BATCH_SHARE = 0.5
 
 
 class Ledger:
-    """Takes each of a run's rows, from its log or from any thread, and keeps the sending within the cap.
+    """Takes each of a run's rows, from its log or from any thread, and keeps the sending within its entry's `budget`.
 
     A request may go out if a reply of the average price fits beside the worst case of all others in flight. So only
     that one reply can pass the cap. `requests` may grow from round to round, and rows of later rounds count at once.
     """
 
-    def __init__(self, model: Model, requests: Mapping[str, Request]) -> None:
+    def __init__(self, model: Model, requests: Mapping[str, Request], budget: Budget) -> None:
         self._model, self._requests, self._lock = model, requests, threading.RLock()
         self._limit, self._limit_holds = model.token_limit(), model.limit_is_known_to_hold()
-        self._cap, self._priced = model.budget(), model.dollars(0, 0) is not None
-        self._stated_cap, self._rate = self._cap, BATCH_SHARE if model.in_batches() else 1
+        self._priced, self._rate = model.is_priced(), BATCH_SHARE if model.in_batches() else 1
+        self.budget, self._name = budget, model.describe()["model"]
+        self._is_capped = self._priced and bool(budget.cap or model.budget())
+        earlier = [each.dollars for each in budget.purchases if each.model == self._name]
+        self._spent_on_model, self._bought_from_model = sum(earlier), len(earlier)
         self._rebuys = getattr(model, "rebuys", 0)
         self.rows: dict[str, Row] = {}  # For each key the first answer, or else the latest error.
         self.dollars: dict[str, float] = {}
@@ -44,7 +48,7 @@ class Ledger:
         self._retried: Counter[str] = Counter()
 
     def add(self, row: Row) -> None:
-        """Take a row in. If it is billed and lacks token counts, it gains the `estimate` that it is priced by."""
+        """Take a row in from a log. If it is billed and lacks token counts, it gains an `estimate` of them."""
         key = row["key"]
         with self._lock:
             if is_billed(row):
@@ -53,6 +57,19 @@ class Ledger:
                     self.failures.setdefault(key, []).append(without_body(row))
             if key not in self.rows or self.rows[key]["status"] == "error":
                 self.rows[key] = without_body(row)
+
+    def buy(self, row: Row) -> None:
+        """Take in a row that has just come. If it has a price, it gains its `dollars` and the `account` that paid."""
+        with self._lock:
+            before = self.spent
+            self.add(row)
+            if is_billed(row) and (self._priced or self._model.is_hosted()):
+                row["account"] = self.budget.account.as_logged()
+            if is_billed(row) and self._priced:
+                row["dollars"] = round(self.spent - before, 10)
+                self.budget.add(Purchase(self._name, row["dollars"], self.budget.account.shard))
+                self._spent_on_model += row["dollars"]
+                self._bought_from_model += 1
 
     def lacks(self, row: Row) -> bool:
         """Whether a row from another log is news: an answer where there is none, or a failure not yet counted."""
@@ -74,18 +91,18 @@ class Ledger:
         lasting = sum(bool(row.get("lasting")) for row in failures)
         return max(lasting, len(failures) + more_failures + 1 - PURCHASES_IN_ALL)
 
-    def share(self, cap: float | None, spent_elsewhere: float) -> None:
-        """Keep also to a `cap` on this and other models together."""
-        limits = [(own, own)] if (own := self._model.budget()) else []
-        limits += [(cap - spent_elsewhere, cap)] if cap and self._priced else []
-        self._cap, self._stated_cap = min(limits, default=(None, None))
+    def left(self) -> float:
+        """Dollars. A model that another's solver asks keeps to that entry's cap, and to its own."""
+        own_cap = self._model.budget() or math.inf
+        return min(self.budget.left(), own_cap - self._spent_on_model)
 
     def why_capped(self) -> str:
-        return f"the spending cap of ${self._stated_cap or 0:g} is reached; raise max_dollars to go on"
+        cap = self.budget.cap if self.left() == self.budget.left() else self._model.budget()
+        return f"the spending cap of ${cap or 0:g} is reached; raise max_dollars to go on"
 
     def reserve(self, keys: Iterable[str]) -> bool:
         """Set money aside for these requests, if they may go out now."""
-        if self._cap is None:
+        if not self._is_capped:
             return True
         with self._lock:
             if not self._fits():
@@ -96,7 +113,7 @@ class Ledger:
     def hold(self, keys: Iterable[str]) -> None:
         """Set money aside for these requests, which have gone out."""
         with self._lock:
-            for key in keys if self._cap is not None else ():
+            for key in keys if self._is_capped else ():
                 if key not in self._in_flight:
                     self._in_flight[key] = self._rate * self._worst_case(self._requests[key])
                     self._held += self._in_flight[key]
@@ -115,12 +132,16 @@ class Ledger:
             if not self._fits(price - self._in_flight.get(key, 0), at_least=price):
                 return False
             self._retried[key] += 1
-            self.add(failed)
+            self.buy(failed)
             return True
 
     def _fits(self, change: float = 0, at_least: float = 0) -> bool:
-        average = max(at_least, self.spent / max(self.purchases, 1))
-        return self._cap is None or self.spent + self._held + change + average <= self._cap + 1e-9
+        # This run's own replies are the best guide to its next, and until it has any, the entry's others are.
+        if self.purchases:
+            average = self.spent / self.purchases
+        else:
+            average = self._spent_on_model / max(self._bought_from_model, 1)
+        return not self._is_capped or self._held + change + max(at_least, average) <= self.left() + 1e-9
 
     def _price(self, input_tokens: int, output_tokens: int) -> float:
         return self._model.dollars(input_tokens, output_tokens) or 0

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import IO, Any, get_args
 
 from .._core import formats
-from .._core.files import write_whole
-from ._exchange import IN_REASONING, SELDOM_SET, BilledReply, Reply, Request, Status
+from .._core.files import fingerprint, write_whole
+from ._exchange import IN_REASONING, NO_TOOLS, SELDOM_SET, BilledReply, Reply, Request, Status
 
 LOG, MANIFEST, ANSWERS = "predictions.jsonl", "manifest.json", "answers.jsonl"
 LIBRARIES = ("mapreason", "openai", "torch", "transformers", "peft", "bitsandbytes", "pillow")
@@ -50,9 +50,16 @@ def logged(reply: Reply, seconds: float | None) -> Row:
 
 def asked(key: str, request: Request) -> Row:
     """What a log keeps of the request."""
-    return {"id": request.id, "key": key, "options": request.options} | (
-        {"sample": request.sample} if request.sample else {}
-    )
+    row = {"id": request.id, "key": key, "text_key": text_key(request), "options": request.options}
+    if request.sample:
+        row["sample"] = request.sample
+    return row
+
+
+def text_key(request: Request) -> str:
+    """A fingerprint of a request without its images, by which a change in them alone is noticed."""
+    turns = [(turn.text, len(turn.images)) for turn in request.turns]
+    return fingerprint(request.id, request.system, turns, request.sample)
 
 
 def is_billed(row: Row) -> bool:
@@ -60,9 +67,23 @@ def is_billed(row: Row) -> bool:
     return bool(row.get("billed") or row["status"] in ("complete", "truncated") or row["raw"] or row["input_tokens"])
 
 
+def workaround(row: Row) -> str | None:
+    """What the server could not do for this request, and what was done in its place."""
+    if row["error"].startswith(NO_TOOLS):
+        return "tools were called in text, as the server refused them"
+    return row.get("note")
+
+
 def without_body(row: Row) -> Row:
-    """Bodies would more than double the memory that a run takes."""
-    return {name: value for name, value in row.items() if name != "body"} if "body" in row else row
+    """Bodies would more than double the memory that a run takes. Only a `message` with more than text is kept."""
+    if "body" not in row:
+        return row
+    kept = {name: value for name, value in row.items() if name != "body"}
+    with suppress(LookupError, TypeError, AttributeError):
+        message = row["body"]["choices"][0]["message"]
+        if any(value and value != row["raw"] for name, value in message.items() if name != "role"):
+            kept["message"] = message
+    return kept
 
 
 def read_log(path: Path) -> Iterator[Row]:

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, Self
@@ -16,12 +16,13 @@ from .._core.journal import leave_undone
 from ._advice import advice
 from ._backends.python_model import as_model
 from ._batches import Batches
+from ._budget import Budget, profile_folder
 from ._dispatch import dispatch
 from ._exchange import SELDOM_SET, Backend, Reply, Request
 from ._images import Images
 from ._keys import keyed, with_former_keys
 from ._ledger import Ledger
-from ._log import LOG, LogWriter, Row, is_billed, read_log, read_manifest, write_manifest
+from ._log import LOG, LogWriter, Row, is_billed, read_log, read_manifest, text_key, write_manifest
 from ._models import Model
 from ._rehearsal import is_rehearsal, take_part
 from ._scores import EXTRAS, typed
@@ -53,15 +54,33 @@ def evaluate(
     if not len(requests):
         return as_table([])
     wanted = keyed(requests, images := Images())
-    with open_log(model, Path(folder), sorted(wanted), images, {"items": len(wanted), **(about or {})}) as asker:
+    about = {"items": len(wanted), **(about or {})}
+    with (
+        open_budget(model, Path(folder)) as budget,
+        open_log(model, Path(folder), sorted(wanted), images, budget, about) as asker,
+    ):
         asker.ask(wanted)
     asker.conclude()
     numbered = "sample" in requests
     return as_table([asker.row(key) | {"sample": each.sample if numbered else None} for key, each in wanted.items()])
 
 
-def open_log(model: Model, folder: Path, work: object, images: Images, about: Mapping[str, Any]) -> "Reader":
-    return Reader(model, folder, work, images) if is_rehearsal() else Asker(model, folder, work, images, about)
+@contextmanager
+def open_budget(model: Model, logs: Path) -> Iterator[Budget]:
+    """The budget of the model's entry. Without a cap, what it has spent before need not be read."""
+    budget = Budget(model, profile_folder(logs.absolute()))
+    others = model.solver.other_models() if model.solver else []
+    with nullcontext() if is_rehearsal() else budget.lock():
+        if any(each.budget() for each in (model, *others)):
+            budget.read()
+        yield budget
+
+
+def open_log(
+    model: Model, folder: Path, work: object, images: Images, budget: Budget, about: Mapping[str, Any]
+) -> "Reader":
+    kind = Reader if is_rehearsal() else Asker
+    return kind(model, folder, work, images, budget, about)
 
 
 def model_key(identity: Mapping[str, Any]) -> str:
@@ -78,15 +97,20 @@ def as_table(rows: list[Row]) -> pd.DataFrame:
 class Reader:
     """What the logs under `folder` hold for one run of a model. `work` tells that run from the model's others."""
 
-    def __init__(self, model: Model, folder: Path, work: object, images: Images) -> None:
+    def __init__(
+        self, model: Model, folder: Path, work: object, images: Images, budget: Budget, about: Mapping[str, Any]
+    ) -> None:
+        self._about = about
         self.model, self.requests, self._images = model, dict[str, Request](), images
         self.identity, self.title = model.identity(), model.describe()["run"]
         name = re.sub(r"[^a-z0-9]+", "-", self.title.lower()).strip("-")[:40] or "run"
         self.folder = folder / f"{name}-{model_key(self.identity)}-{fingerprint(work)[:12]}"
-        self.ledger = Ledger(model, self.requests)
+        self.ledger = Ledger(model, self.requests, budget)
         self.batches = Batches(folder / "batches" / model_key(self.identity))
         self._reused: set[str] = set()
         self._unsent, self._has_read = "", False
+        self.redrawn: set[str] = set()  # Requests that were paid for when their images had other bytes.
+        self._paid_texts: set[str] = set()
         # In a rehearsal: the most that could follow the requests which are not stored, or None if nobody can say.
         self.later: list[Request] | None = []
 
@@ -112,6 +136,8 @@ class Reader:
         # Requests that have failed before go last, so that they cannot hold up the rest.
         order = sorted(new, key=self.ledger.rows.__contains__)
         if pending := {key: new[key] for key in order if key not in self._reused}:
+            if self.model.is_hosted() or self.model.is_priced():
+                self.redrawn |= {key for key, each in pending.items() if self._was_paid_for(each)}
             self._send(pending)
 
     def read(self) -> None:
@@ -119,6 +145,7 @@ class Reader:
         if not self._has_read and (self.folder / LOG).exists():
             for row in read_log(self.folder / LOG):
                 self.ledger.add(row)
+                self._note_paid(row)
         self._has_read = True
 
     def row(self, key: str) -> Row:
@@ -133,6 +160,19 @@ class Reader:
     def unanswered(self) -> set[str]:
         """The keys asked so far that another run would send."""
         return self.requests.keys() - self.ledger.answered() - self.ledger.set_aside()
+
+    def _note_paid(self, row: Row, is_same_wording: bool = False) -> None:
+        """A row with no `text_key` goes by its id, if its run was asked in this one's words."""
+        if row["status"] == "error":
+            return
+        if "text_key" in row:
+            self._paid_texts.add(row["text_key"])
+        elif is_same_wording and not row.get("sample"):
+            self._paid_texts.add(row["id"])
+
+    def _was_paid_for(self, request: Request) -> bool:
+        is_first_turn = not (request.history or request.sample)
+        return text_key(request) in self._paid_texts or (is_first_turn and request.id in self._paid_texts)
 
     def _keep(self, rows: Iterable[Row]) -> None:
         list(rows)
@@ -154,7 +194,10 @@ class Reader:
 
     def _borrowed(self, log: Path, wanted: Mapping[str, str]) -> Iterator[Row]:
         """From another `log` an answer to each request, and its billed failures, which a new name does not undo."""
+        manifest = read_manifest(log.parent)
+        is_same_wording = all(manifest.get(name) == self._about.get(name) for name in ("prompt_text", "view", "solver"))
         for row in read_log(log):
+            self._note_paid(row, is_same_wording)
             if row["key"] in wanted:
                 row["key"] = wanted[row["key"]]
                 if self.ledger.lacks(row) and (row["status"] != "error" or is_billed(row)):
@@ -165,10 +208,7 @@ class Reader:
 class Asker(Reader):
     """A `Reader` that sends what is missing. Its lock, its log and its back end stay open from round to round."""
 
-    def __init__(self, model: Model, folder: Path, work: object, images: Images, about: Mapping[str, Any]) -> None:
-        super().__init__(model, folder, work, images)
-        self._about = about
-        self._backend: Backend | None = None
+    _backend: Backend | None = None
 
     def __enter__(self) -> Self:
         with ExitStack() as held:
@@ -190,7 +230,9 @@ class Asker(Reader):
             leave_undone(f"{left:,} request{'s' * (left != 1)} to {self.title} failed or went unsent")
         if notes := advice(self.model, self.ledger):
             warnings.warn(f"{self.title}: " + "\n".join(notes), stacklevel=3)
-        rows = [self.row(key) for key in self.requests]
+        if any(map(self.is_capped, self.requests)):
+            warnings.warn(f"{self.title}: {self._unsent}.", stacklevel=3)
+        rows = [self.row(key) for key in self.requests if not self.is_capped(key)]
         # What was bought is shown with its price, even if none of it can be scored.
         has_any = any(row["status"] != "error" or row.get("lasting") or row["input_tokens"] for row in rows)
         if must_succeed and rows and not has_any:
@@ -202,6 +244,12 @@ class Asker(Reader):
 
     def _send(self, pending: Mapping[str, Request]) -> None:
         self._images.refuse_damaged(path for each in pending.values() for path in each.all_images)
+        if count := len(self.redrawn & pending.keys()):
+            warnings.warn(
+                f"{self.title}: {count:,} replies are about to be bought again, because their images have changed. "
+                "If you deleted or drew again dataset/, tiles/ or drawings/ by mistake, stop now and restore it.",
+                stacklevel=4,
+            )
         # `dispatch` closes the back end itself if it is cut short.
         backend, self._backend = self._backend or self.model.open(), None
         if self.model.in_batches() or self.batches.waiting():

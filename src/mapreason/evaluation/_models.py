@@ -1,8 +1,9 @@
 """An entry of a profile's `models` list, which knows what shapes its replies, and how to open its back end."""
 
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, PrivateAttr, model_validator
 
 from .._core.errors import InputError
 from .._core.settings import InputFile, Settings
@@ -15,6 +16,29 @@ GREEDY_QWEN = (
     "Qwen's model cards ask for sampling: at temperature 0 a thinking model can repeat itself until its tokens run "
     "out. Set the card's `temperature` (1.0 for Qwen3-VL Thinking), which starts a new run"
 )
+
+
+@dataclass(frozen=True, eq=False)
+class Account:
+    """The entry of a profile that pays for a request: the key that lists it as its `role`, its `name` and its `model`.
+
+    `others` are the names of the other entries under that key.
+    """
+
+    role: str
+    name: str
+    model: str
+    shard: str = ""
+    others: frozenset[str] = frozenset()
+
+    def pays_for(self, buyer: "Account") -> bool:
+        """All that was spent under its name or on its model, unless by another entry. So no edit renews a budget."""
+        if buyer.name in self.others or (self.role and buyer.role and self.role != buyer.role):
+            return False
+        return buyer.name == self.name or buyer.model == self.model
+
+    def as_logged(self) -> list[str]:
+        return [self.role, self.name, self.model, self.shard]
 
 
 class Model(Settings):
@@ -38,6 +62,12 @@ class Model(Settings):
     repeats: int = Field(1, ge=1, le=256, alias="samples")  # The matcher has a method called `samples`.
     sweep: Sweep = Field(default_factory=dict)
 
+    _account: Account | None = PrivateAttr(None)
+
+    def __eq__(self, other: object) -> bool:
+        """By the settings alone, whichever entry pays."""
+        return type(other) is type(self) and vars(self) == vars(other)
+
     def __hash__(self) -> int:
         """Pydantic's own would fail on `sweep`, which is a dict."""
         return hash((type(self), self.name, self.limit))
@@ -48,19 +78,28 @@ class Model(Settings):
 
     def swept(self) -> list[Self]:
         """A model for each combination of the settings in `sweep`, named for them."""
-        return expand(self) if self.sweep else [self]
+        if not self.sweep:
+            return [self]
+        return [each.paid_by(self.account()) for each in expand(self)]
 
     def direct(self, keep_name: bool = False) -> Self:
         """The same model with no solver and no repeats."""
         name = self.describe()["run"] if keep_name else self.name
-        return self.model_copy(update={"name": name, "solver": None, "repeats": 1})
+        return self.model_copy(update={"name": name, "solver": None, "repeats": 1}).paid_by(self.account())
 
-    def with_share_of_cap(self, share: float) -> Self:
+    def account(self) -> Account:
+        """The entry that pays for its requests. The runs of a sweep, and a solver's direct twin, have their entry's."""
+        described = self.describe()
+        return self._account or Account("", described["run"], described["model"])
+
+    def paid_by(self, account: Account) -> Self:
+        copy = self.model_copy()
+        copy._account = account
+        return copy
+
+    def in_shard(self, shard: str) -> Self:
         """For one of several processes that divide the items, and so the money."""
-        changes: dict[str, Any] = {"max_dollars": cap * share} if (cap := getattr(self, "max_dollars", None)) else {}
-        if self.solver and (others := self.solver.other_models()):
-            changes["solver"] = self.solver.model_copy(update={"model": others[0].with_share_of_cap(share)})
-        return self.model_copy(update=changes)
+        return self.paid_by(replace(self.account(), shard=shard))
 
     def require_direct(self, why: str) -> None:
         """Refuse a solver, repeats or a sweep where they would be ignored."""
@@ -112,8 +151,11 @@ class Model(Settings):
         """What a reply cost, if prices and token counts are known."""
         return None
 
+    def is_priced(self) -> bool:
+        return self.dollars(0, 0) is not None
+
     def budget(self) -> float | None:
-        """The most that one run may cost, in dollars."""
+        """The most that this entry may ever spend in a profile, in dollars."""
         return None
 
     def token_limit(self) -> int | None:
@@ -133,6 +175,13 @@ class Model(Settings):
         return {"run": run, "model": model, "scoring": scoring, "image_size": image_size}
 
 
+def open_accounts(role: str, entries: list[Model]) -> None:
+    """Give each of the `entries` that a profile lists under one key a budget of its own."""
+    names = [entry.account().name for entry in entries]
+    for entry, name in zip(entries, names, strict=True):
+        entry._account = Account(role, name, entry.account().model, others=frozenset(names) - {name})
+
+
 class PricedModel(Model):
     """A model that may cost money. Prices are in dollars for a million tokens."""
 
@@ -148,7 +197,7 @@ class PricedModel(Model):
         if None in prices and (self.max_dollars or prices != (None, None)):
             raise ValueError("give both input_price and output_price, in dollars for a million tokens")
         for other in self.solver.other_models() if self.solver and self.max_dollars else ():
-            if other.is_hosted() and other.dollars(0, 0) is None:
+            if other.is_hosted() and not other.is_priced():
                 raise ValueError("max_dollars covers solver.model too, so give that its input_price and output_price")
         return self
 

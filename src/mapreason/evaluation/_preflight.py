@@ -15,13 +15,13 @@ from PIL import Image
 from .._core.errors import InputError
 from ._advice import about_server
 from ._backends.openai_model import OpenAIModel
+from ._budget import PROOFS, Budget
 from ._exchange import STOPPED, Backend, BilledReply, Reply, Request
 from ._ledger import Ledger
-from ._log import LOG, LogWriter, is_billed, logged, read_log
+from ._log import LOG, LogWriter, logged, read_log
 from ._loop import model_key
 from ._models import Model
 
-PROOFS = "proofs.jsonl"
 PROMPT = "Reply with the one word OK."
 MAX_ATTEMPTS = 3
 PROOF_LASTS = timedelta(days=1)
@@ -43,6 +43,9 @@ def prove(models: Iterable[Model], folder: Path, buying_imagery: bool = False, t
         hosted = {
             key: model for key, model in hosted.items() if key in new or (key in readers and new - readers.keys())
         }
+    hosted = {
+        key: model for key, model in hosted.items() if not model.budget() or Budget(model, folder).read().left() > 0
+    }
     if not hosted:
         return
 
@@ -97,14 +100,14 @@ def _lately_proven(folder: Path) -> set[str]:
 
 def _ask(model: OpenAIModel, request: Request, log: LogWriter, backends: list[Backend]) -> tuple[str, list[str]]:
     """Why the model failed, if it did, and any advice."""
-    ledger, started = Ledger(model, {"": request}), time.perf_counter()
+    ledger, started = Ledger(model, {"": request}, Budget(model, Path())), time.perf_counter()
 
     def keep(reply: Reply) -> None:
         row = logged(reply, time.perf_counter() - started) | {"key": ""}
-        ledger.add(row)
+        ledger.buy(row)
         del row["key"]  # With neither key nor id, nothing takes it for a row of a run.
         about = {"proof_of": model_key(model.identity()), "model": model.model, "base_url": model.base_url}
-        log.append([about | row | {"dollars": ledger.dollars.pop("", None) if is_billed(row) else None}])
+        log.append([about | {"dollars": None} | row])
 
     def again(failed: BilledReply) -> bool:
         keep(failed)

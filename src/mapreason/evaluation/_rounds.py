@@ -26,7 +26,7 @@ from ._exchange import Request
 from ._images import Images
 from ._keys import keys_of, read_requests
 from ._log import ANSWERS, Row
-from ._loop import Reader, as_table, evaluate, open_log
+from ._loop import Reader, as_table, evaluate, open_budget, open_log
 from ._models import Model
 from ._rehearsal import is_rehearsal
 from ._solvers.own import OwnSolver
@@ -62,7 +62,7 @@ def solve(
     recorded = {"items": len(requests), "solver": model.solver.identity(), "samples": model.repeats, **(about or {})}
     with ExitStack() as held:
         held.enter_context(being_called(getattr(model.solver, "function", None)))
-        asker = partial(open_log, about=recorded)
+        asker = partial(open_log, budget=held.enter_context(open_budget(model, folder)), about=recorded)
         rounds = Rounds(model, requests, folder, task, lambda *given: held.enter_context(asker(*given)))
         rounds.play()
         rows = [
@@ -130,12 +130,13 @@ class Rounds:
 
     def _wave_size(self, played: int) -> int:
         """Under a cap, only as many items are begun as seem sure to be finished, so that it buys answers."""
-        if not (cap := self._model.budget()) or is_rehearsal():
+        if not self._model.budget() or is_rehearsal():
             return len(self.attempts)
         if not played:
             return FIRST_BATCH_WAVE if self._model.in_batches() else 1
         spent = sum(each.total("dollars") or 0 for each in self.attempts[:played])
-        affordable = played * (cap - spent) / spent if 0 < spent < cap else math.inf
+        left = self.readers[0].ledger.budget.left()
+        affordable = played * left / spent if spent > 0 and left > 0 else math.inf
         return math.ceil(min(WAVE_GROWTH * played, affordable / 2))
 
     def foresee(self) -> None:
@@ -152,7 +153,7 @@ class Rounds:
     def reader_of(self, model: Model) -> Reader:
         if known := next((each for each in self.readers if each.model is model or each.model == model), None):
             return known
-        if self._model.budget() and model.is_hosted() and model.dollars(0, 0) is None:
+        if self._model.budget() and model.is_hosted() and not model.is_priced():
             raise InputError(f"{model.describe()['run']} needs prices, as it is asked within another's max_dollars")
         self.readers.append(reader := self._open_log(model, self._folder, self._work, self._images))
         reader.read()
@@ -161,8 +162,6 @@ class Rounds:
     def _ask(self, reader: Reader, attempts: Sequence[Attempt]) -> None:
         requests: list[Request] = [request for each in attempts for request in each.waiting]
         keys = keys_of(requests, self._images)
-        elsewhere = sum(other.ledger.spent for other in self.readers if other is not reader)
-        reader.ledger.share(self._model.budget(), elsewhere)
         reader.ask(dict(zip(keys, requests, strict=True)))
         remaining = iter(keys)
         for each in attempts:

@@ -11,10 +11,10 @@ TYPES = {
     **dict.fromkeys(["chance", "seconds", "input_tokens", "output_tokens", "dollars"], "float"),
     **dict.fromkeys(["correct", "reused"], "boolean"),
     **dict.fromkeys(["sample", "confidence", "calls", "tool_errors"], "float"),
-    "transcript": "str",
+    **dict.fromkeys(["transcript", "note"], "str"),
 }
-# A table has these only if some run of it has repeats or a solver.
-EXTRAS = ("sample", "confidence", "calls", "tool_errors", "transcript")
+# A table has these only if some run of it has repeats, a solver, or a `note` of what its server could not do.
+EXTRAS = ("sample", "confidence", "calls", "tool_errors", "transcript", "note")
 
 
 def with_extras(columns: Iterable[str], table: pd.DataFrame) -> list[str]:

@@ -10,7 +10,7 @@ import pydantic_core
 import tenacity
 
 from ..._core.errors import InputError
-from .._exchange import STOPPED, Backend, BilledReply, Reply, Request, Turn, messages
+from .._exchange import NO_TOOLS, STOPPED, Backend, BilledReply, Reply, Request, Turn, messages
 from .._images import data_url
 from .openai_batch import OpenAIBatches
 from .openai_client import Client, NoReplyError
@@ -32,6 +32,7 @@ class OpenAIBackend(Backend):
         self._interrupted = threading.Event()
         self._trust = httpx2.create_ssl_context()
         self._clients: dict[int, Client] = {}
+        self._tools_refused: Reply | None = None
 
     @property
     def _client(self) -> Client:
@@ -63,6 +64,8 @@ class OpenAIBackend(Backend):
                 isinstance(reply, BilledReply) and not again(reply)
             )
 
+        if request.tools and self._tools_refused:
+            return self._tools_refused
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_result(lambda outcome: outcome.transient),
             stop=give_up,
@@ -77,6 +80,8 @@ class OpenAIBackend(Backend):
         if outcome.fatal:
             name = self.settings.describe()["run"]
             raise InputError(f"{name} {STOPPED} {outcome.reply.error}")
+        if outcome.reply.error.startswith(NO_TOOLS):
+            self._tools_refused = outcome.reply
         return outcome.reply
 
     def _sleep(self, seconds: float) -> None:
@@ -106,10 +111,10 @@ class OpenAIBackend(Backend):
             return {"role": "tool", "tool_call_id": turn.call_id, "content": turn.text}
         if turn.role == "assistant":
             calls = [_as_sent(call) for call in turn.tool_calls]
-            return {
-                "role": "assistant",
-                **({"content": turn.text or None, "tool_calls": calls} if calls else {"content": turn.text}),
-            }
+            message = {"role": "assistant", "content": turn.text or (None if calls else ""), **(turn.message or {})}
+            if calls:
+                message["tool_calls"] = calls
+            return message
         detail = {"detail": self.settings.detail} if self.settings.detail else {}
         urls = (data_url(path, self.settings.image_size) for path in turn.images)
         images = [{"type": "image_url", "image_url": {"url": url, **detail}} for url in urls]

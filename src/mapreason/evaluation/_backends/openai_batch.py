@@ -1,6 +1,7 @@
 """OpenAI's batch API: a file of chat requests, answered within a day at half the price."""
 
 import json
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -9,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 import openai
 
 from ..._core.errors import InputError
-from .._batches import NotStartedError
+from .._batches import NotStartedError, QueueFullError
 from .._exchange import Reply, Request
 from .openai_replies import read_response, short
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 MAX_REQUESTS, MAX_BYTES = 50_000, 190_000_000
 ENDPOINT = "/v1/chat/completions"
 ENDED = ("completed", "failed", "expired", "cancelled")
+_QUEUE_FULL = re.compile(r"(?i)(token|request)_limit_exceeded|enqueued")
 
 
 class OpenAIBatches:
@@ -58,6 +60,8 @@ class OpenAIBatches:
             lines = [line for each in files for line in self._client.files.content(each).content.splitlines()]
         causes = "".join(f": {each.message}" for each in ((state.errors and state.errors.data) or [])[:1])
         absent = short(self._chat.without_key(f"the batch job is {state.status}, with no reply to this{causes}", False))
+        if not lines and _QUEUE_FULL.search(str(state.errors)):
+            raise QueueFullError(f"{self._chat.settings.describe()['run']}: the provider's batch queue is full.")
         replies = dict.fromkeys(requests, Reply(status="error", error=absent))
         for line in lines:
             with suppress(ValueError, LookupError, TypeError, AttributeError):
@@ -86,5 +90,7 @@ class OpenAIBatches:
             yield
         except openai.APIError as error:
             kind = refusal if isinstance(error, openai.APIStatusError) and error.status_code < 500 else InputError
+            if kind is NotStartedError and _QUEUE_FULL.search(error.message):
+                kind = QueueFullError
             said, name = short(self._chat.without_key(error.message, False)), self._chat.settings.describe()["run"]
             raise kind(f"{name}: {step} failed: {said.rstrip('.')}. Run again to go on.") from None

@@ -17,7 +17,8 @@ _REASONS: dict[Status, str] = {
     "truncated": "length max_tokens max_output_tokens model_length model_context_window_exceeded token_limit",
     "refused": "content_filter content_filtered safety image_safety recitation blocklist prohibited_content spii "
     "refusal sensitive guardrail_intervened error_toxic",
-    "error": "error abort aborted cancelled canceled timeout network_error insufficient_system_resource",
+    "error": "error abort aborted cancelled canceled timeout network_error insufficient_system_resource "
+    "function_call_filter malformed_function_call unexpected_tool_call too_many_tool_calls",
 }
 FINISHES = {reason: status for status, reasons in _REASONS.items() for reason in reasons.split()}
 # No item can succeed after one of these.
@@ -26,11 +27,7 @@ FATAL_CODES = {
 }
 # Gemini and Anthropic report a bad key and an empty account as plain 400s.
 FATAL_PHRASES = ("api key", "credit balance")
-# As vLLM, Ollama, llama.cpp and OpenRouter say it.
-_LACKS_TOOLS = re.compile(
-    r"(?i)(support|requir|enabl|unknown|unrecogni|unexpected|allow|permit).{0,80}(tool|function.call)"
-    r"|(tool|function.call).{0,80}(support|requir|enabl|allow|permit|availab)"
-)
+_BLAMES_TOOLS = re.compile(r"(?i)tool|function.call")
 _STATED_WAIT = re.compile(
     r"(?i)(?:retry_?delay\W+|(?:retry|try again) (?:in|after) )(?:(\d{1,9})m(?=\d))?(\d{1,9}(?:\.\d+)?) ?(m?)s"
 )
@@ -60,8 +57,8 @@ def read_response(
         code = _fields(answer["error"]).get("code")
         status = code if isinstance(code, int) else 502
     outcome = _read_failure(status, body, base_url)._replace(wait_s=_stated_wait(headers, body))
-    offers_tools = request and request.tools and not (billed or any(turn.tool_calls for turn in request.history))
-    if offers_tools and status in (400, 404, 422, 500, 501) and _LACKS_TOOLS.search(outcome.reply.error):
+    offers_tools = request and request.tools and not billed
+    if offers_tools and status in (400, 404, 422, 500, 501) and _BLAMES_TOOLS.search(outcome.reply.error):
         return Outcome(Reply(status="refused", error=f"{NO_TOOLS}: {outcome.reply.error}"))
     if status == 402 and outcome.wait_s is not None:
         outcome = outcome._replace(fatal=False, transient=True)

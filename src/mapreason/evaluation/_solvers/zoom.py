@@ -8,13 +8,17 @@ from pydantic import Field, field_validator
 from ..._core.errors import InputError
 from .._exchange import NO_TOOLS, Reply, Request, Turn
 from .solver import Solver, Solving, Task
-from .zoom_tools import IN_TEXT, OFFER, TOOLS, calls_in, carry_out, fault_of
+from .zoom_tools import IN_TEXT, OFFER, TOOLS, as_text, calls_in, carry_out, fault_of, has_unread_call
 
 if TYPE_CHECKING:
     from .._models import Model
 
 GO_ON = "Call a tool for another look, or give your final answer in the form that was asked for."
 LAST = "No more tools can be called. Give your final answer in the form that was asked for."
+UNREAD_CALL = (
+    "the reply holds a tool call that the server left as text. Give the server this model's tool parser "
+    "(--tool-call-parser in vLLM), or set `protocol: text`"
+)
 
 
 def zoom(
@@ -23,24 +27,32 @@ def zoom(
     if not request.images:
         return (yield request)
     offer = OFFER.format(images=len(request.images), calls=max_calls)
-    given = [carry_out(call, request, task, size) for call in calls_in(Reply(first))]
-    reply = None
-    if protocol == "auto" and task.model.has_tools():
-        reply = yield (asking := continued(replace(request, prompt=f"{offer}\n\n{request.prompt}", tools=TOOLS), given))
-    if reply is None or reply.error.startswith(NO_TOOLS):
-        reply = yield (asking := continued(replace(request, prompt=f"{offer} {IN_TEXT}\n\n{request.prompt}"), given))
-    left = max_calls
-    while calls := calls_in(reply):
+    native = replace(request, prompt=f"{offer}\n\n{request.prompt}", tools=TOOLS)
+    in_text = replace(request, prompt=f"{offer} {IN_TEXT}\n\n{request.prompt}")
+    is_native = protocol == "auto" and task.model.has_tools()
+    turns = [carry_out(call, request, task, size) for call in calls_in(Reply(first))]
+    prompt, left = GO_ON, max_calls
+    while True:
+        if is_native:
+            reply = yield continued(native, turns, prompt)
+            is_native = not reply.error.startswith(NO_TOOLS)
+        if not is_native:
+            # The turns that are paid for go on in text, whichever of them the server refused.
+            reply = yield continued(in_text, [as_text(turn) for turn in turns], prompt)
+        calls = calls_in(reply)
+        if not calls:
+            return replace(reply, status="error", error=UNREAD_CALL) if has_unread_call(reply) else reply
         if left <= 0:
             return replace(reply, status="truncated", error=f"it was still calling tools after {max_calls} calls")
-        said = Turn("assistant", reply.raw, tool_calls=reply.tool_calls or ())
-        results = [carry_out(call, request, task, size, allowed=place < left) for place, call in enumerate(calls)]
+        if turns:
+            turns.append(Turn("user", prompt))
+        turns.append(Turn("assistant", reply.raw, tool_calls=reply.tool_calls or ()))
+        turns += [carry_out(call, request, task, size, allowed=place < left) for place, call in enumerate(calls)]
         left -= len(calls)
-        reply = yield (asking := continued(asking, [said, *results], GO_ON if left > 0 else LAST))
-    return reply
+        prompt = GO_ON if left > 0 else LAST
 
 
-def continued(request: Request, turns: list[Turn], prompt: str = GO_ON) -> Request:
+def continued(request: Request, turns: list[Turn], prompt: str) -> Request:
     return replace(request, history=[*request.turns, *turns], prompt=prompt, images=[]) if turns else request
 
 

@@ -6,6 +6,8 @@ A box is in thousandths of the image's width and height, from its top left. Degr
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 
 from PIL import Image
@@ -27,6 +29,9 @@ IN_TEXT = (
 MAX_CALLS_IN_A_REPLY = 40
 _CALL = re.compile(r"(?i)\b(crop|turn)\(([^()]{0,300})\)")
 _ENDS_IN_CALLS = re.compile(rf"(?:{_CALL.pattern.removeprefix('(?i)')}\W*+(?:(?:and|or|then)\s++)?)++\Z", re.IGNORECASE)
+_CALL_MARK = re.compile(
+    r"(?i)(?:</\w*(?:tool|function)_?(?:calls?)?>|tool.calls?.(?:section.)?end.?>)\W*\Z|\[TOOL_CALLS\]|<tool_call>(?![^\0]*</tool_call>)"
+)
 
 
 class _Turning(BaseModel):
@@ -76,9 +81,38 @@ def calls_in(reply: Reply) -> list[Mapping[str, Any]]:
         return []
     if reply.tool_calls:
         return list(reply.tool_calls)
-    ending = _ENDS_IN_CALLS.search(clean_reply(reply.raw, keep_markup=True)[-4000:])
-    found = _CALL.findall(ending[0])[:MAX_CALLS_IN_A_REPLY] if ending else []
-    return [{"name": name.lower(), "arguments": json.dumps(_given(name.lower(), text))} for name, text in found]
+    text = clean_reply(reply.raw, keep_markup=True)[-4000:]
+    if ending := _ENDS_IN_CALLS.search(text):
+        found = _CALL.findall(ending[0])[:MAX_CALLS_IN_A_REPLY]
+        return [{"name": name.lower(), "arguments": json.dumps(_given(name.lower(), given))} for name, given in found]
+    return _json_calls(text)[:MAX_CALLS_IN_A_REPLY]
+
+
+def _json_calls(text: str) -> list[Mapping[str, Any]]:
+    """The calls that `text` ends in, as a chat template has a model write them, if no server has parsed them."""
+    calls: list[Mapping[str, Any]] = []
+    end = 0
+    for start in re.finditer(r'\{\s*"(?:name|arguments|parameters)"', text):
+        with suppress(ValueError, LookupError, RecursionError):
+            call, after = json.JSONDecoder().raw_decode(text, start.start())
+            given = call.get("arguments", call.get("parameters", {}))
+            calls.append(
+                {"name": str(call["name"]), "arguments": given if isinstance(given, str) else json.dumps(given)}
+            )
+            end = after
+    words_after = re.sub(r"<[^<>]*>|\W", "", text[end:])
+    return [] if words_after or not any(call["name"] in _ARGUMENTS for call in calls) else calls
+
+
+def has_unread_call(reply: Reply) -> bool:
+    """Whether a reply ends in a chat template's mark of a call, which `calls_in` could not read."""
+    return reply.status == "complete" and bool(_CALL_MARK.search(reply.raw[-4000:]))
+
+
+def as_text(turn: Turn) -> Turn:
+    """A turn of a conversation with native calls, as it would be with calls in text."""
+    calls = [f"{call['name']}({call['arguments']})" for call in turn.tool_calls]
+    return replace(turn, text="\n".join(filter(None, [turn.text, *calls])), tool_calls=(), call_id="")
 
 
 def _given(tool: str, text: str) -> Any:

@@ -97,12 +97,11 @@ def evaluate(
 
 
 def share_of(model: _models.Model, items: pd.DataFrame, shard: str) -> tuple[_models.Model, pd.DataFrame]:
-    """The items that a `shard` asks of `model`, and the model with that part of its caps."""
+    """The items that a `shard` asks of `model`, and the model with that part of its budget."""
     everything = items.iloc[: model.limit]
     if not shard or everything.empty:
         return model, everything
-    asked = everything.loc[in_shard(shard, everything["id"])]
-    return model.with_share_of_cap(len(asked) / len(everything)), asked
+    return model.in_shard(shard), everything.loc[in_shard(shard, everything["id"])]
 
 
 def _completed(items: pd.DataFrame) -> pd.DataFrame:
