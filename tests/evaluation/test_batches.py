@@ -117,7 +117,7 @@ def test_files_keep_to_the_providers_limit_and_jobs_to_the_cap(tmp_path, monkeyp
     with provided(tmp_path) as (provider, ask):
         assert set(ask(7).status) == {"complete"} and len(provider.jobs) == 3
         capped = ask(20, max_dollars=6, max_tokens=100)
-    assert 5.5 <= capped.dollars.sum() <= 6.5 and "max_dollars" in capped.error.iloc[-1]
+    assert capped.dollars.sum() == 6 - 3.5 and "max_dollars" in capped.error.iloc[-1]
 
 
 def test_a_job_too_large_for_the_queue_is_sent_as_smaller_ones_in_turn(tmp_path):

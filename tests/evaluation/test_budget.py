@@ -64,15 +64,15 @@ def test_two_entries_of_one_model_each_have_their_own_and_a_shared_reply_counts_
 
 
 def test_probes_skills_and_the_direct_twin_draw_on_the_same_budget(server, entry, tmp_path):
-    toy_town.build_town(tmp_path, test=8, train=2)
+    toy_town.build_town(tmp_path, test=24, train=2)
     items = m2sv.built_items(tmp_path, 0)
-    (model,) = params.Run(models=[entry | {"max_dollars": 12, "solver": "heading_up"}]).models
+    (model,) = params.Run(models=[entry | {"max_dollars": 30, "solver": "heading_up"}]).models
     ((_, twin),) = evaluation.with_direct([model])
     m2sv.evaluate(model, items, tmp_path)
-    assert m2sv.Probes(items, tmp_path).ask(twin).status.eq("error").any()
+    assert m2sv.Probes(items[:3], tmp_path).ask(twin).status.eq("error").any()
     ladder = m2sv.Ladder(tmp_path)
     assert ladder.score(twin, ladder.questions(items, ["compass"])).status.eq("error").all()
-    assert list(spending([model], tmp_path).spent) == [12] == [len(server.seen)]
+    assert list(spending([model], tmp_path).spent) == [30] == [len(server.seen)]
 
 
 def test_views_share_a_budget_and_a_judge_of_the_same_model_has_its_own(server, entry, tmp_path):
