@@ -110,17 +110,20 @@ def test_each_unusable_file_is_named_with_its_reason(studio, tmp_path):
         "disagree": {"exif_heading": 5, "PoseHeadingDegrees": 50},
         "tilted": {"exif_heading": 5, "PosePitchDegrees": 30},
         "partial": {"exif_heading": 5, "FullPanoWidthPixels": 128, "CroppedAreaImageWidthPixels": 64},
+        "sideways": {"exif_heading": 5, "FullPanoWidthPixels": 64, "CroppedAreaLeftPixels": 16},
+        "cropped since": {"exif_heading": 5, "CroppedAreaImageWidthPixels": 64, "CroppedAreaImageHeightPixels": 24},
     }
     for reason, tags in cases.items():
         folder = save(photos / f"{reason}.jpg", small, **tags)
     save(photos / "equirectangular.jpg", texture(64, 48), exif_heading=5)
-    for name in ("cannot be read.jpg", "._hidden.jpg", "notes.txt"):
+    for name in ("cannot be read.jpg", "._hidden.jpg", "convert.HEIC", "not a JPEG.insp"):
         (photos / name).write_text("text")
+    (photos / "link").symlink_to(tmp_path)
     with pytest.raises(InputError, match=r"no usable 360° photograph(.|\n)*GPS.jpg: no GPS position"):
         studio.imagery(folder)
     save(photos / "good.jpg", small, exif_heading=5)
     skipped = studio.imagery(folder).skipped
-    assert len(skipped) == 8 and all(name.removesuffix(".jpg") in reason for name, reason in skipped.items())
+    assert len(skipped) == 13 and all(name.partition(".")[0] in reason for name, reason in skipped.items())
 
 
 @pytest.mark.slow

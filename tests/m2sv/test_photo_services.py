@@ -188,10 +188,22 @@ def test_open_panoramas_are_cut_along_the_arm_with_their_credit(studio, street):
 
 def test_panoramax_takes_the_nearest_level_picture_with_a_heading(studio, world):
     unusable = [{"view:azimuth": None}, {"pers:pitch": 25}, {"pers:interior_orientation": None}, {"license": None}]
+    unusable += [{"pers:yaw": 120, "view:azimuth": 30}]
+    lens = {"field_of_view": 360, "sensor_array_dimensions": [8000, 4000]}
+    for cut in ([900, 0, 900, 0], [0, 0, 2000, 0], [0, 0, 0, 1500]):
+        unusable.append({"pers:interior_orientation": lens | {"visible_area": cut}})
     features = [world.feature("bad", 60, 25, **each) for each in unusable]
     features += [world.feature("far", 60.00004, 25), world.feature("near", 60.00002, 25, **{"view:azimuth": 0})]
     world.script["search"] = [(200, {"features": features})]
     assert studio.imagery("panoramax").locate(item())["camera"].id == "near"
+
+
+def test_panoramax_takes_a_yaw_that_repeats_the_azimuth_and_a_band_round_the_horizon(studio, world):
+    lens = {"field_of_view": 360, "sensor_array_dimensions": [8000, 4000], "visible_area": [0, 500, 0, 600]}
+    about = {"pers:yaw": 341, "view:azimuth": 340, "pers:interior_orientation": lens}
+    features = [world.feature("band", 60, 25, **about), world.feature("far", 60.00004, 25)]
+    world.script["search"] = [(200, {"features": features})]
+    assert studio.imagery("panoramax").locate(item())["camera"].id == "band"
 
 
 def test_real_replies_are_understood(studio, world, outside_data):

@@ -16,7 +16,8 @@ from ...._core.errors import InputError
 from ...._core.http import BusyError, MissingError, Reply, ThrottledError, UnavailableError
 from ...._core.keys import secret
 from ...._core.service import Service
-from ..panorama_views import cut_view, width_needed
+from ..._geometry import angle_between
+from ..panorama_views import cut_view, panorama_header, width_needed
 from ..protocol import Item
 from ..rendering_settings import Rendering
 from ..source import MAX_TILT_DEG, Camera, Pictures, Searches, StreetSource, as_documented, box_around, json_object
@@ -29,6 +30,7 @@ SEARCH_LIMIT = 1000
 # Mapillary searches by the camera's own position, which its reconstruction may have moved this far.
 RECONSTRUCTION_SHIFT_M = 10
 MAX_BOX_SPLITS = 2
+HEADINGS_AGREE_DEG = 10
 _MAPILLARY_FIELDS = (
     "id,camera_type,geometry,computed_geometry,compass_angle,computed_compass_angle,computed_rotation,"
     "captured_at,creator"
@@ -98,15 +100,29 @@ class PanoramaxViews(_Panoramas):
         about, assets = feature["properties"], feature.get("assets") or {}
         asset = assets.get("hd" if self._original else "sd") or assets.get("hd")
         yaw, pitch, roll = (math.remainder(about.get(f"pers:{angle}") or 0, 360) for angle in ("yaw", "pitch", "roll"))
-        whole = (about.get("pers:interior_orientation") or {}).get("field_of_view") == 360
+        whole = _is_whole(about.get("pers:interior_orientation") or {})
         # With both a pitch and a roll, Panoramax's viewer also applies the yaw, and the heading is in doubt.
         level = math.hypot(pitch, roll) <= MAX_TILT_DEG and not (pitch and roll and yaw)
         if not (asset and whole and level and about.get("license")) or about.get("view:azimuth") is None:
+            return None
+        # The yaw is the picture's own heading tag. Unless it is unset or repeats the azimuth, one of them is wrong.
+        if min(angle_between(yaw, 0), angle_between(yaw, about["view:azimuth"])) > HEADINGS_AGREE_DEG:
             return None
         lng, lat = feature["geometry"]["coordinates"][:2]
         makers = ", ".join(each["name"] for each in feature.get("providers") or []) or about.get("geovisio:producer")
         credit, date = f"{makers or 'unnamed contributor'}, Panoramax", (about.get("datetime") or "")[:7]
         return Camera(feature["id"], lat, lng, credit, about["license"], date, about["view:azimuth"], asset["href"])
+
+
+def _is_whole(lens: dict[str, Any]) -> bool:
+    """Whether a picture goes all the way round, with its horizon near the middle.
+
+    `visible_area` has the pixels that are cut from the left, top, right and bottom of the sensor's full size.
+    """
+    left, top, right, bottom = lens.get("visible_area") or (0, 0, 0, 0)
+    _, height = lens.get("sensor_array_dimensions") or (0, math.inf)
+    is_centred = abs(top - bottom) / 2 <= height * MAX_TILT_DEG / 180
+    return lens.get("field_of_view") == 360 and not (left or right) and is_centred
 
 
 class _Graph(Searches):
@@ -157,6 +173,14 @@ class MapillaryViews(_Panoramas):
         self._url = settings.url.rstrip("/")
         self._graph = _Graph("Mapillary search", cache, settings.requests_per_second, [settings.key_env])
         self.images = _Thumbnails(self._graph, cache)
+
+    def image(self, item: Item) -> Image.Image:
+        view = super().image(item)
+        # Mapillary does not say which part of the sphere a cropped picture shows.
+        width, height = panorama_header(io.BytesIO(self.images.get(item["camera"].address))).size
+        if width > 2.02 * height:
+            raise UnavailableError(f"a picture of {width} x {height} is a cropped panorama")
+        return view
 
     def near(self, lat: float, lng: float, within_m: float, gone: Sequence[str]) -> list[Camera]:
         with as_documented(self._graph.name):

@@ -17,10 +17,10 @@ from ..panorama_views import cut_view, panorama_header
 from ..protocol import Item
 from ..rendering_settings import Rendering
 from ..source import MAX_PIXELS, MAX_TILT_DEG, Camera, StreetSource, box_around
+from .open_streets import HEADINGS_AGREE_DEG
 from .own_panoramas_settings import Folder
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff")
-HEADINGS_AGREE_DEG = 10
 GPS = ExifTags.GPS
 
 
@@ -38,21 +38,26 @@ class FolderViews(StreetSource):
         self.skipped: dict[str, str] = {}
         for path in sorted(settings.path.rglob("*")):
             name = path.relative_to(settings.path).as_posix()
-            if path.suffix.lower() in SUFFIXES and not any(part.startswith(".") for part in name.split("/")):
-                try:
-                    self._add(path, name)
-                except _UnusableError as problem:
-                    self.skipped[name] = str(problem)
-                except Image.DecompressionBombError:
-                    self.skipped[name] = f"over {MAX_PIXELS / 1e6:g} megapixels; scale it down"
-                except (*UNREADABLE, TypeError, ArithmeticError):
-                    self.skipped[name] = "the picture or its tags cannot be read"
+            if any(part.startswith(".") for part in name.split("/")) or (path.is_dir() and not path.is_symlink()):
+                continue
+            try:
+                self._add(path, name)
+            except _UnusableError as problem:
+                self.skipped[name] = str(problem)
+            except Image.DecompressionBombError:
+                self.skipped[name] = f"over {MAX_PIXELS / 1e6:g} megapixels; scale it down"
+            except (*UNREADABLE, TypeError, ArithmeticError):
+                self.skipped[name] = "the picture or its tags cannot be read"
         if not self._cameras:
             reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(self.skipped.items())[:5])
             raise InputError(f"{settings.path}: holds no usable 360° photograph ({', '.join(SUFFIXES)}){reasons}")
         self._points = np.array([(camera.lng, camera.lat) for camera in self._cameras])
 
     def _add(self, path: Path, name: str) -> None:
+        if path.is_dir():
+            raise _UnusableError("a link to a folder, which is not followed")
+        if path.suffix.lower() not in SUFFIXES:
+            raise _UnusableError("not a JPEG, PNG, WebP or TIFF file; if it is a panorama, convert it with its tags")
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
             exif, xmp = image.getexif(), dict(_leaves(image.getxmp()))
             gps, header = exif.get_ifd(ExifTags.IFD.GPSInfo), panorama_header(path)
@@ -142,6 +147,11 @@ def _top(xmp: dict[str, str], width: int, height: int) -> float | None:
     full_width = float(xmp.get("FullPanoWidthPixels", 0))
     if full_width and float(xmp.get("CroppedAreaImageWidthPixels", full_width)) < 0.995 * full_width:
         raise _UnusableError("a partial panorama, of less than 360°")
+    if full_width and abs(float(xmp.get("CroppedAreaLeftPixels", 0))) > 0.005 * full_width:
+        raise _UnusableError("its GPano tags shift it sideways, so its heading is in doubt")
+    tagged_width, tagged_height = (float(xmp.get(f"CroppedAreaImage{side}Pixels", 0)) for side in ("Width", "Height"))
+    if tagged_width and tagged_height and not math.isclose(tagged_width / tagged_height, width / height, rel_tol=0.02):
+        raise _UnusableError("cropped since its GPano tags were written")
     equirectangular = xmp.get("ProjectionType", "equirectangular").lower() == "equirectangular"
     if not equirectangular or width < 1.98 * height or (not full_width and width > 2.02 * height):
         raise _UnusableError(f"not an equirectangular 360° picture ({width} x {height})")
