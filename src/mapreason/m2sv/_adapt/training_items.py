@@ -19,9 +19,9 @@ from .._release.release import Release
 from .._release.settings import Hub
 from .._scoring.answers import parse_answer
 from .._scoring.scores import ITEM_COLUMNS, benchmark_version
+from .seen_junctions import TRACES
 from .trace_settings import Traces
 
-TRACES = "traces.parquet"
 LEAK = "in an evaluation set"
 
 

@@ -11,6 +11,7 @@ from ..._core.errors import InputError
 from ..._core.files import write_whole
 from ...evaluation._backends.transformers_model import TransformersModel
 from .._scoring.scores import benchmark_version, combine, evaluate, save_scores
+from .seen_junctions import note_junctions
 
 VARIANTS = ("Base", "SFT", "SFT+RL")
 FILE, STAGE = "variants.json", "adapted"
@@ -27,6 +28,8 @@ def set_variant(folder: Path | str, name: str, model: TransformersModel | None) 
     """
     folder = Path(folder)
     stored = _stored(folder)
+    if model and name != "Base":
+        note_junctions(folder, model)
     entry = model and model.model_dump(mode="json", include=None if name == "Base" else set(_WEIGHTS), exclude=_TILING)
     if entry:  # Relative, so that a run can be moved to another machine.
         entry |= {key: _relative(entry[key], folder) for key in ("model", "adapter")}
