@@ -126,7 +126,7 @@ def test_people_s_tags_are_checked_kept_and_tied_to_the_trace(town, tmp_path):
             assert tag(ada, wrong) == 400
         assert tag(ada, {CUE: "shadows", SWAP: ""}) == tag(ada, {}) == 200
     tags = m2sv.tags_by_people(errors, tmp_path)
-    assert list(tags["tags"]) == [{CUE: "shadows", SWAP: ""}, {}] and set(tags["tagger"]) == {"Volunteer Ada"}
+    assert list(tags["tags"]) == [{CUE: "shadows", SWAP: ""}, {}] and set(tags["tagger"]) == {"Volunteer P1"}
     assert m2sv.tags_by_people(m2sv.errors_to_tag(town[0], None, 1000), tmp_path)["tags"].equals(tags["tags"])
     assert m2sv.tags_by_people(errors.assign(trace=TRACE + " More."), tmp_path).empty
 

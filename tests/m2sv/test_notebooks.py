@@ -172,7 +172,7 @@ def test_answers_from_the_study_page_become_scores_of_the_same_items(profile):
     with study.serve(m2sv.study_task(items, settings), data / "annotations.sqlite", settings) as page:
         Visitor(page.url, "Random").finish()
     scores = m2sv.study_scores(data, items)
-    assert (set(scores.run), set(scores.id)) == ({"Volunteer Random"}, set(items.id[:5]))
+    assert (set(scores.run), set(scores.id)) == ({"Volunteer P1"}, set(items.id[:5]))
     assert list(scores.correct) == list(scores.pred == scores.id.map(items.set_index("id").answer))
 
 

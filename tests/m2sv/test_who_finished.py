@@ -42,18 +42,18 @@ def analyse(tmp_path, repository, monkeypatch):
 
 def test_the_most_answers_so_far_are_not_all_of_them(analyse):
     finished, said = analyse({"Ann": "AAAAA", "Bo": "AA"})
-    assert finished == [] and "Volunteer Ann (1 of 6 to go), Volunteer Bo (4 of 6 to go)" in said
+    assert finished == [] and "Volunteer P1 (1 of 6 to go), Volunteer P2 (4 of 6 to go)" in said
     assert "averaging" not in said
 
 
 def test_with_no_expert_someone_at_chance_is_named_and_left_out_of_the_average(analyse):
     finished, said = analyse({"Ann": "AAAAAA", "Bo": "AAAAAB", "Cy": "ABCABC", "Di": "AAA"})
-    assert finished == ["Volunteer Ann", "Volunteer Bo", "Volunteer Cy"]
-    assert "left out of the group: Volunteer Cy." in said
+    assert finished == ["Volunteer P1", "Volunteer P2", "Volunteer P3"]
+    assert "left out of the group: Volunteer P3." in said
     assert "Engaged and finished: 2 participants, averaging 91.7% with an SD of 8.3%" in said
     assert "All who finished: 3 participants, averaging 72.2%" in said
 
 
 def test_with_an_expert_it_is_agreement_with_them_that_counts(analyse):
     _, said = analyse({"Ann": "BBBBBB", "Bo": "BBBBBB", "Cy": "AAAAAA"}, expert="Ann")
-    assert "left out of the group: Volunteer Cy." in said and "finished: 1 participant, averaging 0.0%" in said
+    assert "left out of the group: Volunteer P3." in said and "finished: 1 participant, averaging 0.0%" in said

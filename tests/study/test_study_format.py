@@ -129,7 +129,7 @@ def test_an_absent_database_is_empty_and_is_not_created(tmp_path):
     empty = saved(tmp_path / "absent", make_task(tmp_path))
     assert empty.empty and empty.columns.equals(saved(tmp_path).columns)
     study.export(tmp_path / "absent" / "study.sqlite", tmp_path / "answers.csv")
-    assert (tmp_path / "answers.csv").read_text() == ",".join(empty.columns) + "\n"
+    assert (tmp_path / "answers.csv").read_text() == ",".join(empty.columns) + ",pseudonym\n"
     assert not (tmp_path / "absent").exists()
 
 

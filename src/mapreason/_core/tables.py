@@ -10,6 +10,7 @@ import pandas as pd
 
 from .errors import InputError
 from .files import read_text, write_whole
+from .paths import without_paths
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 20
@@ -72,8 +73,13 @@ def _find_header(
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    """Write `table` whole. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write `table` whole. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    What goes among the figures is for publishing, and so gets no path of this machine.
+    """
     flat = table.reset_index() if any(table.index.names) else table
+    if "figures" in path.parts[-3:-1]:
+        flat = flat.map(without_paths)
     inert = flat.map(_inert).rename(columns=_inert)
     write_whole(path, inert.to_csv(index=False, float_format="%.10g", lineterminator="\n"))
 

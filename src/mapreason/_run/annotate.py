@@ -104,7 +104,7 @@ def _print_items(served: Sequence[str], before: Sequence[str] | None) -> None:
 
 
 def _print_links(server: study.Server, plan: Plan, task_name: str, database: Path) -> None:
-    answers = study.read_answers(database)["person"].value_counts()
+    answers = study.read_answers(database, names=True)["person"].value_counts()
     print("Give each person one of these links:" if plan.run.study.shared else f"The study page is at {server.url}")
     for person, link in server.links.items():
         print(f"  {person}  {link}{'  (in use)' * (person in answers)}")

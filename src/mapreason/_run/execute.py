@@ -135,9 +135,7 @@ def html_copies(run: Run) -> Iterator[Callable[[Path], None]]:
 
     def write(path: Path) -> None:
         # Asked now, since the next notebook may replace the imagery.
-        jobs.append(
-            thread.submit(report_pages.write, path, run.profile, benchmarks.named(run.benchmark).may_share(run.data))
-        )
+        jobs.append(thread.submit(report_pages.write, path, run, benchmarks.named(run.benchmark).may_share(run.data)))
 
     with ThreadPoolExecutor(1) as thread:
         yield write

@@ -32,7 +32,7 @@ def write_index(plan: Plan, standings: Standings, board: pd.DataFrame) -> Path:
     for path in folder.glob("*.ipynb"):
         if path.stem not in executed:  # Its kernel died, perhaps with imagery on show.
             with suppress(ValueError):
-                report_pages.tidy(path, run.profile, may_share)
+                report_pages.tidy(path, run, may_share)
     sections = [_section(name, plan, standings, copies, may_share) for name in sorted({*ran, *executed})]
     saved = run.figures / "leaderboard.csv"
     write_leaderboard_latex(saved)
@@ -72,7 +72,7 @@ def _section(name: str, plan: Plan, standings: Standings, copies: Copies, may_sh
     page, cells, state = executed.with_suffix(".html"), [], "Run by hand."
     if has_page := page.exists() and executed.exists():
         if not report_pages.is_ours(page):
-            report_pages.write(executed, plan.run.profile, may_share)
+            report_pages.write(executed, plan.run, may_share)
         notebook = json.loads(executed.read_bytes())
         cells, ending = notebook["cells"], notebook["metadata"].get("mapreason", {}).get("ending")
         when = (notebook["metadata"]["papermill"].get("end_time") or "")[:16].replace("T", " ")
@@ -89,7 +89,7 @@ def _section(name: str, plan: Plan, standings: Standings, copies: Copies, may_sh
     # A stale figure may show other imagery than the run now has.
     entries = copies.entries(list(map(standings.digests.path, made)), may_share and standing.harm < Harm.WRONG)
     order = {figure: place for place, figure in enumerate(shown_in)}
-    mend = plan.command([*status.stale(plan, standings), name])
+    mend = report_pages.without_names(plan.command([*status.stale(plan, standings), name]), plan.run)
     return {
         "name": name,
         "title": next((text.splitlines()[0][2:] for text in texts if text.startswith("# ")), ""),

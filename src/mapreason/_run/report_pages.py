@@ -2,6 +2,7 @@
 
 import base64
 import html
+import json
 import re
 import warnings
 from functools import cache
@@ -12,9 +13,17 @@ from urllib.parse import quote, unquote, urlsplit
 import jinja2
 
 from .._core.files import write_whole
+from .._core.paths import without_paths
+from ..params import Run
+from ..study._answers import pseudonym_of
 
 STATIC = Path(__file__).with_name("static")
-TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(STATIC), autoescape=True, trim_blocks=True)
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(STATIC),
+    autoescape=True,
+    trim_blocks=True,
+    finalize=lambda value: value if hasattr(value, "__html__") else without_paths(value),
+)
 # Beside the report's folder, so that a copy of the report takes none of it along.
 WITHHELD = "withheld"
 NOT_COPIED = "This imagery is not known to be free to share, so a copy of the report lacks it."
@@ -36,14 +45,41 @@ def exporter() -> Any:
     return HTMLExporter(template_name="basic", exclude_anchor_links=True)
 
 
-def tidy(path: Path, profile: str, may_share: bool) -> Any:
-    """Have the executed notebook at `path` name its `profile`, and hold only what it `may_share`. Returns it."""
+def without_names(value: Any, run: Run) -> Any:
+    """A text, or JSON values, less the people whom the profile names. Its settings reach notebooks and commands."""
+    expert, names = run.analysis.expert, {"contact": (run.study.contact, "withheld")}
+    if expert != type(run.analysis)().expert:
+        names["expert"] = (expert, pseudonym_of(run.data / "annotations.sqlite", expert) or "withheld")
+
+    def hidden(value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {name: hidden(each, name) for name, each in value.items()}
+        if isinstance(value, list):
+            return [hidden(each) for each in value]
+        for setting, (name, shown) in names.items():
+            if isinstance(value, str) and name:
+                found = rf"({setting}(?:&\w+;|&#x27;|[\s\"':=\\])+)(?:{_spellings(name)})(?!\w)"
+                value = shown if (key, value) == (setting, name) else re.sub(found, rf"\g<1>{shown}", value)
+        return value
+
+    return hidden(value)
+
+
+def _spellings(name: str) -> str:
+    """A pattern for `name` as Python, JSON, a shell and HTML write it."""
+    plain = {name, name.encode("unicode_escape").decode().replace('"', '\\"'), json.dumps(name)[1:-1]}
+    plain |= {each.replace("'", "'\"'\"'") for each in plain}
+    return "|".join(map(re.escape, plain | set(map(html.escape, plain))))
+
+
+def tidy(path: Path, run: Run, may_share: bool) -> Any:
+    """Have the executed notebook at `path` name its profile but no person or path, and hold what it `may_share`."""
     import nbformat
 
-    notebook = nbformat.read(path, as_version=4)
+    notebook = nbformat.from_dict(without_paths(without_names(nbformat.read(path, as_version=4), run)))
     for cell in notebook.cells:
         if "provenance" in cell.metadata.get("tags", ()):
-            cell.source = f"*These outputs are from the `{profile}` profile.*"
+            cell.source = f"*These outputs are from the `{run.profile}` profile.*"
     for number, output in enumerate(_shown(notebook)):
         if not may_share and output.metadata.get("mapreason", {}).get("shows") != "chart":
             _withhold(output, path.parent, f"{path.stem}-{number}")
@@ -55,15 +91,15 @@ def _shown(notebook: Any) -> list[Any]:
     return [output for cell in notebook.cells for output in cell.get("outputs", ()) if "data" in output]
 
 
-def write(path: Path, profile: str, may_share: bool) -> None:
+def write(path: Path, run: Run, may_share: bool) -> None:
     """Tidy the executed notebook at `path`, and write its page."""
-    notebook = tidy(path, profile, may_share)
+    notebook = tidy(path, run, may_share)
     for output in _shown(notebook):  # A widget is nothing without its kernel.
         if output.data.pop("application/vnd.jupyter.widget-view+json", None):
             output.data["text/plain"] = "This part is interactive, and needs JupyterLab."
     body, _ = exporter().from_notebook_node(notebook, {"metadata": {"name": path.stem}})
     body = re.sub(r'<a href="([^"]*)"', _link, body)
-    page = TEMPLATES.get_template("notebook.html").render(profile=profile, name=path.stem, body=body)
+    page = TEMPLATES.get_template("notebook.html").render(profile=run.profile, name=path.stem, body=body)
     write_whole(path.with_suffix(".html"), page)
 
 
@@ -86,9 +122,9 @@ def _link(found: re.Match[str]) -> str:
 
 
 def is_ours(page: Path) -> bool:
-    """An earlier release's pages load scripts from the network, and hold any imagery."""
+    """An earlier release's pages may load scripts from the network, and hold any imagery or path."""
     with page.open("rb") as file:
-        return b'<meta name="generator" content="mapreason">' in file.read(500)
+        return b'<meta name="generator" content="mapreason 2">' in file.read(500)
 
 
 def refresh(page: Path, header: str) -> None:

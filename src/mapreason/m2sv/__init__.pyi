@@ -31,7 +31,7 @@ from ._sampling.settings import Sampling
 from ._scoring.answers import parse_answer
 from ._scoring.extractor import extract_letters
 from ._scoring.imported import list_items, score_file
-from ._scoring.people import study_progress, study_scores, study_task
+from ._scoring.people import run_of_person, study_progress, study_scores, study_task
 from ._scoring.prompt import Prompt
 from ._scoring.scores import combine, evaluate, read_scores, save_scores
 from ._skills.copies import augment
@@ -88,6 +88,7 @@ __all__ = [
     "record_sights",
     "redraw",
     "reward",
+    "run_of_person",
     "sample",
     "save_scores",
     "save_traces",

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from ._names import folded
 from ._server import database as _database
 from ._tasks.task import Content, Task
 
@@ -28,23 +29,28 @@ COLUMNS = {
     "fingerprint": "str",
 }
 
-QUERY = """
+# Nobody is ever removed from `people`, so whoever joins later changes no one's number.
+PSEUDONYMS = "SELECT person, 'P' || row_number() OVER (ORDER BY rowid) AS pseudonym FROM people"
+
+QUERY = f"""
 SELECT * FROM (
     SELECT *,
         row_number() OVER (PARTITION BY person, task, practice ORDER BY turn) AS position,
         (SELECT count(*) > 1 FROM showings s WHERE s.person = a.person AND s.turn = a.turn) AS reshown
-    FROM answers a JOIN turns USING (person, turn) JOIN items USING (fingerprint) {where}
-) ORDER BY person, turn"""
+    FROM answers a JOIN turns USING (person, turn) JOIN items USING (fingerprint) {{where}}
+) JOIN ({PSEUDONYMS}) USING (person) ORDER BY person, turn"""
 
 
-def read_answers(database: Path | str, task: Task | None = None) -> pd.DataFrame:
+def read_answers(database: Path | str, task: Task | None = None, names: bool = True) -> pd.DataFrame:
     """One row per answer, in each person's order. An absent database has no rows, and is not created.
 
+    `person` is a pseudonym, such as P1, so that the table can be shown. With `names` it is the name that they gave.
     With a task, only the answers to exactly its items are kept: the same id, image bytes and content. An item that
     is known by its content alone gets the task's id for it. `position` counts from 1, and separately in practice.
     `reshown` marks an item painted more than once before its answer, whose `seconds` cover only one of those paintings.
     """
-    rows = [[row[name] for name in COLUMNS] for row in _rows(Path(database), QUERY.format(where=""))]
+    fields = list(COLUMNS) if names else ["pseudonym" if name == "person" else name for name in COLUMNS]
+    rows = [[row[name] for name in fields] for row in _rows(Path(database), QUERY.format(where=""))]
     answers = pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
     if task is not None:
         answers = answers[answers["fingerprint"].isin(list(task.by_fingerprint))].reset_index(drop=True)
@@ -52,6 +58,18 @@ def read_answers(database: Path | str, task: Task | None = None) -> pd.DataFrame
     answers["response"] = pd.Series([json.loads(text) for text in answers["response"]])
     # statsmodels and numpy do not take pandas' nullable booleans, so those are kept only where they are needed.
     return answers if answers["correct"].hasnans else answers.astype({"correct": bool})
+
+
+def pseudonyms(database: Path) -> dict[str, str]:
+    """Each person's pseudonym, by their name. It must reach no report."""
+    return dict(map(tuple, _rows(database, PSEUDONYMS)))
+
+
+def pseudonym_of(database: Path, name: str) -> str | None:
+    """That of the person who has this name, in any letter case, or failing that this pseudonym."""
+    known = pseudonyms(database)
+    by_name = {each: each for each in known.values()} | {folded(person): each for person, each in known.items()}
+    return by_name.get(folded(name)) or by_name.get(name)
 
 
 def read_items(database: Path) -> dict[str, tuple[list[str], Content]]:

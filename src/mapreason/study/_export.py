@@ -22,11 +22,15 @@ from ._tasks.tagging import TaggingTask
 from ._tasks.task import Content
 from ._tasks.verdict import VerdictTask
 
+_COLUMNS = [*COLUMNS, "pseudonym"]
 KINDS = {task.kind: task.texts for task in (ChoiceTask, OpenTask, ReviewTask, TaggingTask, VerdictTask)}
 
 
 def export(database: Path | str, path: Path | str) -> None:
-    """Write every answer as CSV with its item's texts, practice and earlier versions of items included, and no link."""
+    """Write every answer as CSV with its item's texts, practice and earlier versions of items included, and no link.
+
+    It has each `person`'s name and their `pseudonym`, and so is the key to a report.
+    """
     write(Path(database), Path(path), {})
 
 
@@ -110,14 +114,14 @@ def _rows(db: sqlite3.Connection) -> list[Content]:
 
 
 def _row(stored: sqlite3.Row) -> Content:
-    row, response = {name: stored[name] for name in COLUMNS}, json.loads(stored["response"])
+    row, response = {name: stored[name] for name in _COLUMNS}, json.loads(stored["response"])
     row["response"] = response if isinstance(response, str) else json.dumps(response, ensure_ascii=False)
     row |= {name: bool(row[name]) for name in ("correct", "practice", "reshown") if row[name] is not None}
     return row | (KINDS[row["kind"]](json.loads(stored["content"]), response) if row["kind"] in KINDS else {})
 
 
 def _header(rows: list[Content]) -> list[str]:
-    return list(dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)]))
+    return list(dict.fromkeys([*_COLUMNS, *(name for row in rows for name in row)]))
 
 
 def _whole(rows: list[Content]) -> str:

@@ -1,12 +1,21 @@
 """People's names, and when a name in one database means the same person as a name in another."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 
 LONGEST_NAME = 40
 LINK = re.compile(r"link-\d+")
 # Each database hands out its own labels, so link-01 of one is not link-01 of another.
 _LABEL = re.compile(r"(?:link|guest)-\d+")
+
+
+def tidied(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).split())
+
+
+def folded(name: str) -> str:
+    return tidied(name).casefold()
 
 
 def stem(name: str) -> str:

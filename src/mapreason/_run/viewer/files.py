@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ..._core.files import fingerprint, write_whole
+from ..._core.paths import without_paths
 from ..._core.pictures import UNREADABLE
 from ..report_pages import WITHHELD
 from ..standing import Standings
@@ -36,20 +37,20 @@ def write(report: Path, standings: Standings, has_scores: bool) -> list[str]:
         """Imagery with no licence stays outside the report, where only this machine finds it."""
         try:
             suffix, may_copy = suffix_for_browsers(path), shares and is_ours
-            if may_copy or not suffix:
+            if may_copy or not suffix or not path.is_relative_to(standings.run.out):
                 name = standings.digests.of(path) + (suffix or ".jpg")
                 if not (copy := (folder if may_copy else data / WITHHELD / FOLDER) / name).exists():
                     write_whole(copy, for_browsers(path))
                 kept.add(path := copy)
         except UNREADABLE:
             return ""
-        inside = path.is_relative_to(standings.run.out)
-        return quote(os.fsencode(Path(os.path.relpath(path, report)).as_posix())) if inside else path.as_uri()
+        return quote(os.fsencode(Path(os.path.relpath(path, report)).as_posix()))
 
     def store(name: str, content: object) -> None:
         kept.add(path := folder / f"{name}.js")
         # A browser reads JSON several times faster than the same as a script.
-        write_whole(path, f'receive("{name}", JSON.parse({json.dumps(json.dumps(content, separators=(",", ":")))}));\n')
+        text = json.dumps(without_paths(content), separators=(",", ":"))
+        write_whole(path, f'receive("{name}", JSON.parse({json.dumps(text)}));\n')
 
     (folder / _STAMP).unlink(missing_ok=True)
     pack = Pack(review := benchmark.review(data), data, address)

@@ -182,7 +182,7 @@ def tags_by_people(errors: pd.DataFrame, folder: Path | str) -> pd.DataFrame:
             return False
         return not (digests and error["images"]) or digests == [file_digest(Path(path)) for path in error["images"]]
 
-    answers = study.read_answers(folder / DATABASE)
+    answers = study.read_answers(folder / DATABASE, names=False)
     answers = answers[answers["id"].isin(cases.index)]
     answers = answers.loc[list(map(is_current, answers["id"], answers["fingerprint"]))]
     if answers.empty:

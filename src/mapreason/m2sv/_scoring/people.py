@@ -6,6 +6,7 @@ import pandas as pd
 
 from ... import study
 from ..._core.errors import InputError
+from ...study._answers import pseudonym_of
 from ...study._server import memory
 from .scores import PERSON, combine, score
 
@@ -50,16 +51,22 @@ def study_progress(folder: Path | str, items: pd.DataFrame, settings: study.Stud
     folder = Path(folder)
     served = memory.recall(folder / DATABASE, memory.SERVED, {}).get(NAME, [])
     ids = set(served) if served and set(served) <= set(items["id"]) else set(study_task(items, settings).items["id"])
-    answers = study.read_answers(folder / DATABASE, _task(items[items["id"].isin(ids)], items.iloc[:0]))
+    answers = study.read_answers(folder / DATABASE, _task(items[items["id"].isin(ids)], items.iloc[:0]), names=False)
     people = answers.drop_duplicates(["person", "id"]).groupby("person")["practice"]
     # An item that someone practised on is never theirs to answer.
     progress = pd.DataFrame({"answered": people.size() - people.sum(), "total": len(ids) - people.sum()})
     return progress.rename("Volunteer {}".format).rename_axis("run")
 
 
+def run_of_person(folder: Path | str, name: str) -> str:
+    """The run of the volunteer with this name or pseudonym. Any other name, such as the authors' "Expert", stays."""
+    pseudonym = pseudonym_of(Path(folder) / DATABASE, name)
+    return f"Volunteer {pseudonym}" if pseudonym else name
+
+
 def study_scores(folder: Path | str, items: pd.DataFrame) -> pd.DataFrame:
     """Each person's answers to any of `items` as a run. Practice is left out, and so is a time that a reload cut."""
-    answers = study.read_answers(Path(folder) / DATABASE, _task(items, items.iloc[:0]))
+    answers = study.read_answers(Path(folder) / DATABASE, _task(items, items.iloc[:0]), names=False)
     answers = answers[~answers["practice"]].drop_duplicates(["person", "id"])
     replies = answers[["person", "id", "position"]].assign(
         raw=answers["response"], status="complete", seconds=answers["seconds"].mask(answers["reshown"])

@@ -52,7 +52,7 @@ class Door:
 
         If the name is in use, "ask" gives its `namesakes` instead, and "new" adds another person, as in "Ann (2)".
         """
-        name = " ".join(unicodedata.normalize("NFKC", name).split())
+        name = names.tidied(name)
         too_long = len(names.stem(name)) > names.LONGEST_NAME or len(name) > 2 * names.LONGEST_NAME
         if too_long or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
             raise RefusedError(f"Please give a name of at most {names.LONGEST_NAME} ordinary characters.")
@@ -98,7 +98,7 @@ class Door:
         return {author.casefold() for author in self._store.task.all_authors()}
 
     def _author(self, typed: str) -> str:
-        name = " ".join(unicodedata.normalize("NFKC", typed).split())
+        name = names.tidied(typed)
         if name.casefold() not in self._authors():
             raise RefusedError("None of the answers here was given under that name. Correct it, or clear it.")
         return name

@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from statistics import median
 
-from .._answers import QUERY
+from .._answers import PSEUDONYMS, QUERY
 from .._tasks.task import Content, Item, Task
 from . import memory
 from .door import Door
@@ -15,7 +15,7 @@ def overview(store: Store, door: Door) -> Content:
     task = store.task
     with store.transaction() as db:
         rows = [dict(row) for row in db.execute(QUERY.format(where="WHERE kind = ?"), (task.kind,))]
-        names = [name for (name,) in db.execute("SELECT person FROM people ORDER BY rowid")]
+        names = dict(map(tuple, db.execute(PSEUDONYMS)))
         begun = {name for (name,) in db.execute("SELECT DISTINCT person FROM turns")}
         declared = memory.get(db, memory.DECLARED, {})
     by_person, by_item = defaultdict(list), defaultdict(list)
@@ -26,8 +26,9 @@ def overview(store: Store, door: Door) -> Content:
             if not row["practice"]:
                 by_item[row["fingerprint"]].append(row)
     people = [
-        _person(store, door, name, by_person[name], name in begun) | {"answered_as": declared.get(name, [])}
-        for name in names
+        _person(store, door, name, by_person[name], name in begun)
+        | {"pseudonym": pseudonym, "answered_as": declared.get(name, [])}
+        for name, pseudonym in names.items()
         if name in begun or name in door.links or not door.shared
     ]
     return {

@@ -53,6 +53,7 @@ function showPeople({ people, url }) {
     "Last answer": ({ last_answer: last }) => (last ? element("time", { title: last }, ago(last)) : ""),
     "Median time": ({ median_seconds: seconds }) => (seconds === null ? "" : `${seconds.toFixed(1)} s`),
     Tests: ({ standing }) => standing,
+    "In reports": ({ pseudonym }) => pseudonym,
     Link: ({ person, token, state }) => {
       if (token) return button("Show", () => showLink(person, `${url}#${token}`));
       return state === "has no link" ? button("Give one", () => invite({ person })) : "";
