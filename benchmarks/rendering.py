@@ -1,4 +1,4 @@
-"""Image pairs a second without `rendering.cues` and with, and memory. The target is three times the rate.
+"""Image pairs a second, and memory.
 
     python benchmarks/rendering.py [EXTRACT ...] [--pairs 600] [--workers 2]
 
@@ -20,7 +20,6 @@ import psutil
 
 from mapreason import m2sv
 from mapreason.m2sv._dataset.images import Job, image_names, make_images
-from mapreason.osm._cues import Cues
 
 
 def megabytes() -> float:
@@ -44,38 +43,29 @@ def main() -> None:
     items["id"] = items.index.astype(str)
     for column in ("lat", "sv_lat"):  # A tenth of a millimetre apart, so that no file is shared.
         items[column] += items.index * 1e-9
-    plain = m2sv.RenderedImagery(extracts, m2sv.Rendering(workers=options.workers))
-    cued = plain.with_cues(Cues(wall_colours="unrelated"))
+    imagery = m2sv.RenderedImagery(extracts, m2sv.Rendering(workers=options.workers))
     with ProcessPoolExecutor(1) as other:  # Leaves this process without a scene that the workers lack.
-        for draw in (cued.overhead, cued.street_view):
+        for draw in (imagery.overhead, imagery.street_view):
             other.submit(draw, items.iloc[0].to_dict()).result()
-    (slow_s, slow_cpu), (quick_s, quick_cpu) = measure("Without cues", items, plain), measure("With cues", items, cued)
-    print(
-        f"With cues it is {slow_s / quick_s:.1f} times as fast by the clock, and {slow_cpu / quick_cpu:.1f} in CPU time"
-    )
-
-    slow_ms, quick_ms = once_started(items.head(60), [plain, cued])
-    print(
-        f"Once started, a pair takes {slow_ms:.0f} and {quick_ms:.0f} ms of CPU: {slow_ms / quick_ms:.1f} times as fast"
-    )
+    measure(items, imagery)
+    print(f"Once started, a pair takes {once_started(items.head(60), imagery):.0f} ms of CPU")
 
 
-def once_started(items: pd.DataFrame, sources: list[m2sv.RenderedImagery]) -> np.ndarray:
-    """The CPU milliseconds of a pair from each source, taken in turns in this process."""
+def once_started(items: pd.DataFrame, imagery: m2sv.RenderedImagery) -> float:
+    """The CPU milliseconds of a pair, in this process."""
     bytes(30 * 2**20)  # As in a worker, so that glibc keeps the pictures' buffers.
-    seconds = np.zeros((len(items), len(sources)))
+    seconds = []
     with tempfile.TemporaryDirectory() as temporary:
-        for row, item in enumerate(items.sort_values("place").to_dict("records")):
-            for column, imagery in enumerate(sources):
-                paths = {kind: Path(temporary, name) for kind, name in image_names(item, imagery).items()}
-                start = time.process_time()
-                make_images(imagery, [Job(kind, path, item, paths["image_base"]) for kind, path in paths.items()])
-                seconds[row, column] = time.process_time() - start
-    return seconds[1:].mean(axis=0) * 1000
+        for item in items.sort_values("place").to_dict("records"):
+            paths = {kind: Path(temporary, name) for kind, name in image_names(item, imagery).items()}
+            start = time.process_time()
+            make_images(imagery, [Job(kind, path, item, paths["image_base"]) for kind, path in paths.items()])
+            seconds.append(time.process_time() - start)
+    return float(np.mean(seconds[1:])) * 1000
 
 
-def measure(name: str, items: pd.DataFrame, imagery: m2sv.RenderedImagery) -> tuple[float, float]:
-    """Report on one build, and return its seconds by the clock and of CPU."""
+def measure(items: pd.DataFrame, imagery: m2sv.RenderedImagery) -> None:
+    """Report on one build."""
     with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor(1) as thread:
         folder, memory = Path(temporary), []
         m2sv.write_blueprint(items, folder / "blueprint.jsonl")
@@ -92,11 +82,10 @@ def measure(name: str, items: pd.DataFrame, imagery: m2sv.RenderedImagery) -> tu
         again = time.perf_counter() - start
 
     quarters = ", ".join(f"{quarter.max():.0f}" for quarter in np.array_split(memory, 4) if quarter.size)
-    print(f"{name}: {len(items)} pairs in {seconds:.1f} s, or {len(items) / seconds:.1f} pairs/s")
+    print(f"{len(items)} pairs in {seconds:.1f} s, or {len(items) / seconds:.1f} pairs/s")
     print(f"  CPU: {cpu / len(items) * 1000:.0f} ms a pair; disk: {disk / len(items) / 1000:.0f} kB a pair")
     print(f"  Peak memory of all processes in each quarter of the run: {quarters} MB")
     print(f"  A second build: {again:.2f} s")
-    return seconds, cpu
 
 
 if __name__ == "__main__":

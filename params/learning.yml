@@ -8,11 +8,16 @@ extracts:
   - data/Helsinki.osm.pbf
   - data/test.osm.pbf
 
-rendering:
-  cues: {wall_colours: unrelated}
-
-# These shares give Helsinki to training, and the suburb to the test.
-sampling: {split_by: place, train_share: 0.4, validation_share: 0, test_share: 0.6}
+sampling:
+  # These shares give Helsinki to training, and the suburb to the test.
+  split_by: place
+  train_share: 0.4
+  validation_share: 0
+  test_share: 0.6
+  # The experiment's items were fixed before its final run, and are chosen by their ids. These two keep them the same.
+  # The student is never shown an id. Leave both out of a profile of your own.
+  min_building_share: 0
+  numbered_arms: true
 
 # No trace is learned here. Notebook 05 only sets junctions aside for validation.
 traces: {brief: true, validation_share: 0.15}

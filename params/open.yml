@@ -25,10 +25,6 @@ sampling:
   roads_only: true
   fallback_radius_m: 5000
 
-rendering:
-  # For any image that you choose to have drawn.
-  cues: {wall_colours: unrelated}
-
 imagery:
   street: panoramax
   overhead: france

@@ -27,8 +27,6 @@ sampling:
 rendering:
   # What zoom 19 covers at the equator.
   map_width_m: 192
-  # For any image that you choose to have drawn.
-  cues: {wall_colours: unrelated}
 
 imagery:
   street: google

@@ -7,10 +7,6 @@ extracts:
   - data/Helsinki.osm.pbf
   - data/test.osm.pbf
 
-rendering:
-  # With `matched`, a building's walls have its roof's colour, which is a shortcut. docs/imagery.md has the other cues.
-  cues: {wall_colours: unrelated}
-
 models:
   - backend: random
   - backend: constant

@@ -24,6 +24,7 @@ from ._core.errors import InputError
 from ._core.paths import find, root, shipped
 from ._core.settings import InputFile, Settings, listed
 from ._core.shard import parse_shard
+from ._migrations import as_built
 from ._run import benchmarks
 from ._run.profile_file import named_profile, no_such_profile, read_profile
 from .evaluation._backends import AnyModel
@@ -315,11 +316,13 @@ def published(table: str) -> pd.DataFrame:
 
 def _checked(values: Mapping[str, Any], origin: str) -> Run:
     try:
-        return Run.model_validate(
+        run = Run.model_validate(
             {key: value for key, value in values.items() if value is not None or key not in Run.model_fields}
         )
     except ValidationError as error:
         raise InputError(f"{origin}: " + "\n  ".join(_problem(each) for each in error.errors())) from None
+    kept = {key: as_built(getattr(run, key), key, run.data / "dataset") for key in ("sampling", "rendering")}
+    return run.model_copy(update=kept)
 
 
 def _problem(error: Mapping[str, Any]) -> str:

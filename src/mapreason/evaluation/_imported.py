@@ -47,12 +47,17 @@ def statuses(table: pd.DataFrame, answers: pd.Series) -> pd.Series:
     return status.mask(explained | (answers.str.fullmatch(_FAILED_REPLY) & (said != "complete")), "error")
 
 
-def write_listing(listing: pd.DataFrame, folder: Path, made: Path | None = None) -> Path:
+def write_listing(
+    listing: pd.DataFrame, folder: Path, made: Path | None = None, shown_ids: pd.Series | None = None
+) -> Path:
     """List the items, each with its `id` and `version`, for answering elsewhere. A list with answers is left alone.
 
     `made` is a file that was written when the items were, so that no older answers can be to them.
+    With `shown_ids` the rows have those in place of their own, and are sorted by `version`, which tells nothing.
     """
     _history(folder, listing.set_index("id")["version"], made)
+    if shown_ids is not None:
+        listing = listing.assign(id=shown_ids).sort_values("version", ignore_index=True)
     headers = {",".join(columns).encode() for columns in (listing, listing.drop(columns="version"))}
     for path in (folder / LISTING, folder / f"test_items-{fingerprint(sorted(listing['version']))[:6]}.csv"):
         content = path.read_bytes() if path.exists() else None

@@ -12,7 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, Validation
 
 from .._core import formats
 from .._core.errors import InputError
-from .._core.files import read_text, refuse_larger, write_whole
+from .._core.files import fingerprint, read_text, refuse_larger, write_whole
+from .._migrations import NUMBERED_ID
 
 MAX_ROWS, MAX_MEGABYTES = 1_000_000, 1000
 _ROWS_AT_ONCE = 10_000
@@ -114,6 +115,20 @@ def write_blueprint(blueprint: pd.DataFrame, path: str | Path) -> None:
         for row in part.astype(object).where(part.notna(), None).to_dict("records"):
             content.write(f"{encode(row | formats.BLUEPRINT.stamp())}\n".encode())
     write_whole(Path(path), content.getvalue())
+
+
+def arm_id(junction: str, azimuth: float) -> str:
+    """The id of the item that faces along one arm. It tells neither the arm's direction nor its place among them."""
+    return f"{junction}-{fingerprint(junction, float(azimuth))[:8]}"
+
+
+def public_ids(items: pd.DataFrame) -> pd.Series:
+    """The ids under which `items` are handed out: their own, unless those number the right arm."""
+    if not {"intersection_id", "answer_heading"} <= set(items):
+        return items["id"]
+    rows = items[["id", "intersection_id", "answer_heading"]].itertuples(index=False)
+    ids = [arm_id(junction, heading) if NUMBERED_ID.fullmatch(item) else item for item, junction, heading in rows]
+    return pd.Series(ids, items.index, items["id"].dtype, "id")
 
 
 def _refuse_too_many(path: Path, rows: int) -> None:

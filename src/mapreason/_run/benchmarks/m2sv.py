@@ -32,7 +32,6 @@ STAGES = {
         writes=("blueprint.jsonl",),
         incidental=(
             "rendering.size",
-            "rendering.fov",
             "rendering.jpeg_quality",
             "rendering.cues*",
             "imagery.overhead*",

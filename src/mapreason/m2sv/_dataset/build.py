@@ -15,6 +15,7 @@ from ..._core.errors import InputError
 from ..._core.files import file_digest, write_whole
 from ..._core.shard import in_shard
 from ..._core.tables import write_csv
+from ..._migrations import read_drawing, write_drawing
 from .._blueprint import read_blueprint
 from .._imagery.protocol import DRAWN_CREDIT
 from .._sampling.audit import audit
@@ -63,6 +64,7 @@ def build_dataset(blueprint: str | Path, imagery: "Imagery", folder: str | Path,
     from .workers import Workers
 
     blueprint, folder = Path(blueprint), Path(folder).absolute()
+    imagery = _as_built(imagery, folder)
     table, digest = _read_items(blueprint), file_digest(blueprint)
     items: list[Any] = table[in_shard(shard, table["cluster"])].to_dict("records")
     left_out: dict[str, str] = {}
@@ -104,6 +106,7 @@ def build_dataset(blueprint: str | Path, imagery: "Imagery", folder: str | Path,
             reason, times = Counter(left_out.values()).most_common(1)[0]
             raise InputError(f"{blueprint}: no item could be made; {times:,} of {len(table):,} fail with: {reason}")
         stored.record({(row["split"], row[column]) for row in rows for column in IMAGE_COLUMNS})
+        write_drawing(folder, _has_matched_walls(rows, imagery))
         _write_tables(folder, rows, digest, describe(folder, rows, digest, imagery))
         dataset = read_dataset(folder)
     jobs = sum(map(len, batches))
@@ -118,7 +121,17 @@ def estimate(blueprint: str | Path, imagery: "Photographs", folder: str | Path, 
     table = _read_items(Path(blueprint))
     items: list[Any] = table[in_shard(shard, table["cluster"])].to_dict("records")
     folder = Path(folder).absolute()
-    return Downloads(items, imagery, folder, StoredImages(folder, thorough=False)).look_up()
+    return Downloads(items, imagery.as_built(folder), folder, StoredImages(folder, thorough=False)).look_up()
+
+
+def _as_built(imagery: "Imagery", folder: Path) -> "Imagery":
+    """`imagery` with the defaults that the data set in `folder` keeps. A user's own source has none."""
+    return imagery.as_built(folder) if hasattr(imagery, "as_built") else imagery
+
+
+def _has_matched_walls(rows: list[dict[str, Any]], imagery: "Imagery") -> bool:
+    both_drawn = any(row["source"] == "rendered" and row.get("map_source", "drawn") == "drawn" for row in rows)
+    return both_drawn and imagery.settings.cues.wall_colours == "matched"
 
 
 def _read_items(blueprint: Path) -> pd.DataFrame:
@@ -191,7 +204,10 @@ def _write_tables(folder: Path, rows: list[dict[str, Any]], blueprint_digest: st
             digests[split] = file_digest(path)
         else:
             path.unlink(missing_ok=True)
-    write_whole(folder / "README.md", card(rows, {split: f"{split}/*" for split in digests}, about))
+    write_whole(
+        folder / "README.md",
+        card(rows, {split: f"{split}/*" for split in digests}, about, read_drawing(folder)["matched_walls"]),
+    )
     # Written last: the folder is whole only while its tables are the ones listed here.
     manifest = formats.DATASET.stamp(blueprint=blueprint_digest, tables=digests)
     write_whole(folder / _MANIFEST, json.dumps(manifest | {"order": [row["id"] for row in rows]}, indent=1) + "\n")

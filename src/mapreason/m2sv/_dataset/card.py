@@ -16,6 +16,7 @@ import yaml
 from ..._core.errors import InputError
 from ..._core.files import fingerprint
 from ..._core.settings import Settings
+from ..._migrations import NUMBERED_ID
 from .._imagery.protocol import DRAWN_CREDIT
 from .stored import SPLITS
 
@@ -23,6 +24,7 @@ _HUB_LICENCES = {"cc-by-4.0", "cc-by-sa-4.0", "cc0-1.0", "etalab-2.0", "mit"}
 MAX_CREDITS = 50
 # How fast, how dear and from which mirror: the same items come of any of these.
 _NOT_SHAPING = ("workers", "requests_per_second", "api_key_env", "dollars_per_1000", "nominatim_url", "overpass_url")
+_NOT_SET_BY_USERS = ("short_fingerprints", "kept_underground")
 LICENCE_COLUMNS = ("sv_licence", "map_licence")
 # What people and catalogues write where there is none.
 _NO_LICENCE = {"", "none", "no", "n/a", "unknown", "unlicensed", "proprietary", "all rights reserved"}
@@ -78,7 +80,7 @@ def holds_unlicensed(folder: Path) -> bool:
 def describe(folder: Path, rows: list[dict[str, Any]], blueprint_digest: str, imagery: Any) -> dict[str, Any]:
     """The `name` and `settings` of the data set being built in `folder`."""
     settings = _sampled_with(folder.parent / "records" / "01_sampling.json", blueprint_digest)
-    settings["rendering"] = imagery.settings.model_dump(mode="json")
+    settings["rendering"] = imagery.settings.model_dump(mode="json", exclude=set(_NOT_SET_BY_USERS))
     if isinstance(sources := getattr(imagery, "sources", None), Settings):
         settings["imagery"] = sources.model_dump(mode="json", include={"street", "overhead", "overhead_by_place"})
     return {"name": _name(folder, rows), "settings": _shaping(settings)}
@@ -99,7 +101,11 @@ def _name(folder: Path, rows: list[dict[str, Any]]) -> str:
         (row["id"], row["split"], row["answer"], *(os.path.basename(row[x]) for x in ("image_map", "image_sv")))  # noqa: PTH119
         for row in rows
     )
-    stem = folder.parent.name if folder.match("data/*/dataset") else min(row["place"] for row in rows) or "junctions"
+    stem = (
+        folder.parent.name
+        if folder.match("data/*/dataset")
+        else min((row["place"] for row in rows), default="") or "junctions"
+    )
     return f"{stem}-{fingerprint(items)[:6]}"
 
 
@@ -131,7 +137,9 @@ def _plain(text: object) -> str:
     return re.sub(r"([\\`*_\[\]<>|#&])", r"\\\1", " ".join(str(text).split()))
 
 
-def card(rows: list[dict[str, Any]], files: dict[str, str], about: Mapping[str, Any], note: str = "") -> str:
+def card(
+    rows: list[dict[str, Any]], files: dict[str, str], about: Mapping[str, Any], matched_walls: bool, note: str = ""
+) -> str:
     """`files` gives the pattern of each split's files. `note` follows the warning for unlicensed images."""
     licences = _licences(rows) | {"ODbL-1.0"}
     known = {"odbl-1.0": "odbl"} | {name: name for name in _HUB_LICENCES}
@@ -153,6 +161,14 @@ def card(rows: list[dict[str, Any]], files: dict[str, str], about: Mapping[str, 
     warning = (
         "" if may_share(rows) else f"**Some of these images have no licence that lets you share them.** {note}\n\n"
     )
+    if matched_walls:
+        warning += (
+            "**Matched walls.** A building's walls have the colour of its roof on the map, "
+            "so many items can be answered by colour alone.\n\n"
+        )
+    telling = "`answer_heading` tells the answer. "
+    if any(NUMBERED_ID.fullmatch(row["id"]) for row in rows):
+        telling = "`answer_heading`, and the arm's number in an `id`, tell the answer. "
     settings = textwrap.indent(yaml.safe_dump(about["settings"], sort_keys=False, allow_unicode=True), "    ")
     built = (
         f"## Settings\n\nA file is given with the start of its SHA-256.\n\n{settings}\n" if about["settings"] else ""
@@ -165,7 +181,6 @@ def card(rows: list[dict[str, Any]], files: dict[str, str], about: Mapping[str, 
         f"Street views: {street}. Maps: {overhead}.\n\n{warning}"
         f"| Split | Items |\n|---|---|\n{splits}\nPlaces: {places}.\n\n{built}## Use\n\n"
         "Show a model `image_map`, `image_sv` and `question` alone, and compare its letter with `answer`. "
-        "`answer_heading`, and the arm's number in an `id`, tell the answer. "
-        "Items with the same `cluster` share a junction and are not independent.\n\n"
+        f"{telling}Items with the same `cluster` share a junction and are not independent.\n\n"
         f"## Credit\n\nEach item's `credit` must travel with its images.\n\n{listed}{more}"
     )

@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 
 from ..._core.errors import InputError
 from ..._core.files import file_digest, write_whole
-from .._blueprint import read_blueprint, write_blueprint
+from ..._migrations import read_drawing
+from .._blueprint import public_ids, read_blueprint, write_blueprint
 from .build import IMAGE_COLUMNS, PHOTO_TYPES, TYPES, read_dataset
 from .card import card, may_share, read_about
 from .stored import SPLITS
@@ -30,8 +31,12 @@ def export_dataset(blueprint: str | Path, dataset: str | Path, folder: str | Pat
         raise InputError(f"{dataset} was not built from {blueprint} as it is now; build it again")
     if (folder / "manifest.json").exists() or (folder / "blueprint.jsonl").resolve() == Path(blueprint).resolve():
         raise InputError(f"{folder}: holds the data set or its blueprint; export to a folder of its own")
-    rows: list[Any] = built.astype(object).where(built.notna(), None).to_dict("records")
     plan = read_blueprint(blueprint).set_index("id", drop=False).loc[built["id"]].reset_index(drop=True)
+    ids = public_ids(built)
+    if not ids.equals(built["id"]):
+        built = built.assign(id=ids).sort_values(["cluster", "id"])
+        plan = plan.assign(id=ids, uid=plan["place"] + "|" + ids).loc[built.index]
+    rows: list[Any] = built.astype(object).where(built.notna(), None).to_dict("records")
     if "sv_source" in built and rows[0]["sv_source"] != "drawn":
         # These name the panorama that was used. Its position is not ours to pass on, and is looked up again anyway.
         plan = plan.drop(columns=["sv_lat", "sv_lng"]).assign(**built[["sv_pano_id", "sv_distance_m"]])
@@ -42,13 +47,20 @@ def export_dataset(blueprint: str | Path, dataset: str | Path, folder: str | Pat
     for earlier in {path for split in SPLITS for path in folder.glob(f"data/{split}-?????-of-?????.parquet")} - written:
         earlier.unlink()
     about = read_about(Path(dataset).absolute(), rows)
+    matched_walls = read_drawing(Path(dataset))["matched_walls"]
     if shared:
-        text = card(rows, {split: f"data/{split}-*" for split in splits}, about)
+        text = card(rows, {split: f"data/{split}-*" for split in splits}, about, matched_walls)
     else:
         note = (
             "So this holds only `blueprint.jsonl`, from which mapreason builds the items again: set `blueprint` to it."
         )
-        text = card(rows, {"train": "blueprint.jsonl"}, about, f"{note} Its `split` column gives each item's split.")
+        text = card(
+            rows,
+            {"train": "blueprint.jsonl"},
+            about,
+            matched_walls,
+            f"{note} Its `split` column gives each item's split.",
+        )
     write_whole(folder / "README.md", text)
     return shared
 

@@ -47,18 +47,19 @@ def _save(image: Image.Image, path: Path, quality: int, halve_colour: bool) -> N
 def make_images(imagery: Imagery, jobs: list[Job]) -> dict[Path, str]:
     """Make the files in order, and return the reason for each that cannot be.
 
-    Imagery that `draws_quickly` gets its arrows on a fresh map, which costs less than reading the stored one. Its
+    Imagery that `draws_both` images gets its arrows on a fresh map, which costs less than reading the stored one. Its
     pictures without arrows have no thin coloured line, so they keep colour at half resolution.
     """
     failed: dict[Path, str] = {}
-    quickly, fresh = getattr(imagery, "draws_quickly", False), dict[Path, Image.Image | None]()
+    fresh: dict[Path, Image.Image] = {}
+    drawn = getattr(imagery, "draws_both", False)
     for job in jobs:
         if job.column == "image_map":
             if job.base in failed:
                 failed[job.path] = failed[job.base]
                 continue
-            image = (fresh.pop(job.base, None) or imagery.overhead(job.item)) if quickly else _stored_base(job.base)
-            add_arrows(image, job.item["azimuths"], job.item["labels"], quickly)
+            image = (fresh.pop(job.base, None) or imagery.overhead(job.item)) if drawn else _stored_base(job.base)
+            add_arrows(image, job.item["azimuths"], job.item["labels"], quickly=drawn)
         else:
             try:
                 image = imagery.overhead(job.item) if job.column == "image_base" else imagery.street_view(job.item)
@@ -69,7 +70,7 @@ def make_images(imagery: Imagery, jobs: list[Job]) -> dict[Path, str]:
                 write_whole(job.path, original)
                 continue
         image = image if image.mode == "RGB" else image.convert("RGB")
-        _save(image, job.path, imagery.settings.jpeg_quality, quickly and job.column != "image_map")
+        _save(image, job.path, imagery.settings.jpeg_quality, drawn and job.column != "image_map")
         if job.column == "image_base":
             fresh = {job.path: image}
     return failed

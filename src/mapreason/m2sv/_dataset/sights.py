@@ -35,7 +35,7 @@ def record_sights(dataset: pd.DataFrame, imagery: RenderedImagery, folder: Path 
         (folder / FILE).unlink(missing_ok=True)
         return table
     write_csv(table := table.reset_index(drop=True), folder / FILE)
-    if not (cues := imagery.settings.cues) or cues.look("view").buildings:
+    if imagery.settings.cues.look("view").buildings:
         _warn_of_empty_views(table)
     return table
 

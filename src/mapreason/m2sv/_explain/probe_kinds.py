@@ -142,7 +142,7 @@ _ROWS = (
 PROBES = {probe.name: probe for probe in _ROWS}
 
 
-def idle_probes(cues: Cues | None) -> set[str]:
+def idle_probes(cues: Cues) -> set[str]:
     """Those that would change nothing in items that are drawn under `cues`."""
-    now = (cues or Cues()).model_dump().items()
+    now = cues.model_dump().items()
     return {name for name, changes in CUE_CHANGES.items() if changes.items() <= now}

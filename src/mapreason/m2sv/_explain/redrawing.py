@@ -42,8 +42,8 @@ class Redrawing:
     """Collects the images that are wanted, so that `make` loads each place once."""
 
     def __init__(self, imagery: RenderedImagery, folder: Path) -> None:
-        self._cues = imagery.settings.cues or Cues()
-        self._imagery, self._folder = imagery, folder.absolute()
+        self._imagery, self._folder = imagery.as_built(folder / "dataset"), folder.absolute()
+        self._cues = self._imagery.settings.cues
         self._jobs: dict[Path, Job] = {}
 
     @cached_property
@@ -92,7 +92,7 @@ def _place_and_map(job: Job) -> tuple[str, Path]:
 class _EachItemsOwn:
     """Draws each item with the imagery that it carries."""
 
-    draws_quickly = True
+    draws_both = True
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings

@@ -1,13 +1,15 @@
 """Imagery in which at least one of an item's two images is a photograph. Any two sources pair."""
 
+import copy
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal, Self, cast
 
 from PIL import Image
 
 from ..._core.files import fingerprint
 from ..._core.service import Service
+from ..._migrations import as_built
 from .protocol import Item, View
 from .rendering_settings import Rendering
 from .settings import Overhead, Sources
@@ -45,6 +47,14 @@ class Photographs:
         self._overheads = self._open_overheads()
         # The task is to place the street view, so that is the image which names a score.
         self.source: Literal["rendered", "photographs"] = "photographs" if self.street else "rendered"
+
+    def as_built(self, dataset: Path) -> Self:
+        """The same, with the defaults that the data set in this folder keeps."""
+        other = copy.copy(self)
+        other.settings = as_built(self.settings, "rendering", dataset)
+        if self.sources.draws:
+            other._drawn = self._drawn.as_built(dataset)
+        return other
 
     @property
     def skipped(self) -> dict[str, str]:

@@ -4,45 +4,38 @@ import copy
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from PIL import Image
 
 from ..._core.errors import InputError
 from ..._core.files import fingerprint
+from ..._migrations import as_built
 from ...osm._cues import Cues, Seen
 from ...osm._extract import extract_digest
 from ...osm._render.landmarks import landmarks, nearest_buildings
 from ...osm._render.overhead import draw_overhead
 from ...osm._render.street import StreetView
+from ...osm._scene.cued import CuedScene, Looks
 from ...osm._scene.scene import Scene
 from .protocol import DRAWN_CREDIT, Item, View
 from .rendering_settings import Rendering
 
-if TYPE_CHECKING:
-    from ...osm._scene.cued import Looks
-
-# Raise these whenever the same extract and settings would be drawn differently: by any profile, or by one with `cues`.
+# Raising either renames every image, and so redraws built data sets: _migrations must first keep their names.
 RENDERER_VERSION, CUES_VERSION = 4, 1
 
 
 @lru_cache(maxsize=1)
-def _load_scene(extract: Path, digest: str) -> Scene:
+def _load_scene(extract: Path, digest: str, with_underground: bool) -> Looks:
     """One scene at a time, so that memory does not grow with the number of places."""
-    return Scene(extract)
-
-
-@lru_cache(maxsize=1)
-def _looks(scene: Scene) -> "Looks":
-    from ...osm._scene.cued import Looks  # A profile without cues is spared numba.
-
-    return Looks(scene)
+    return Looks(Scene(extract, with_underground))
 
 
 class RenderedImagery:
     """Maps and street views drawn from OSM files. `extracts` gives the file for each `place` of a blueprint."""
 
     source: Literal["rendered", "photographs"] = "rendered"
+    draws_both = True
 
     def __init__(self, extracts: Mapping[str, str | Path], settings: Rendering | None = None) -> None:
         self.settings = settings or Rendering()
@@ -50,12 +43,11 @@ class RenderedImagery:
             place: (Path(path).absolute(), extract_digest(Path(path))) for place, path in extracts.items()
         }
 
-    @property
-    def draws_quickly(self) -> bool:
-        """Whether its files may be made in ways that the first release's bytes do not allow."""
-        return self.settings.cues is not None
+    def as_built(self, dataset: Path) -> Self:
+        """The same, with the defaults that the data set in this folder keeps."""
+        return self.with_settings(as_built(self.settings, "rendering", dataset))
 
-    def with_cues(self, cues: Cues | None) -> Self:
+    def with_cues(self, cues: Cues) -> Self:
         """The same places and settings under other `cues`."""
         return self.with_settings(self.settings.model_copy(update={"cues": cues}))
 
@@ -101,7 +93,9 @@ class RenderedImagery:
         heading = item["answer_heading"] % 360 if view == "street" else 0
         numbers = [float(number) for number in (*pose, heading, self.settings.size)]
         cues = self.settings.cues
-        look = [CUES_VERSION, cues.look("map" if view == "overhead" else "view")] if cues else []
+        look = [CUES_VERSION, cues.look("map" if view == "overhead" else "view")]
+        if self.settings.short_fingerprints and cues.look("both") == Cues(wall_colours="matched").look("both"):
+            look = []
         return fingerprint(RENDERER_VERSION, self._extract(item)[1], view, numbers, *look)
 
     def credit(self, item: Item) -> str:
@@ -117,14 +111,13 @@ class RenderedImagery:
             )
         return self._extracts[item["place"]]
 
-    def _scene(self, item: Item, picture: Seen | None = None) -> Scene:
-        """The whole scene or, under cues, what one `picture` shows of it."""
+    def _scene(self, item: Item, picture: Seen) -> CuedScene:
+        """What one `picture` shows of the item's place."""
         extract, digest = self._extract(item)
-        scene = _load_scene(extract, digest)
-        if not scene.covers(item["lat"], item["lng"]):
+        looks = _load_scene(extract, digest, self.settings.kept_underground)
+        if not looks.scene.covers(item["lat"], item["lng"]):
             raise InputError(f"{extract}: holds nothing at {item['lat']}, {item['lng']}; sample the blueprint again")
-        cues = self.settings.cues
-        return _looks(scene)[cues.look(picture)] if cues and picture else scene
+        return looks[self.settings.cues.look(picture)]
 
     def _view(self, item: Item) -> StreetView:
         pose = (item["sv_lat"], item["sv_lng"], item["answer_heading"])

@@ -1,6 +1,8 @@
 """The `rendering` block of a profile."""
 
-from pydantic import Field
+from typing import Any
+
+from pydantic import Field, field_validator
 
 from ..._core.settings import Settings
 from ...osm._cues import Cues
@@ -14,4 +16,12 @@ class Rendering(Settings):
     fov: float = Field(120, ge=30, le=140, description="The street view's field of view, in degrees")
     jpeg_quality: int = Field(90, ge=30, le=100)
     workers: int | None = Field(None, ge=1, le=256, description="Drawing processes; by default one a core, up to 8")
-    cues: Cues | None = Field(None, description="Without it, drawings are those of the first release, byte for byte")
+    cues: Cues = Cues()
+    # A data set that is already built sets these two, so that its pictures and their names stay. See _migrations.
+    short_fingerprints: bool = False
+    kept_underground: bool = False
+
+    @field_validator("cues", mode="before")
+    @classmethod
+    def _blank_is_default(cls, given: Any) -> Any:
+        return given or {}

@@ -43,10 +43,17 @@ class Square(NamedTuple):
         xy = self.xy(points["lat"], points["lng"])
         return np.column_stack([xy, points["bearing"]])[((xy >= 0) & (xy <= self.width_m)).all(axis=1)]
 
-    def mapped_share(self, points: pd.DataFrame) -> float:
-        """How much of this map lies in the box round a place's `road_points`."""
-        xy = self.xy(points["lat"], points["lng"]).clip(0, self.width_m)
-        return float(np.ptp(xy, axis=0).prod() / self.width_m**2)
+    def mapped_share(self, corners: pd.DataFrame) -> float:
+        """How much of this map lies within a place's `outline`."""
+        place = shapely.multipoints(self.xy(corners["lat"], corners["lng"])).convex_hull
+        return float(place.intersection(shapely.box(0, 0, self.width_m, self.width_m)).area / self.width_m**2)
+
+
+def outline(points: pd.DataFrame) -> pd.DataFrame:
+    """The `lat` and `lng` of the corners of the convex hull of a place's `road_points`."""
+    lng = unwrap(points["lng"].to_numpy(), points["lng"].iloc[0])
+    hull = shapely.multipoints(np.column_stack([lng, points["lat"]])).convex_hull
+    return pd.DataFrame(shapely.get_coordinates(hull), columns=["lng", "lat"])
 
 
 def road_points(extract: Path) -> pd.DataFrame:

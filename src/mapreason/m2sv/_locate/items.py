@@ -1,4 +1,4 @@
-"""An item is one camera on a map of one width. Every width has the same cameras and views."""
+"""An item is one camera on a map of one width. A camera has the same view at every width."""
 
 import io
 import random
@@ -12,8 +12,9 @@ import pandas as pd
 
 from ..._core.errors import InputError
 from ..._core.files import fingerprint, write_whole
+from .._sampling.sample import MIN_MAPPED_SHARE
 from .cameras import Camera, along_roads, held_out, in_turn, placed, read_photographs
-from .ground import Square, square_for
+from .ground import Square, outline, square_for
 from .pictures import PANORAMA_REACH_M, Picture, Pictures
 from .settings import Locating
 
@@ -55,12 +56,15 @@ def make_items(
 ) -> pd.DataFrame:
     """Make the pictures, and return the items camera by camera. Those whose pictures cannot be had are left out.
 
+    So are those whose drawn map would be largely blank, past the edge of its extract.
     A camera takes the first map that shows it, so that a wide map is drawn, or bought, once for many cameras.
     """
     views = [pictures.view(camera) for camera in cameras]
     squares: dict[tuple[str, int], list[Square]] = {}
     maps: dict[Square, Picture] = {}
-    pairs = []
+    outlines = {place: outline(roads[place]) for place in {camera["place"] for camera in cameras}}
+    mapped: dict[Square, float] = {}
+    pairs, blank = [], Counter[int]()
     for camera, view in zip(cameras, views, strict=True):
         for width in settings.widths_m:
             earlier = squares.setdefault((camera["place"], width), [])
@@ -68,8 +72,18 @@ def make_items(
                 chance = random.Random(f"square {seed} {camera['name']} {width}")
                 earlier.append(square := square_for(camera, width, roads[camera["place"]], chance))
                 maps[square] = pictures.map(square, camera)
-            pairs.append((camera, view, square))
-    pictures.approve([*views, *maps.values()])
+                mapped[square] = square.mapped_share(outlines[camera["place"]])
+            if maps[square].source is None and mapped[square] < MIN_MAPPED_SHARE:
+                blank[width] += 1
+            else:
+                pairs.append((camera, view, square))
+    if blank:
+        counts = ", ".join(f"{count:,} at {width:,} m" for width, count in sorted(blank.items()))
+        problem = f"over {1 - MIN_MAPPED_SHARE:.0%} of their map would lie past the edge of the extract ({counts})"
+        if not pairs:
+            raise InputError(f"locate: no items, as {problem}; lower locate.widths_m, or use a larger extract")
+        warnings.warn(f"Some items are left out, as {problem}. A larger extract would hold them.", stacklevel=3)
+    pictures.approve([picture for _, view, square in pairs for picture in (view, maps[square])])
 
     failed: dict[Path, str] = {}
     # Place by place, from the one whose scene is still in memory. No map is bought for a view that cannot be had.
@@ -81,9 +95,8 @@ def make_items(
     rows, lost, grounds = [], Counter[str](), {}
     for camera, view, square in pairs:
         if square not in grounds:
-            points = roads[camera["place"]]
-            grounds[square] = _stored(square.roads(points), folder), square.mapped_share(points)
-        (stored, mapped), sheet = grounds[square], maps[square]
+            grounds[square] = _stored(square.roads(roads[camera["place"]]), folder)
+        stored, sheet = grounds[square], maps[square]
         if cause := failed.get(view.path) or failed.get(sheet.path) or (not stored and "its map has no public road"):
             lost[cause] += 1
             continue
@@ -92,7 +105,8 @@ def make_items(
             {"id": f"{name}/{width}", "camera": name, "width_m": width, "cluster": sheet.path.stem}
             | {"place": camera["place"], "source": pictures.source, "x": x, "y": y, "heading": camera["answer_heading"]}
             | {"lat": camera["lat"], "lng": camera["lng"], "fov": camera.get("fov", pictures.fov)}
-            | {"side": pictures.side(width), "mapped": round(mapped, 3), "image_map": sheet.path, "image_sv": view.path}
+            | {"side": pictures.side(width), "mapped": round(mapped[square], 3)}
+            | {"image_map": sheet.path, "image_sv": view.path}
             | {"roads": stored, "credit": " ".join(dict.fromkeys([view.credit, sheet.credit]))}
         )
     for cause, count in lost.most_common(5):

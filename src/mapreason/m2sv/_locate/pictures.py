@@ -17,7 +17,9 @@ from ..._core.journal import leave_undone
 from ..._core.jpeg import jpeg
 from ..._core.pictures import UNREADABLE, open_picture
 from ..._core.progress import progress
-from ...osm._scene.scene import Scene
+from ..._migrations import as_built
+from ...osm._cues import Seen
+from ...osm._scene.cued import CuedScene
 from .._dataset.stored import is_whole
 from .._imagery.photographs import CUTTING_VERSION, Photographs
 from .._imagery.protocol import DRAWN_CREDIT, Item
@@ -49,14 +51,14 @@ class Picture(NamedTuple):
 class _Anywhere(RenderedImagery):
     """Draws maps with no camera at their centre, which may thus be on a roof or out at sea."""
 
-    def _scene(self, item: Item, *picture: Any) -> Scene:
-        scene = copy.copy(super()._scene({**item, "lat": item["sv_lat"], "lng": item["sv_lng"]}, *picture))
+    def _scene(self, item: Item, picture: Seen) -> CuedScene:
+        scene = copy.copy(super()._scene({**item, "lat": item["sv_lat"], "lng": item["sv_lng"]}, picture))
         scene.buildings_over = lambda frame: np.empty(0, int)  # type: ignore[method-assign]
         return scene
 
 
 class Pictures:
-    """Naming a picture costs nothing. `make` writes those that `folder` lacks."""
+    """Naming a picture costs nothing. `make` writes those that `folder`, which is two below the run's, lacks."""
 
     def __init__(
         self,
@@ -67,6 +69,7 @@ class Pictures:
         sources: Sources,
         downloads: Path,
     ) -> None:
+        rendering = as_built(rendering, "rendering", folder.parents[1] / "dataset")
         self._folder, self._settings, self._rendering, self._sources = folder, settings, rendering, sources
         self._drawn, self._maps = RenderedImagery(extracts, rendering), _Anywhere(extracts, rendering)
         self._photographs = Photographs(sources, downloads, rendering, extracts=extracts)
@@ -81,8 +84,7 @@ class Pictures:
     def settle(self, camera: Camera) -> Camera | None:
         """A drawn camera if it has enough to go by, or the camera moved to the nearest panorama."""
         if not self._street:
-            cues = self._rendering.cues
-            wanted = 0 if cues and not cues.look("view").buildings else self._settings.min_buildings
+            wanted = self._settings.min_buildings if self._rendering.cues.look("view").buildings else 0
             return camera if not wanted or self._drawn.in_sight(camera)["buildings"] >= wanted else None
         try:
             found = self._street.nearest(camera["lat"], camera["lng"], PANORAMA_REACH_M)

@@ -49,8 +49,10 @@ class LastDealtAnswers:
     def __init__(self, folder: Path | None, extracts: Mapping[str, str | Path], settings: Sampling, *shaped_by: object):
         self.answers: dict[str, int] = {}
         self.splits: dict[str, str] = {}
-        # How a place was fetched shows in its file. Deals were stored before there was a share of buildings.
-        neutral = {*Fetching.model_fields, *["min_building_share"] * (not settings.min_building_share)}
+        # How a place was fetched shows in its file. A share of 0 is no filter.
+        neutral = {*Fetching.model_fields, "numbered_arms"}
+        if not settings.min_building_share:
+            neutral.add("min_building_share")
         key = fingerprint(settings.model_dump(mode="json", exclude=neutral), *map(str, shaped_by))
         self.path = folder and folder / "deals" / f"{key}.json"
         self._extracts = {place: extract_digest(Path(path)) for place, path in extracts.items()} if folder else {}

@@ -14,8 +14,10 @@ from ..._core.errors import InputError
 from ..._core.files import fingerprint
 from ..._core.journal import leave_undone
 from ..._core.progress import progress
-from .._blueprint import COLUMNS
+from ..._migrations import as_built
+from .._blueprint import COLUMNS, arm_id
 from .._geometry import WGS84, spaced_out
+from .._imagery.rendering_settings import Rendering
 from .cameras import CAMERA_FILTERS, CameraSearch
 from .deal import LastDealtAnswers, deal, positions
 from .junctions import MAP_WIDTH_M, screen
@@ -32,7 +34,13 @@ FEW_JUNCTIONS = 300
 # The camera stands on an arm, as a survey car would, up to this far off its centre line.
 CAMERA_SPREAD_DEG = 20
 ZOOM_0_METRES_PER_PIXEL = 156_543.034
+# Less of a drawn map than this within its extract would leave it largely blank.
+MIN_MAPPED_SHARE = 0.75
 _SHARE_SLACK = 0.005  # So that 0.67 means two arms of three.
+_NO_BUILDINGS = (
+    "no junction has a mapped building in view along enough of its arms, so drawn views would show nothing to go by. "
+    "Use a place whose buildings are mapped, or lower sampling.min_building_share (0 keeps every junction)"
+)
 
 
 def sample(
@@ -55,6 +63,14 @@ def sample(
     as they were, as far as an even deal allows, so that their street views are not paid for again.
     """
     settings = settings or Sampling()
+    drawing = Rendering()
+    if folder:
+        settings = as_built(settings, "sampling", Path(folder, "dataset"))
+        drawing = as_built(drawing, "rendering", Path(folder, "dataset"))
+    street = photographs.sources.street.source if photographs else "drawn"
+    least_mapped = 0.0
+    if settings.min_building_share is None and street == "drawn" and not settings.roads_only:
+        settings, least_mapped = settings.model_copy(update={"min_building_share": 1.0}), MIN_MAPPED_SHARE
     if not extracts:
         raise InputError("there is nothing to sample: set `extracts` or `places`")
     if photographs and photographs.street and photographs.within_m < settings.max_camera_offset_m:
@@ -73,13 +89,20 @@ def sample(
     found.loc[usable().index[~spaced_out(usable(), settings.min_spacing_m)], "dropped"] = "spacing"
     filters = list(FILTERS)
     if settings.min_building_share:
-        from .built_up import building_shares
+        from ...osm._scene.scene import Scene
+        from .built_up import building_shares, mapped_shares
 
         filters.insert(filters.index("split_gap"), "buildings")
         for place, rows in usable().groupby("place"):
+            scene = Scene(Path(extracts[str(place)]), drawing.kept_underground)
             cameras = [(*_junction_draws(each, settings, seed)[1:3], each.azimuths) for each in rows.itertuples()]
-            shares = building_shares(Path(extracts[str(place)]), cameras, fov, map_width_m / 2)
+            shares = building_shares(scene, cameras, fov, map_width_m / 2)
             found.loc[rows.index[shares < settings.min_building_share - _SHARE_SLACK], "dropped"] = "buildings"
+            mapped = mapped_shares(scene, zip(rows["lat"], rows["lng"], strict=True), map_width_m)
+            found.loc[rows.index[mapped < least_mapped], "dropped"] = "edge"
+        bare = set(found.loc[found["dropped"] == "buildings", "place"]) - set(usable()["place"])
+        if bare and not usable().empty:
+            warnings.warn(f"No item for {'; '.join(sorted(bare))}: {_NO_BUILDINGS}.", stacklevel=2)
     search = None
     if photographs and photographs.street:
         search = CameraSearch(found, photographs.street, settings.max_camera_offset_m, photographs.sources.concurrency)
@@ -89,7 +112,6 @@ def sample(
         raise InputError(_why_nothing(found, extracts))
     mode = settings.items_per_junction
     every_arm = mode == "every_arm" or (mode == "auto" and len(usable()) < FEW_JUNCTIONS)
-    street = photographs.sources.street.source if photographs else "drawn"
     earlier = LastDealtAnswers(Path(folder) if folder else None, extracts, settings, seed, float(map_width_m), street)
     splits = assign_splits(usable(), settings, _seed(seed), map_width_m, earlier.splits)
     found["split"] = pd.Series(splits, usable().index)
@@ -151,6 +173,8 @@ def _why_nothing(found: pd.DataFrame, extracts: Mapping[str, str | Path]) -> str
     if found.empty:
         return f"{files}: no public roads meet here; choose an extract that holds streets"
     removed = ", ".join(f"{name} {count}" for name, count in found["dropped"].value_counts().items())
+    if (found["dropped"] == "buildings").any() and not found["dropped"].isin(["split_gap", *CAMERA_FILTERS]).any():
+        return f"{files}: {_NO_BUILDINGS}. The filters removed: {removed}"
     return f"{files}: the filters removed every junction ({removed}); use a larger extract or relax `sampling`"
 
 
@@ -211,8 +235,13 @@ def _items(
         node, azimuths = junction.intersection_id, junction.azimuths
         letters, sv_lat, sv_lng, offset_m = _junction_draws(junction, settings, seed)
         zoom = math.log2(ZOOM_0_METRES_PER_PIXEL * math.cos(math.radians(junction.lat)) * 640 / map_width_m)
-        for arm in range(len(azimuths)) if every_arm else [letters.index(answer)]:
-            item = f"{node}-{arm}" if every_arm else node
+        if not every_arm:
+            arms = {node: letters.index(answer)}
+        elif settings.numbered_arms:
+            arms = {f"{node}-{arm}": arm for arm in range(len(azimuths))}
+        else:  # In the order of their ids, which tells as little as those do.
+            arms = dict(sorted((arm_id(node, azimuth), arm) for arm, azimuth in enumerate(azimuths)))
+        for item, arm in arms.items():
             yield {
                 "id": item,
                 "uid": f"{junction.place}|{item}",

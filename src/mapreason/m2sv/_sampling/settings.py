@@ -17,12 +17,13 @@ class Sampling(Fetching):
     round_to_deg: int | None = Field(default=None, ge=1, le=90)
     max_camera_offset_m: float = Field(default=5, ge=0, le=20)
     min_spacing_m: float = Field(default=20, ge=0, le=2000)
-    min_building_share: float = Field(
-        default=0, ge=0, le=1, description="Of a junction's arms, with a building in view"
+    min_building_share: float | None = Field(
+        default=None, ge=0, le=1, description="Of a junction's arms, with a building in view; all if views are drawn"
     )
     max_per_place: int | None = Field(default=625, ge=1)
     total: int | None = Field(default=None, ge=1)
     items_per_junction: Literal["auto", "one", "every_arm"] = "auto"
+    numbered_arms: bool = Field(default=False, description="Ids that tell the answer, to repeat a finished experiment")
 
     split_by: Literal["auto", "place", "strips"] = "auto"
     train_share: float = Field(default=0.5, ge=0, le=1)

@@ -21,8 +21,10 @@ from ...evaluation._imported import (
 )
 from ...evaluation._keys import keyed
 from ...evaluation._log import LOG, MANIFEST
+from .._blueprint import public_ids
+from .._dataset.asking import MATCHED_WALLS
 from .._release.settings import PredictionsFile
-from .predictions import on_known_items, read_replies
+from .predictions import on_known_items, read_replies, with_own_ids
 from .prompt import Prompt
 from .scores import FIRST_STAGE, DirectedModel, requests_for, score
 
@@ -34,7 +36,7 @@ def list_items(items: pd.DataFrame, folder: Path | str) -> Path:
     folder = Path(folder)
     images = items[IMAGES].map(lambda path: Path(path).relative_to(folder).as_posix())
     listing = items[["id", "question"]].join(images).assign(version=_versions(items).to_numpy())
-    return write_listing(listing, folder, folder / "blueprint.jsonl")
+    return write_listing(listing, folder, folder / "blueprint.jsonl", public_ids(items))
 
 
 def score_file(file: PredictionsFile, items: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -42,11 +44,13 @@ def score_file(file: PredictionsFile, items: pd.DataFrame) -> tuple[pd.DataFrame
 
     Answers to another version of an item built here, as after a new seed has dealt the letters again, are refused.
     """
-    replies = read_replies(file.path)
+    replies = with_own_ids(read_replies(file.path), items)
     overlap = items["id"].isin(replies["id"]).groupby(items["dataset"], sort=False).sum()
-    if overlap.empty or (file.dataset and file.dataset not in overlap):
+    if file.dataset:
+        overlap = overlap[overlap.index.isin([file.dataset, file.dataset + MATCHED_WALLS])]
+    if overlap.empty:
         raise InputError(f"{file.path}: cannot be scored, as this run has no items of {file.dataset or 'any data set'}")
-    items = items[items["dataset"] == (file.dataset or overlap.idxmax())]
+    items = items[items["dataset"] == overlap.idxmax()]
     check_versions(file.path, replies, items)
     usable, problems = on_known_items(replies, items, str(file.path))
     about = {"run": file.run, "model": file.run, "prompt": file.prompt, "scoring": "imported", "image_size": "unknown"}

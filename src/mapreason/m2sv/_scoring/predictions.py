@@ -15,11 +15,12 @@ from ..._core.tables import read_table
 from ...evaluation._imported import clean_ids, statuses
 from ...evaluation._log import ANSWERS, LOG, MANIFEST, Row, read_log, read_manifest, standing_rows
 from ...evaluation._scores import first_samples, verdicts
-from .._blueprint import read_blueprint
+from .._blueprint import public_ids, read_blueprint
 from .answers import parse_answer
 
 MAX_OPTIONS = 7
-MAX_MEGABYTES = 2000
+# Reading takes about twelve times a file's size in memory.
+MAX_MEGABYTES = 200
 ALIASES = {
     **dict.fromkeys(("intersection_id", "item", "item_id", "question_id", "pid"), "id"),
     **dict.fromkeys(
@@ -43,15 +44,22 @@ def read_predictions(path: str | Path, blueprint: str | Path | pd.DataFrame | No
         counts = replies["options"].str.len() if "options" in replies else [MAX_OPTIONS] * len(replies)
         table = replies.assign(pred=final_letters(replies, list(counts)))
     else:
+        items = blueprint if isinstance(blueprint, pd.DataFrame) else read_blueprint(blueprint)
+        replies = with_own_ids(replies, items)
         if not isinstance(blueprint, pd.DataFrame):
             _check_against_run(Path(path), replies, Path(blueprint))
-        items = blueprint if isinstance(blueprint, pd.DataFrame) else read_blueprint(blueprint)
         items = items[["id", "answer", "cluster"]].assign(n_options=items["azimuths"].map(len))
         replies, problems = on_known_items(replies, items, str(path))
         table = graded(replies, items)
     for problem in problems:
         warnings.warn(f"{path}: {problem}", stacklevel=2)
     return table.reset_index(drop=True)
+
+
+def with_own_ids(replies: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
+    """`replies` under the ids that `items` have here, where they give those that were handed out."""
+    own = dict(zip(public_ids(items), items["id"], strict=True))
+    return replies.assign(id=replies["id"].map(own).fillna(replies["id"]).astype("str"))
 
 
 def _check_against_run(path: Path, replies: pd.DataFrame, blueprint: Path) -> None:
@@ -83,7 +91,11 @@ def read_replies(path: Path) -> pd.DataFrame:
     if table.empty:
         raise InputError(f"{path}: there are no predictions in it")
     if "id" not in table or not {"raw", "pred"} & set(table):
-        raise InputError(f"{path}: each row needs an id, and a letter (`pred`) or a reply (`raw`)")
+        raise InputError(
+            f"{path}: each row needs an id, and a letter (`pred`) or a reply (`raw`). In a CSV file the letter's "
+            f"column may also be called {_other_names('pred')}, and the reply's {_other_names('raw')}. "
+            "`answer` is the right answer, and is never taken for a prediction."
+        )
     raw = table.get("raw", table.get("pred")).fillna("").astype(str)
     table = table.assign(id=clean_ids(table["id"], path), raw=raw)
     if "key" in table and "status" in table:
@@ -93,6 +105,10 @@ def read_replies(path: Path) -> pd.DataFrame:
     if (raw == "").all() and (answers == "").all() and (status == "complete").all():
         raise InputError(f"{path}: every letter and reply in it is empty")
     return table.assign(status=status)
+
+
+def _other_names(column: str) -> str:
+    return ", ".join(f"`{name}`" for name in ALIASES if ALIASES[name] == column)
 
 
 def _read_results(path: Path) -> pd.DataFrame:
@@ -148,9 +164,6 @@ def _whole_characters(row: dict[str, Any]) -> dict[str, Any]:
 
 def _read_csv(path: Path) -> pd.DataFrame:
     table = read_table(path, ["id"], ALIASES)
-    # Beside a prediction or a reply, `answer` could be either the model's or the right one, so it is not used.
-    if "answer" in table and not {"pred", "raw"} & set(table):
-        table = table.rename(columns={"answer": "pred"})
     # The authors' files, which have the right answer too, record an unparsed reply as a blank. In others it is a gap.
     if "pred" in table and "raw" in table and "gold" not in table:
         table["pred"] = table["pred"].mask(table["pred"] == "", table["raw"])
@@ -168,7 +181,9 @@ def without_repeats(replies: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     replies = replies[answered | ~replies["id"].isin(replies["id"][answered])]
     letters = pd.Series(final_letters(replies, [len(ascii_uppercase)] * len(replies)), index=replies["id"])
     torn = letters.groupby(level=0).nunique(dropna=False).loc[lambda counts: counts > 1].index
-    problems = [f"{_some(repeated)} repeated"] + [f"{_some(torn)} left out, as the repeats disagree"] * bool(len(torn))
+    problems = [f"{_some(repeated)} repeated"]
+    if len(torn):
+        problems.append(f"{_some(torn)} left out, as the repeats disagree")
     return replies[~replies["id"].isin(torn)].drop_duplicates("id"), problems
 
 

@@ -14,6 +14,7 @@ from ..._core.files import fingerprint, write_whole
 from ..._core.jpeg import jpeg
 from ..._core.progress import progress
 from ..._core.settings import unknown_key
+from ..._migrations import keeps_first_order
 from ...evaluation._backends.python_model import as_model
 from ...evaluation._exchange import Request
 from ...evaluation._loop import NoReplyError
@@ -46,7 +47,8 @@ class Ladder:
     """The skills ladder of the benchmark that was built in a run's `folder`. `scenes` are what drew it, if any did."""
 
     def __init__(self, folder: Path | str, seed: int = 0, scenes: RenderedImagery | None = None) -> None:
-        self._folder, self._seed, self._scenes = Path(folder).absolute(), seed, scenes
+        self._folder, self._seed = Path(folder).absolute(), seed
+        self._scenes = scenes.as_built(self._folder / "dataset") if scenes else None
 
     @property
     def titles(self) -> dict[str, str]:
@@ -84,10 +86,13 @@ class Ladder:
         in_turn = items.sort_values("place", kind="stable")  # One scene is held at a time.
         posed = in_turn.join(self._cameras, on="id") if self._scenes else in_turn
         every, chosen = list(copies_of(posed, augment, copies, self._seed)), []
+        plain_ids = keeps_first_order(self._folder / "dataset", items["id"])
         for rung in rungs:
             if reason := self.obstacle(rung, items):
                 raise InputError(f"the rung '{rung}' cannot be asked: {reason}")
             candidates = [row for row in self._candidates(rung, every) if doubtful or not row["question"].is_doubtful]
+            if not plain_ids:  # A copy's mirroring and a question's number would tell its answer.
+                candidates = [row | {"id": f"{rung}/{fingerprint(row['id'])}"} for row in candidates]
             chosen += _balanced(candidates, limit, self._seed)
         images, views = DerivedImages(self._folder / FOLDER / "images"), self._turned_views(chosen)
         for row in chosen:

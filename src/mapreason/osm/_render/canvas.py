@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from operator import itemgetter
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.backends.backend_agg import RendererAgg
@@ -12,8 +11,6 @@ from matplotlib.colors import to_rgb
 from matplotlib.path import Path
 from matplotlib.transforms import Affine2D
 from PIL import Image
-
-from .._scene.shapes import groups
 
 Colour = Sequence[float] | np.ndarray
 
@@ -61,29 +58,6 @@ class Marks(NamedTuple):
     width: float = 0
 
 
-class Drawable(Protocol):
-    """What `Canvas` and the compiled `Raster` both do."""
-
-    def fill(self, path: Path, colour: Colour, at: tuple[float, float, float, float] | None = None) -> None: ...
-
-    def stroke(self, path: Path, colour: Colour, width: float) -> None: ...
-
-    def draw_layers(self, marks: Sequence[Marks], colours: np.ndarray) -> None: ...
-
-    def veil(self, air: Veil) -> None: ...
-
-    def image(self) -> Image.Image: ...
-
-
-def blank(size: int, background: Colour, compiled: bool) -> Drawable:
-    """The two differ in the last bit of a soft edge, so pictures that were stored from `Canvas` stay with it."""
-    if not compiled:
-        return Canvas(size, background)
-    from .raster import Raster  # numba takes a second to import.
-
-    return Raster(size, background)
-
-
 class Canvas:
     """A square picture. Coordinates are pixels from its centre, x to the right and y up.
 
@@ -120,19 +94,6 @@ class Canvas:
         self._pen.set_linewidth(width)
         self._pen.set_foreground(tuple(colour))  # type: ignore[arg-type]
         self._renderer.draw_path(self._pen, path, self._centred)
-
-    def draw_layers(self, marks: Sequence[Marks], colours: np.ndarray) -> None:
-        """Draw the layers from the lowest up, each in its row of `colours`. A layer's vertices are all together."""
-        layers = [(layer, part, each) for each in marks for layer, part in groups(each.layer)]
-        for layer, part, (whole, _, width) in sorted(layers, key=itemgetter(0)):
-            path = Path(np.asarray(whole.vertices)[part], np.asarray(whole.codes)[part])
-            if width:
-                self.stroke(path, colours[layer], width)
-            else:
-                self.fill(path, colours[layer])
-
-    def veil(self, air: Veil) -> None:
-        self.pixels[:] = (self.pixels * air.kept + air.added) >> 8
 
     def image(self, mode: str = "RGB") -> Image.Image:
         return Image.fromarray(self.pixels).convert(mode)

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from .._scene.scene import Scene
+from .._scene.cued import CuedScene
 from .street_camera import Camera
 from .street_walls import Walls, facing_walls
 
@@ -16,7 +16,9 @@ _NEAR_M = 20
 _COLUMNS = np.linspace(0.15, 1, 25)
 
 
-def landmarks(scene: Scene, lat: float, lng: float, heading: float, *, fov: float, within_m: float) -> tuple[str, str]:
+def landmarks(
+    scene: CuedScene, lat: float, lng: float, heading: float, *, fov: float, within_m: float
+) -> tuple[str, str]:
     """The widest thing in the left and in the right half of a view, such as ("red building", "trees").
 
     The camera faces `heading` degrees clockwise from true north, and spans `fov` degrees. Each column of its picture
@@ -35,7 +37,7 @@ def landmarks(scene: Scene, lat: float, lng: float, heading: float, *, fov: floa
     to_tree = np.where(in_crown, rays @ places.T, np.inf)
 
     names = [f"{COLOUR_NAMES[colour]} building" for colour in scene.buildings.colour[walls.building]]
-    if scene.look and scene.look.unrelated_walls:
+    if scene.look.unrelated_walls:
         nearest_m = np.full(len(scene.buildings.keys), np.inf)
         np.minimum.at(nearest_m, walls.building, np.where(to_wall > 0, to_wall, np.inf).min(axis=0))
         kinds = np.where(scene.buildings.roof_rise[walls.building] > 0, "house", "building")
@@ -48,7 +50,7 @@ def landmarks(scene: Scene, lat: float, lng: float, heading: float, *, fov: floa
     return left, right
 
 
-def nearest_buildings(scene: Scene, lat: float, lng: float, heading: float, *, fov: float) -> tuple[float, float]:
+def nearest_buildings(scene: CuedScene, lat: float, lng: float, heading: float, *, fov: float) -> tuple[float, float]:
     """Metres to the nearest wall in the left and in the right half of the view of `landmarks`, or infinity."""
     camera = Camera(2, fov)
     to_wall = _to_walls(camera, facing_walls(scene, scene.frame(lat, lng, heading), camera))

@@ -5,7 +5,8 @@ import shapely
 
 from .._scene.cars import Cars
 from .._scene.scene import Frame, Scene
-from .canvas import Drawable, polygons_path, rgb
+from .canvas import polygons_path, rgb
+from .raster import Raster
 from .street_camera import EYE_M, HAZE, Camera, haze
 
 SHADOW = (0.02, 0.04, 0.12, 0.3)
@@ -75,7 +76,7 @@ def _placed(corners: np.ndarray, point: np.ndarray, forward: np.ndarray) -> np.n
     return point + corners[..., :1] * forward + corners[..., 1:2] * forward[..., ::-1] * (-1, 1)
 
 
-def draw_cars(canvas: Drawable, cars: Cars, scale: float) -> None:
+def draw_cars(canvas: Raster, cars: Cars, scale: float) -> None:
     """Draw `cars` from above, at `scale` pixels a metre. They are in the map's frame."""
     body, windows, roof = (
         _placed(part, cars.points[:, None], cars.forward[:, None]) * scale for part in (_BODY, _WINDOWS, _ROOF)
@@ -87,7 +88,7 @@ def draw_cars(canvas: Drawable, cars: Cars, scale: float) -> None:
             canvas.fill(polygons_path(part[alike]), paint)
 
 
-def paint_car(canvas: Drawable, camera: Camera, cars: Cars, car: int) -> None:
+def paint_car(canvas: Raster, camera: Camera, cars: Cars, car: int) -> None:
     """Paint one of `cars`, which are in the camera's frame and wholly ahead of it."""
     ground = _placed(_FACES, cars.points[car], cars.forward[car])
     pixels = np.stack([ground[..., 0], _FACES[..., 2] - EYE_M], axis=-1) * (camera.focal / ground[..., 1:])

@@ -3,11 +3,13 @@
 import numpy as np
 from PIL import Image
 
-from .._scene.scene import Frame, Scene
+from .._scene.cued import CuedScene
+from .._scene.scene import Frame
 from .._scene.shapes import Outlines, groups
 from .._scene.style import BARE_GROUND, BUILDING_COLOURS, LEAF_COLOURS, SURFACE_COLOURS, Surface
-from .canvas import Drawable, Marks, blank, polygons_path, rings_path
+from .canvas import Marks, polygons_path, rings_path
 from .nuisances import SHADOW, draw_cars, in_frame, shadows
+from .raster import Raster
 
 _SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
 _TURN = np.linspace(0, 2 * np.pi, 36, endpoint=False)
@@ -16,11 +18,11 @@ _SHADES = np.array([1, 0.75, 0.75, 0.5])[:, None]
 _MARGIN_M = 6  # A tree just outside the picture reaches into it.
 
 
-def draw_overhead(scene: Scene, lat: float, lng: float, *, size: int, width_m: float) -> Image.Image:
+def draw_overhead(scene: CuedScene, lat: float, lng: float, *, size: int, width_m: float) -> Image.Image:
     """A square map, `size` pixels and `width_m` true metres wide, centred on a point, with true north up."""
     frame, scale = scene.frame(lat, lng), size / width_m
     region = frame.region(_SQUARE * (width_m / 2 + _MARGIN_M))
-    canvas = blank(size, BARE_GROUND, compiled=bool(scene.look))
+    canvas = Raster(size, BARE_GROUND)
     ground = scene.ground_in(region)
     pixels = frame.local(ground.points) * scale
     for surface, part in groups(ground.owner):
@@ -42,7 +44,7 @@ def draw_overhead(scene: Scene, lat: float, lng: float, *, size: int, width_m: f
     return canvas.image()
 
 
-def _draw_buildings(canvas: Drawable, scene: Scene, frame: Frame, outlines: Outlines, scale: float) -> None:
+def _draw_buildings(canvas: Raster, scene: CuedScene, frame: Frame, outlines: Outlines, scale: float) -> None:
     buildings = scene.buildings
     pixels = frame.local(outlines.points) * scale
     ridges = frame.local(outlines.points + buildings.roof_inset[outlines.vertex]) * scale

@@ -1,4 +1,4 @@
-"""A compiled rasteriser that does what `Canvas` does, several times faster, for opaque pictures.
+"""A compiled rasteriser that fills as `Canvas` does, several times faster, for opaque pictures.
 
 Each edge adds to the pixels that it crosses how much it changes their cover, and one sweep along each row sums those
 changes. Cover is counted in whole numbers, so a shape leaves no trace outside itself.
@@ -58,7 +58,7 @@ class Raster:
         self.fill_layers(points, starts, np.array([len(points)]), np.array([colour], float))
 
     def draw_layers(self, marks: Sequence[Marks], colours: np.ndarray) -> None:
-        """As `Canvas.draw_layers`."""
+        """Draw the layers from the lowest up, each in its row of `colours`. A layer's vertices are all together."""
         parts = []
         for path, layer, width in marks:
             points, starts, source = _widened(path, width) if width else (path.vertices, path.codes, slice(None))

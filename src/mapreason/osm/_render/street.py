@@ -4,7 +4,6 @@ Light, sky and texture are all fixed to the camera or to the things themselves, 
 of the scene says which way a picture faces.
 """
 
-from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -12,15 +11,17 @@ from PIL import Image
 from scipy import ndimage
 
 from .._scene.cars import Cars
-from .._scene.scene import Frame, Scene
-from .._scene.shapes import Outlines, groups, noise
-from .._scene.style import BARE_GROUND, SURFACE_COLOURS, Surface
-from .canvas import Drawable, Veil, blank, rgb, rings_path
+from .._scene.cued import CuedScene
+from .._scene.shapes import noise
+from .._scene.style import BARE_GROUND
+from .canvas import Veil, rgb, rings_path
 from .nuisances import CAR_HALF_LENGTH_M, CAR_HEIGHT_M, SHADOW, in_frame, paint_car, shadows
-from .street_camera import EYE_M, FAR_M, FARTHEST_MARKING_M, HAZE, Camera, haze
+from .raster import Raster
+from .street_camera import EYE_M, FAR_M, HAZE, Camera, haze
+from .street_compiled import WallPainter, paint_ground
 from .street_order import Uprights, painting_order
 from .street_trees import paint_tree
-from .street_walls import WallPainter, Walls, facing_walls
+from .street_walls import Walls, facing_walls
 
 _ZENITH = rgb("#5f9bd8")
 _NEAREST_TREE_M = 1.5  # A nearer one would fill the picture.
@@ -35,7 +36,7 @@ class StreetView:
     The picture is `size` pixels square and spans `fov` degrees from side to side.
     """
 
-    def __init__(self, scene: Scene, lat: float, lng: float, heading: float, *, size: int, fov: float) -> None:
+    def __init__(self, scene: CuedScene, lat: float, lng: float, heading: float, *, size: int, fov: float) -> None:
         self._scene, self._camera, self._frame = scene, Camera(size, fov), scene.frame(lat, lng, heading)
         self._walls = walls = facing_walls(scene, self._frame, self._camera)
         trees = scene.trees_in(region := self._frame.region(self._camera.sector(margin_m=4)))
@@ -68,15 +69,14 @@ class StreetView:
 
     def draw(self) -> Image.Image:
         scene, camera, wall_count = self._scene, self._camera, len(self._walls.start)
-        canvas = blank(camera.size, BARE_GROUND, compiled=bool(scene.look))
-        paint_ground, wall_painter = _painters(scene)
+        canvas = Raster(camera.size, BARE_GROUND)
         paint_ground(canvas, camera, scene.ground_in(region := self._frame.region(camera.sector())), self._frame)
         _paint_shade(canvas, camera, self._walls, self._places, self._trees.radius)
         if (step := scene.shadow_step(self._frame)) is not None:
             points, ring = shadows(scene, self._frame, region, step)
             canvas.fill(rings_path(*camera.project(_on_ground(points), ring)[:2]), SHADOW)
         canvas.veil(_air(camera))
-        painter = wall_painter(canvas, camera, scene.buildings, self._walls, step)
+        painter = WallPainter(canvas, camera, scene.buildings, self._walls, step)
         for row in self._order:
             if row < wall_count:
                 painter.paint(row)
@@ -85,14 +85,6 @@ class StreetView:
             elif self._cars:
                 paint_car(canvas, camera, self._cars, tree - len(self._places))
         return canvas.image()
-
-
-def _painters(scene: Scene) -> tuple[Callable[..., None], type[WallPainter]]:
-    if not scene.look:
-        return _paint_ground, WallPainter
-    from .street_compiled import CompiledWallPainter, paint_ground
-
-    return paint_ground, CompiledWallPainter
 
 
 def _cars_in_view(camera: Camera, cars: Cars) -> tuple[Cars, Uprights]:
@@ -109,21 +101,7 @@ def _on_ground(points: np.ndarray) -> np.ndarray:
     return np.column_stack([points, np.zeros(len(points))])
 
 
-def _paint_ground(canvas: Drawable, camera: Camera, ground: Outlines, frame: Frame) -> None:
-    points = frame.local(ground.points)
-    (x, y), half = points.T, camera.size / 2 / camera.focal
-    # Most rings lie wholly past one edge of the view, and paint is too thin to see from afar.
-    past = np.column_stack(
-        [x < -half * y, x > half * y, y > np.where(ground.owner == Surface.MARKING, FARTHEST_MARKING_M, FAR_M)]
-    )
-    starts = np.flatnonzero(np.diff(ground.ring, prepend=-1))
-    seen = np.repeat(~np.logical_and.reduceat(past, starts).any(axis=1), np.diff(starts, append=len(points)))
-    pixels, ring, source = camera.project(_on_ground(points[seen]), ground.ring[seen])
-    for surface, part in groups(ground.owner[seen][source]):
-        canvas.fill(rings_path(pixels[part], ring[part]), SURFACE_COLOURS[Surface(surface)])
-
-
-def _paint_shade(canvas: Drawable, camera: Camera, walls: Walls, trees: np.ndarray, radii: np.ndarray) -> None:
+def _paint_shade(canvas: Raster, camera: Camera, walls: Walls, trees: np.ndarray, radii: np.ndarray) -> None:
     """Darken the ground straight beneath trees and along the foot of walls, as an overcast sky does."""
     near = np.linalg.norm(trees, axis=1) < 70
     left, right = walls.start, walls.start + walls.direction * walls.length[:, None]

@@ -1,23 +1,31 @@
 """The ground and the walls of a street view, laid out in compiled code for `Raster`.
 
-They are those of `street` and `street_walls`, which a test holds them to. numba keeps compiled code until its own file
-changes, so every constant from another file comes in as an argument.
+numba keeps compiled code until its own file changes, so every constant from another file comes in as an argument.
 """
-
-from typing import Any
 
 import numpy as np
 from numba import njit
 
 from .._compiling import compiled
-from .._scene.buildings import FLOOR_M, Facade
+from .._scene.buildings import FLOOR_M, Buildings, Facade
 from .._scene.scene import Frame
 from .._scene.shapes import Outlines
 from .._scene.style import BUILDING_COLOURS, SURFACE_COLOURS, Surface
+from .canvas import rgb
 from .raster import Raster
-from .street_camera import EYE_M, FARTHEST_MARKING_M, NEAR_M, Camera
-from .street_walls import GLASS, SHOP_WINDOW, SKY_IN_GLASS, TRIM, WINDOWS, WallPainter
+from .street_camera import EYE_M, FARTHEST_MARKING_M, HAZE, NEAR_M, Camera, haze
+from .street_walls import Walls
 
+GLASS, SKY_IN_GLASS, TRIM = rgb("#3b4d60"), rgb("#6f8ba5"), rgb("#f6f3ec")
+# A window's half width as a share of its bay, and its sill and head as shares of its floor.
+WINDOWS = {
+    Facade.HOUSE: (0.19, 0.34, 0.74),
+    Facade.FLATS: (0.21, 0.28, 0.78),
+    Facade.OFFICE: (0.42, 0.28, 0.82),
+    Facade.HALL: (0.36, 0.62, 0.8),
+    Facade.CHURCH: (0.17, 0.28, 0.8),
+}
+SHOP_WINDOW = (0.37, 0.16, 0.78)
 _GROUND_COLOURS = np.array([SURFACE_COLOURS[surface] for surface in Surface])
 _REACH_M = np.array([FARTHEST_MARKING_M if surface == Surface.MARKING else np.inf for surface in Surface])
 _WINDOWS = np.array([(WINDOWS.get(facade, (0, 0, 0)), SHOP_WINDOW) for facade in Facade], float)
@@ -71,24 +79,39 @@ def _lay_ground(
         last_x, last_y, ends[surface[at]] = x, y, count
 
 
-class CompiledWallPainter(WallPainter):
-    _canvas: Raster
+class WallPainter:
+    """Paints walls with their floors, windows and roofs, each with as much detail as its distance lets one see.
 
-    def __init__(self, *given: Any) -> None:
-        super().__init__(*given)
-        buildings, walls, owner = self._buildings, self._walls, self._walls.building
+    With a `shadow_step`, as `CuedScene` gives it, the walls that face away from the sun are darker.
+    """
+
+    def __init__(
+        self, canvas: Raster, camera: Camera, buildings: Buildings, walls: Walls, shadow_step: np.ndarray | None
+    ) -> None:
+        self._canvas, self._focal = canvas, camera.focal
+        left, right = walls.ends()
+        pixels_per_m = camera.focal / np.minimum(left[:, 1], right[:, 1])
+        pixels_wide = camera.focal * (right[:, 0] / right[:, 1] - left[:, 0] / left[:, 1])
+        middle = (left * right[:, 1:] + right * left[:, 1:]) / (left[:, 1:] + right[:, 1:])
+        air = haze(np.linalg.norm(middle, axis=1))
+        # The light comes from behind the camera, wherever it faces: a sun would give the heading away.
+        light = 0.8 + 0.2 * np.abs(walls.direction[:, 0])
+        if shadow_step is not None:
+            light *= np.where(walls.direction[:, ::-1] * (1, -1) @ shadow_step > 0, 0.72, 1)
+        kept, added = light * (1 - air), HAZE * air[:, None]
+        owner = walls.building
         height, facade, bay_m = buildings.height[owner], buildings.facade[owner], buildings.bay_m[owner]
         floors = np.where(_ONE_FLOOR[facade], 1, np.maximum(np.trunc((height - 0.3) / FLOOR_M), 1))
         bays = np.maximum(np.trunc(walls.length / bay_m), 1) * (_WINDOWS[facade, 0, 0] > 0) * (walls.length > 2)
-        shops = (floors > 2) & (facade != Facade.HOUSE) & (self._pixels_per_m > 2.5)
+        shops = (floors > 2) & (facade != Facade.HOUSE) & (pixels_per_m > 2.5)
         self._rows = np.column_stack(
             [
                 *(walls.start, walls.direction, walls.span, walls.ridge.reshape(-1, 4)),
                 *(walls.length, height, buildings.roof_rise[owner], bay_m, bays, floors, shops, facade),
-                *(self._pixels_per_m, self._pixels_wide),
+                *(pixels_per_m, pixels_wide),
             ]
         )
-        self._colours = _LAYER_COLOURS[buildings.colour[owner]] * self._kept[:, None, None] + self._added[:, None]
+        self._colours = _LAYER_COLOURS[buildings.colour[owner]] * kept[:, None, None] + added[:, None]
         most = 4 * int((6 + floors + 4 * bays * floors).max(initial=0))
         self._layers = (np.empty((most, 2)), np.empty(most, np.uint8), np.empty(len(_MIXES), np.int64))
 
@@ -106,7 +129,7 @@ def _lay_wall(
     starts: np.ndarray,
     ends: np.ndarray,
 ) -> None:
-    """Fill `pixels` and `starts` with the rings of one row of `CompiledWallPainter`, and note where each layer ends."""
+    """Fill `pixels` and `starts` with the rings of one row of `WallPainter`, and note where each layer ends."""
     x, y, along_x, along_y, seen_from, seen_to = wall[0], wall[1], wall[2], wall[3], wall[4], wall[5]
     length, height, rise, bay_m, pixels_per_m, pixels_wide = wall[10], wall[11], wall[12], wall[13], wall[18], wall[19]
     bays, floors, shops, facade = int(wall[14]), int(wall[15]), int(wall[16]), int(wall[17])

@@ -8,7 +8,8 @@ from matplotlib.path import Path
 from .._scene.shapes import noise
 from .._scene.style import LEAF_COLOURS
 from .._scene.trees import Trees
-from .canvas import Drawable, polygons_path, rgb
+from .canvas import polygons_path, rgb
+from .raster import Raster
 from .street_camera import EYE_M, HAZE, Camera, haze
 
 _BARK = rgb("#5b4a3c")
@@ -51,7 +52,7 @@ def _foliage(needles: bool, variety: int, detail: int) -> tuple[Path, ...]:
     )[: 2 + (detail > 0)]
 
 
-def paint_tree(canvas: Drawable, camera: Camera, trees: Trees, tree: int, place: np.ndarray) -> None:
+def paint_tree(canvas: Raster, camera: Camera, trees: Trees, tree: int, place: np.ndarray) -> None:
     """Paint one of `trees`, which stands at `place` in the camera's frame."""
     scale, variety = camera.focal / place[1], trees.variety[tree]
     radius = trees.radius[tree] * scale

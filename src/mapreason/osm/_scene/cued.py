@@ -53,9 +53,7 @@ class Looks:
 
 
 class CuedScene(Scene):
-    """The renderers take it as they take any scene, and draw it with the compiled rasteriser."""
-
-    look: Look
+    """What the renderers draw."""
 
     def __init__(self, looks: Looks, look: Look) -> None:
         vars(self).update(vars(looks.scene))
@@ -71,6 +69,7 @@ class CuedScene(Scene):
             buildings.colour = wall_colours(buildings.keys)
 
     def ground_in(self, region: shapely.Polygon) -> Outlines:
+        """Rings that cover the convex `region` as the ground does, each with its `Surface` as owner."""
         return self._looks.ground.near(region, self._surfaces)
 
     def trees_in(self, region: shapely.Polygon) -> Trees:

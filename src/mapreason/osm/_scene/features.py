@@ -17,11 +17,13 @@ _KEYS = (
     *("natural", "landuse", "leisure", "amenity", "man_made", "place"),
 )
 _DETAILS = (
-    *("area", "bridge", "building:levels", "building:min_level", "crossing", "crossing:markings", "height", "indoor"),
-    *("junction", "lane_markings", "lanes", "layer", "leaf_type", "location", "min_height", "oneway", "parking"),
-    *("roof:shape", "service", "sidewalk", "tunnel", "width"),
+    *("area", "bridge", "building:levels", "building:levels:underground", "building:min_level", "crossing"),
+    *("crossing:markings", "height", "indoor", "junction", "lane_markings", "lanes", "layer", "leaf_type", "level"),
+    *("location", "min_height", "oneway", "parking", "roof:shape", "service", "sidewalk", "tunnel", "underground"),
+    "width",
 )
 _KEPT = frozenset(_KEYS + _DETAILS)
+_STREETS = ("motorway", "trunk", "primary", "secondary", "tertiary", "unclassified", "residential", "living_street")
 _RINGS_IN_TURN = 32
 _LENGTH = re.compile(r"\s*(\d{1,6}(?:[.,]\d{1,9})?)\s*(ft|feet|')?")
 
@@ -56,6 +58,25 @@ def _hidden(tags: dict[str, str]) -> bool:
         or tags.get("location") in ("underground", "indoor")
         or tags.get("parking") == "underground"
         or tags.get("indoor", "no") != "no"
+    )
+
+
+def is_underground(tags: dict[str, str]) -> bool:
+    """Whether a feature that is not `_hidden` lies wholly below the ground all the same.
+
+    A negative `layer` alone does not say so, since whatever passes under a bridge has one.
+    """
+    if tags.get("highway", "").removesuffix("_link") in _STREETS:
+        return False  # A sunken street that is in no tunnel gets an arrow, so it must be drawn.
+    # As in "-1", "-2;-1" or "-3--1".
+    levels = re.findall(r"(?<![\d.])-?\d+(?:\.\d+)?", tags.get("level", "").replace("\u2212", "-"))
+    only_basements = number(tags, "building:levels:underground") and tags.get("building:levels") == "0"
+    return bool(
+        (levels and all(float(level) < 0 for level in levels))
+        or only_basements
+        or tags.get("underground") == "yes"
+        or tags.get("location") == "underwater"
+        or tags.get("building") in ("underground", "basement", "cellar")
     )
 
 

@@ -9,14 +9,12 @@ import pyproj
 import shapely
 
 from ..._core.errors import InputError
-from .._cues import Look
 from .._extract import snapshot
 from .buildings import Buildings
-from .cars import Cars
-from .features import Feature, Features, geometries, read_features
+from .features import Feature, Features, geometries, is_underground, read_features
 from .land import add_land
 from .roads import Layers, add_paths_and_railways, add_roads
-from .shapes import Outlines, Shapes
+from .shapes import Shapes
 from .style import Surface
 from .trees import Planting, Trees
 
@@ -41,11 +39,11 @@ class Frame(NamedTuple):
 class Scene:
     """The ground, buildings and trees of an extract. The ground is level: hills and bridges are laid flat."""
 
-    look: Look | None = None  # A `CuedScene` has one.
-
-    def __init__(self, extract: Path) -> None:
+    def __init__(self, extract: Path, with_underground: bool = False) -> None:
         with snapshot(extract) as opened:
             degrees = read_features(opened)
+        if not with_underground:
+            degrees = Features(*([each for each in found if not is_underground(each.tags)] for found in degrees))
         outlines = shapely.get_coordinates(geometries(degrees.lines + degrees.areas))
         if not len(outlines):
             raise InputError(f"{extract}: holds no roads or buildings to draw")
@@ -85,18 +83,8 @@ class Scene:
         x, y = self._projection(lng, lat)
         return bool(np.isfinite(x) and self.ground.rings_in(x - 50, y - 50, x + 50, y + 50).size)
 
-    def ground_in(self, region: shapely.Polygon) -> Outlines:
-        """Rings that cover the convex `region` as the ground does, each with its `Surface` as owner."""
-        return self.ground.near(region)
-
     def trees_in(self, region: shapely.Polygon) -> Trees:
         return self.trees.within(region)
-
-    def cars_in(self, region: shapely.Polygon) -> Cars | None:
-        return None
-
-    def shadow_step(self, frame: Frame) -> np.ndarray | None:
-        return None
 
     def buildings_over(self, frame: Frame) -> np.ndarray:
         """The buildings whose footprints hold the origin of `frame`."""
