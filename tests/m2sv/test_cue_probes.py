@@ -22,7 +22,9 @@ ALL_TEST = {"train_share": 0, "validation_share": 0, "test_share": 1, "items_per
 
 def build(folder, town, rendering=RENDERING, **sampling):
     extracts = {"town": town.save(folder / "town.osm", boxes=[(-900, -900, 2000, 2000)])}
-    m2sv.write_blueprint(m2sv.sample(extracts, m2sv.Sampling(**ALL_TEST | sampling))[0], folder / "blueprint.jsonl")
+    m2sv.write_blueprint(
+        m2sv.sample(extracts, m2sv.Sampling(**ALL_TEST | sampling, min_building_share=0))[0], folder / "blueprint.jsonl"
+    )
     imagery = m2sv.RenderedImagery(extracts, rendering)
     m2sv.build_dataset(folder / "blueprint.jsonl", imagery, folder / "dataset")
     return m2sv.built_items(folder, 0), imagery, folder
@@ -140,9 +142,12 @@ def test_empty_views_are_recorded_and_warned_of_and_sampling_can_refuse_them(tmp
 
 
 def test_without_a_share_of_buildings_a_stored_deal_is_found(tmp_path):
-    settings, extracts = m2sv.Sampling(**ALL_TEST), {"town": Place().grid(2, 2).save(tmp_path / "town.osm")}
+    settings, extracts = (
+        m2sv.Sampling(**ALL_TEST, min_building_share=0),
+        {"town": Place().grid(2, 2).save(tmp_path / "town.osm")},
+    )
     funnel = m2sv.sample(extracts, settings, folder=tmp_path)[1]
-    released = settings.model_dump(mode="json", exclude={*Fetching.model_fields, "min_building_share"})
+    released = settings.model_dump(mode="json", exclude={*Fetching.model_fields, "min_building_share", "numbered_arms"})
     assert (tmp_path / "deals" / f"{fingerprint(released, '0', '160.0', 'drawn')}.json").exists()
     assert "buildings" not in funnel
     with pytest.raises(ValueError, match="roads_only"):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,9 +10,11 @@ from pydantic import ValidationError
 from scipy.stats import chi2_contingency, chisquare
 
 from mapreason import InputError, m2sv
-from mapreason.m2sv import Sampling
 from mapreason.m2sv._sampling.sample import FILTERS
 from mapreason.m2sv._sampling.splits import assign_splits
+
+# The made-up towns have no buildings.
+Sampling = partial(m2sv.Sampling, min_building_share=0)
 
 
 @pytest.fixture(scope="module")
@@ -134,7 +138,7 @@ def test_overlapping_extracts_share_no_junction_and_no_map(tmp_path, method):
 
 def test_files_that_reuse_node_numbers_still_give_unique_ids(tmp_path):
     extracts = {f"{lng}": Town(lng=lng).star(0, 90, 180).save(tmp_path / f"{lng}.osm") for lng in (1, 2, 3)}
-    blueprint, _ = m2sv.sample(extracts)
+    blueprint, _ = m2sv.sample(extracts, Sampling())
     assert (blueprint["id"].nunique(), blueprint["cluster"].nunique()) == (9, 3)
 
 
@@ -156,7 +160,7 @@ def test_splits_never_overlap_and_are_all_filled_or_all_test(points, lat, lng, w
 
 def test_a_tiny_extract_is_all_test_and_says_so(tmp_path):
     with pytest.warns(UserWarning, match="every item is in test"):
-        blueprint, _ = m2sv.sample(towns(tmp_path, 1, size=2))
+        blueprint, _ = m2sv.sample(towns(tmp_path, 1, size=2), Sampling())
     assert blueprint["split"].tolist() == ["test"] * 16
     with pytest.raises(InputError, match=r"split_by is 'place'.* 1 place"):
         m2sv.sample(towns(tmp_path, 1, size=9), Sampling(split_by="place"))
@@ -170,7 +174,7 @@ def test_an_empty_result_names_the_file_and_the_filter(tmp_path):
 
 
 def test_a_place_without_junctions_stays_in_the_funnel(tmp_path):
-    _, funnel = m2sv.sample(towns(tmp_path, 3) | {"field": Town().save(tmp_path / "field.osm")})
+    _, funnel = m2sv.sample(towns(tmp_path, 3) | {"field": Town().save(tmp_path / "field.osm")}, Sampling())
     assert funnel["kept"].tolist() == [0, 9, 9, 9]
 
 

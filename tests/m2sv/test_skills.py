@@ -80,7 +80,7 @@ def test_the_side_of_the_road_and_of_the_building_is_the_side_that_is_drawn(tmp_
             town.road((east, 0), tuple(np.add((east, 0), towards(azimuth, 200))))
     extracts = {"town": town.save(tmp_path / "town.osm", boxes=[(-900, -900, 5000, 900)])}
     shares = {"train_share": 0, "validation_share": 0, "test_share": 1}
-    sampling = m2sv.Sampling(**shares, items_per_junction="every_arm", max_camera_offset_m=1)
+    sampling = m2sv.Sampling(**shares, items_per_junction="every_arm", max_camera_offset_m=1, min_building_share=0)
     m2sv.write_blueprint(m2sv.sample(extracts, sampling)[0], tmp_path / "blueprint.jsonl")
     scenes = m2sv.RenderedImagery(extracts, m2sv.Rendering(size=160, workers=1, cues={"wall_colours": "unrelated"}))
     m2sv.build_dataset(tmp_path / "blueprint.jsonl", scenes, tmp_path / "dataset")

@@ -1,7 +1,5 @@
 """`rendering.cues`, and the compiled rasteriser that draws them."""
 
-import hashlib
-
 import numba
 import numpy as np
 import pandas as pd
@@ -26,27 +24,22 @@ pytestmark = pytest.mark.slow  # The first test to draw waits for the compiler.
 
 @pytest.fixture(scope="module")
 def draw(tmp_path_factory):
-    """The map and the view of one busy town under some cues, or under none."""
+    """The map and the view of one busy town under some cues."""
     town = busy(0).box(5, -5, 40, 11, landuse="grass")
     town.pictures(tmp_path_factory.mktemp("busy"), 5, at=(1, -2))
 
     def pictures(cues):
-        imagery = town.imagery.with_cues(None if cues is None else Cues(**cues))
+        imagery = town.imagery.with_cues(Cues(**cues))
         return np.asarray(imagery.overhead(town.item), int), np.asarray(imagery.street_view(town.item), int)
 
     pictures.town = town
     return pictures
 
 
-def test_without_cues_names_and_pixels_are_those_of_the_first_release(draw):
-    names = [draw.town.imagery.fingerprint(draw.town.item, view) for view in ("overhead", "street")]
-    pixels = [hashlib.sha256(each.astype(np.uint8).tobytes()).hexdigest()[:16] for each in draw(None)]
-    assert (names, pixels) == (["001ba772080d15d8", "220339a061ab4154"], ["4e2d0ddfa3d79371", "2782a608fe34a21b"])
-
-
-def test_the_compiled_pictures_differ_from_the_first_release_s_by_less_than_the_eye_sees(draw):
-    for first, compiled in zip(draw(None), draw({}), strict=True):
-        assert np.abs(first - compiled).mean() < 0.7 and changed(first, compiled, 24).mean() < 0.001
+def test_the_names_that_built_data_sets_rely_on_stay(draw):
+    first = m2sv.Rendering(size=SIZE, cues={"wall_colours": "matched"}, short_fingerprints=True)
+    names = [draw.town.imagery.with_settings(first).fingerprint(draw.town.item, x) for x in ("overhead", "street")]
+    assert names == ["001ba772080d15d8", "220339a061ab4154"]
 
 
 @pytest.mark.parametrize("thing", ["buildings", "trees", "markings", "land_cover"])
@@ -60,7 +53,7 @@ def test_a_thing_is_switched_in_either_picture_and_the_other_keeps_its_file(draw
 
 
 def test_unrelated_colours_repaint_walls_and_nothing_else(draw):
-    matched, unrelated = draw({}), draw({"wall_colours": "unrelated"})
+    matched, unrelated = draw({"wall_colours": "matched"}), draw({})
     repainted, buildings = changed(matched[1], unrelated[1], 0), changed(matched[1], draw({"buildings": False})[1], 0)
     assert np.array_equal(matched[0], unrelated[0])
     assert repainted.sum() > 3000 and (repainted & ~buildings).sum() < 20
@@ -156,4 +149,3 @@ def test_code_is_compiled_where_no_cache_can_be_written(monkeypatch):
 def test_a_bad_cue_is_refused_by_name(cues, message):
     with pytest.raises(InputError, match=message):
         params.load("unsaved", rendering={"cues": cues})
-    assert m2sv.Rendering().cues is None

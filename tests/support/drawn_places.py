@@ -44,7 +44,9 @@ class Place(Town):
         """The map and the street view, as arrays."""
         path = self.save(folder / "town.osm", **saving)
         path.write_text(path.read_text().replace("</osm>", "\n".join([*self.extra, "</osm>"])))
-        imagery = m2sv.RenderedImagery({"town": path}, m2sv.Rendering(size=SIZE, map_width_m=width_m, cues=cues))
+        imagery = m2sv.RenderedImagery(
+            {"town": path}, m2sv.Rendering(size=SIZE, map_width_m=width_m, cues=cues or {"wall_colours": "matched"})
+        )
         lng, lat = self.degrees(*at)
         item = {"place": "town", "lat": lat, "lng": lng, "sv_lat": lat, "sv_lng": lng, "answer_heading": heading}
         self.imagery, self.item, self.in_sight = imagery, item, imagery.in_sight(item)
