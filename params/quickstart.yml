@@ -51,7 +51,7 @@ matcher:
   steps: 350
 
 probes:
-  # One for each test junction.
+  # At least one for each test junction.
   items: 65
   # The second matcher, which has the other wall colours, trains briefly. Without this it trains as the first.
   twin_steps: 120

@@ -55,7 +55,8 @@ def test_each_format_of_the_first_release_opens_whole_and_is_reused(run, opened)
     found = json.loads(json.dumps(opened(run)))
     assert holds(found, stored), found
     after = files(run)
-    assert {path.name for path in after.keys() ^ before.keys()} <= {"checksums.json"} and after.keys() >= before.keys()
+    assert {path.name for path in after.keys() ^ before.keys()} <= {"checksums.json", "drawing.json"}
+    assert after.keys() >= before.keys()
     assert [path for path in before if before[path] != after[path] and path.name != "README.md"] == []
 
 

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from drawn_places import Place, crossroads
 from scipy.stats import chi2_contingency
 
@@ -81,7 +82,7 @@ def test_numbered_ids_are_not_handed_out_and_sheets_with_either_are_scored(numbe
     sheet = listing.assign(prediction=listing["image_sv"].map(by_view["answer"]))
     for ids in (listing["id"], listing["image_sv"].map(by_view["id"])):
         sheet.assign(id=ids).to_csv(path := tmp_path / "mine.csv", index=False)
-        assert m2sv.score_file(params.Run(predictions=[path]).predictions[0], items)[0]["correct"].sum() == 36
+        assert m2sv.score_file(params.Run(predictions=[str(path)]).predictions[0], items)[0]["correct"].sum() == 36
         assert mapreason.read_predictions(path, folder / "blueprint.jsonl")["correct"].sum() == 36
     m2sv.export_dataset(folder / "blueprint.jsonl", folder / "dataset", tmp_path / "export")
     exported = pd.read_parquet(tmp_path / "export/data")
@@ -121,11 +122,12 @@ def test_matched_walls_are_marked_and_a_skill_s_id_is_a_digest(numbered, tmp_pat
 def test_a_built_data_set_keeps_its_pictures_until_new_ones_are_asked_for(repository, tmp_path):
     shutil.copytree(repository / "tests/stored/run-1/dataset", dataset := tmp_path / "data/old/dataset")
     blueprint, extracts = repository / "tests/stored/run-1/blueprint.jsonl", {"test": repository / "data/test.osm.pbf"}
+    stored = yaml.safe_load((repository / "tests/stored/run-1/profile.yml").read_text())["rendering"]
     before = {path: path.read_bytes() for path in dataset.rglob("*.jpg")}
     order = json.loads((dataset / "manifest.json").read_bytes())["order"]
 
     def built(**rendering):
-        imagery = m2sv.RenderedImagery(extracts, m2sv.Rendering(size=64, workers=1, **rendering))
+        imagery = m2sv.RenderedImagery(extracts, m2sv.Rendering(**stored | rendering))
         drawn = m2sv.build_dataset(blueprint, imagery, dataset).attrs["drawn"]
         return drawn, m2sv.built_items(dataset.parent, 0)["dataset"][0]
 

@@ -34,7 +34,7 @@ def letters(table):
     [
         "id,pred\n11,A\n12,C\n13,\n",
         "\ufeffID;Prediction\r\n11;a\r\n12; C \r\n13;\r\n;\r\n",
-        "My results, 3 May\n\nid\tanswer\n11\t(A)\n\n12\tC.\n13\n",
+        "My results, 3 May\n\nid\tletter\n11\t(A)\n\n12\tC.\n13\n",
         "sep=;\n;intersection_id;letter\n0;11.0;A\n1;12.0;C\n2;13.0;\n",
         "```csv\nid,pred\n11,A\n12,C\n13,\n```\n",
         "id,pred\n11,A\nid,pred\n12,C\n13,n/a\n",

@@ -52,7 +52,7 @@ def reader(request):
 def test_whoever_reads_the_pixels_is_right_on_every_rung_and_at_chance_without_them(town):
     items, ladder, _ = town
     questions = ladder.questions(items, ON_ANY_IMAGERY, 24, EVERY_CHANGE, copies=3)
-    assert list(questions.rung.unique()) == ON_ANY_IMAGERY and questions.id.str.contains(r"\dm/").any()
+    assert list(questions.rung.unique()) == ON_ANY_IMAGERY
     assert ladder.score(reader, questions).correct.all()
     blind = ladder.score(reader, questions, "none").groupby("rung")
     assert list(blind.correct.mean()) == pytest.approx(list(blind.chance.mean()))

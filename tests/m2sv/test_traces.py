@@ -15,6 +15,7 @@ from osm_files import Town
 
 from mapreason import InputError, evaluation, m2sv
 from mapreason.m2sv._release.settings import Hub
+from mapreason.osm._cues import Cues
 from mapreason.osm._render.landmarks import COLOUR_NAMES, _chief, landmarks
 from mapreason.osm._scene.scene import Scene
 from mapreason.osm._scene.style import BUILDING_COLOURS
@@ -74,7 +75,7 @@ def test_a_scene_trace_says_what_stands_on_each_side_and_concludes_only_if_one_a
 
 
 def test_the_colour_that_a_trace_names_is_the_one_that_is_drawn(built):
-    folder, imagery = built
+    folder, imagery = built[0], built[1].with_cues(Cues(wall_colours="matched"))
     assert len(COLOUR_NAMES) == len(BUILDING_COLOURS)
     for item in m2sv.read_blueprint(folder / "blueprint.jsonl").query("answer == 'C'").to_dict("records"):
         roof = imagery.overhead(item).getpixel((48 + 14, 48 - 14))[:3]

@@ -48,10 +48,10 @@ class Photographs:
         # The task is to place the street view, so that is the image which names a score.
         self.source: Literal["rendered", "photographs"] = "photographs" if self.street else "rendered"
 
-    def as_built(self, dataset: Path) -> Self:
+    def as_built(self, dataset: Path | str) -> Self:
         """The same, with the defaults that the data set in this folder keeps."""
         other = copy.copy(self)
-        other.settings = as_built(self.settings, "rendering", dataset)
+        other.settings = as_built(self.settings, "rendering", Path(dataset))
         if self.sources.draws:
             other._drawn = self._drawn.as_built(dataset)
         return other

@@ -43,9 +43,9 @@ class RenderedImagery:
             place: (Path(path).absolute(), extract_digest(Path(path))) for place, path in extracts.items()
         }
 
-    def as_built(self, dataset: Path) -> Self:
+    def as_built(self, dataset: Path | str) -> Self:
         """The same, with the defaults that the data set in this folder keeps."""
-        return self.with_settings(as_built(self.settings, "rendering", dataset))
+        return self.with_settings(as_built(self.settings, "rendering", Path(dataset)))
 
     def with_cues(self, cues: Cues) -> Self:
         """The same places and settings under other `cues`."""

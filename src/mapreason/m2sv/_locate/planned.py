@@ -28,7 +28,7 @@ def planned_requests(
 ) -> list[Planned]:
     """The most that is asked of each model at each width, before its `samples` and `solver`. It writes nothing.
 
-    `logs` is the folder that `solve` is given. One call of it, and so one `max_dollars`, spans all of a model's widths.
+    `logs` is the folder that `solve` is given.
     """
     if settings is None:
         return []

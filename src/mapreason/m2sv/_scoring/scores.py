@@ -14,6 +14,7 @@ from ...evaluation import _models
 from ...evaluation._backends.python_model import as_model
 from ...evaluation._rounds import solve
 from ...evaluation._scores import first_samples, typed, with_extras
+from .._dataset.asking import as_asked
 from .predictions import graded
 from .prompt import Prompt
 from .task import ArrowTask
@@ -79,12 +80,14 @@ def evaluate(
     """Ask `model` the first `model.limit` of `items`, with its own prompt file or else `prompt`, and score it.
 
     `model` may be a function from a request to a reply, and `items` are rows of `built_items` or `read_dataset`.
+    Under a `limit` the latter are put in the order of the former, which spreads them over junctions and answers.
     Replies are logged under `folder`/predictions, and none is asked for twice. A `shard`, such as "2/8", asks its
     part of those items with its part of `max_dollars`, and keeps a log of its own, which later calls reuse.
     The solver `few_shot` draws on `examples`, by default the train split of the items' own data set.
     """
-    runs, items = [], _completed(items)
-    for each in as_model(model).swept():
+    runs, models = [], as_model(model).swept()
+    items = _completed(items, spread=any(each.limit for each in models))
+    for each in models:
         each, asked = share_of(each, items, shard)
         wording, about = Prompt.read(each.prompt or prompt), each.describe()
         about["prompt"] = "none" if about["scoring"] == "baseline" or isinstance(each, DirectedModel) else wording.name
@@ -104,13 +107,12 @@ def share_of(model: _models.Model, items: pd.DataFrame, shard: str) -> tuple[_mo
     return model.in_shard(shard), everything.loc[in_shard(shard, everything["id"])]
 
 
-def _completed(items: pd.DataFrame) -> pd.DataFrame:
+def _completed(items: pd.DataFrame, spread: bool) -> pd.DataFrame:
     """With all that scoring needs, which is checked before anything is paid for."""
     if absent := [name for name in _NEEDED if name not in items]:
         raise InputError(f"the items lack the column(s) {', '.join(absent)}; give rows of `m2sv.read_dataset`")
-    if "dataset" not in items:  # As `built_items` names it.
-        homes = (Path(path).absolute().parent for path in items["image_map"])
-        items = items.assign(dataset=[f"{home.parent.parent.name} {home.name}" for home in homes])
+    if "dataset" not in items:  # Rows of `built_items` are already named and in order.
+        items = as_asked(items, spread)
     counts = items["options"].map(len).astype(float)
     defaults = {"source": "photographs", "provenance": "", "place": "", "cluster": items["id"], "azimuths": None}
     defaults |= {"labels": items["options"], "n_options": counts, "chance": 1 / counts}
