@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+import shutil
+import sqlite3
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +15,7 @@ from m2sv_items import make_items
 from openai import OpenAI
 
 from mapreason import InputError, evaluation, m2sv, mapqa, params
+from mapreason._core import journal
 from mapreason._run.digests import Digests
 from mapreason._run.record import with_digests
 from mapreason.evaluation import PythonModel, Reply
@@ -42,6 +45,134 @@ def test_it_is_resumed_until_it_or_a_file_that_it_imports_is_edited(items, funct
     assert len(list(Path("run/predictions").glob("*/predictions.jsonl"))) == 2
 
 
+def outcome(model, items, folder="run"):
+    scores = m2sv.evaluate(model, items, folder)
+    return scores.pred.iloc[-1], scores.reused.all()
+
+
+READERS = {
+    "each call": "def answer(r, **_): return open('store/' + 'letter').read()",
+    "at import": "LETTER = (Path(__file__).parent / 'store' / 'letter').read_text()\ndef answer(r, **_): return LETTER",
+    "late and once": "@cache\ndef load(): return Path('store', 'letter').read_text()\n"
+    "def answer(r, **_): return load() if r.id == 'item2' else 'C'",
+    "in a thread": "def answer(r, **_): return ThreadPoolExecutor().submit(Path('store', 'letter').read_text).result()",
+    "by pandas": "def answer(r, **_): return pd.read_csv(Path('store', 'letter')).columns[0]",
+    "named in code": "def answer(r, **_): return pa.OSFile('store/letter').read().decode()",
+    "named in settings": "def answer(r, place): return pa.OSFile(place + '/letter').read().decode()",
+}
+IMPORTS = (
+    "import pandas as pd, pyarrow as pa\nfrom concurrent.futures import ThreadPoolExecutor\n"
+    "from functools import cache\nfrom pathlib import Path\n"
+)
+
+
+@pytest.mark.parametrize("way", READERS)
+def test_replies_go_with_the_state_of_the_files_that_it_reads(items, way, monkeypatch):
+    Path("store").mkdir()
+    Path("reader.py").write_text(IMPORTS + READERS[way])
+    model = PythonModel(function="reader.py:answer", settings={"place": "store"} if "settings" in way else {})
+    seen = []
+    for letter in "AABBA":
+        Path("store/letter").write_text(letter)
+        seen.append(outcome(model, items))
+    assert seen == [("A", False), ("A", True), ("B", False), ("B", True), ("A", True)]
+    shutil.move("run", "moved")
+    monkeypatch.setattr(journal, "_open", notes := journal.Journal())
+    assert outcome(model, items[1:], "moved") == ("A", True)
+    assert {Path(path).name for path in notes.maps} in ({"letter"}, {"store"})
+    Path("store/letter").write_text("C")
+    assert outcome(model, items[1:], "moved") == ("C", False)
+
+
+def test_a_copied_model_folder_answers_by_its_own_weights(items):
+    for folder, letter in [("one", "A"), ("two", "B")]:
+        Path(folder, "store").mkdir(parents=True)
+        Path(folder, "store/letter").write_text(letter)
+        Path(folder, "reader.py").write_text(IMPORTS + READERS["at import"])
+        assert outcome(PythonModel(function=f"{folder}/reader.py:answer"), items) == (letter, False)
+
+
+@pytest.mark.parametrize("indent", ["", "def answer(r):\n    "])
+def test_a_helper_on_a_path_of_its_own_is_watched(items, indent, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    Path("lib").mkdir()
+    rest = "\n    return far_helper.LETTER" if indent else "\ndef answer(r): return far_helper.LETTER"
+    imports = "sys.path.insert(0, os.path.abspath('lib')); import far_helper"
+    Path("far.py").write_text(f"import os, sys\n{indent}{imports}{rest}")
+    seen = []
+    for letter in "AABB":
+        Path("lib/far_helper.py").write_text(f"LETTER = '{letter}'")
+        seen.append(outcome(PythonModel(function="far.py:answer"), items))
+    assert seen == [("A", False), ("A", True), ("B", False), ("B", True)]
+
+
+def test_a_module_that_a_notebooks_function_imports_is_watched(items):
+    def answer(request):
+        import my_letters
+
+        return my_letters.LETTER
+
+    sys.modules.pop("my_letters", None)
+    assert answer(None) == "A"
+    seen = []
+    for letter in "AABB":
+        Path("my_letters.py").write_text(f"LETTER = '{letter}'\n")
+        seen.append(outcome(answer, items))
+    assert seen == [("A", False), ("A", True), ("B", False), ("B", True)]
+
+
+def test_its_own_log_and_cache_do_not_count_but_a_database_that_it_only_reads_does(items):
+    def execute(name, statement):
+        database = sqlite3.connect(name, isolation_level=None)
+        rows = database.execute(statement).fetchall()
+        database.close()
+        return rows
+
+    def answer(request):
+        Path("cache.txt").write_text(Path("cache.txt").read_text() + request.id)
+        execute("calls", "insert into calls values (1)")
+        return execute("letters", "select * from letters")[0][0]
+
+    Path("cache.txt").touch()
+    execute("calls", "create table calls (n)")
+    execute("letters", "create table letters as select 'A' as letter")
+    assert [outcome(answer, items) for _ in range(2)] == [("A", False), ("A", True)]
+    execute("letters", "update letters set letter = 'B'")
+    assert [outcome(answer, items) for _ in range(2)] == [("B", False), ("B", True)]
+
+
+def test_a_log_with_no_list_of_files_is_reused_until_they_next_change(items):
+    Path("reader.py").write_text("def answer(r): return open('weights.txt').read()")
+    Path("weights.txt").write_text("A")
+    outcome(model := PythonModel(function="reader.py:answer"), items)
+    next(Path("run").rglob("files.jsonl")).unlink()
+    with pytest.warns(UserWarning, match="does not say which weights.txt"):
+        assert outcome(model, items) == ("A", True)
+    Path("weights.txt").write_text("B")
+    assert outcome(model, items) == ("B", False)
+
+
+def test_a_function_that_cannot_be_hashed_is_asked_afresh(items):
+    letters = (letter for letter in "AAABBB")
+    with pytest.warns(UserWarning, match="cannot be compared"):
+        assert [outcome(lambda request: next(letters), items) for _ in range(2)] == [("A", False), ("B", False)]
+
+
+def test_a_model_and_a_solver_may_use_asyncio_run_in_a_notebook_and_the_solvers_files_count(items):
+    Path("waits.py").write_text(
+        "import asyncio, functools\nasyncio.run(asyncio.sleep(0))\nload = functools.cache(lambda: open('end').read())\n"
+        "def answer(r): return asyncio.run(asyncio.sleep(0, 'Answer: '))\n"
+        "def solver(r, task): return (yield r).raw + asyncio.run(asyncio.sleep(0, load()))"
+    )
+
+    async def cell():
+        return outcome(PythonModel(function="waits.py:answer", solver="waits.py:solver"), items)[0]
+
+    for letter in "AB":
+        Path("end").write_text(letter)
+        assert asyncio.run(cell()) == letter
+
+
 def test_two_folders_may_have_files_of_the_same_names(items):
     Path("other").mkdir()
     Path("other/my_model.py").write_text(MODEL)
@@ -67,15 +198,11 @@ def test_its_own_calls_may_change_its_values_but_the_users_changes_start_a_new_r
         calls.append(request.id)
         return settings["letter"]
 
-    def other(request):
-        calls.append(request.id)
-        return "C"
-
-    runs = [m2sv.evaluate(each, items, "run") for each in (answer, other, answer, other)]
-    assert [run.reused.all() for run in runs] == [False, False, True, True] and len(calls) == 6
+    runs = [m2sv.evaluate(answer, items, "run") for _ in range(2)]
+    assert [run.reused.all() for run in runs] == [False, True] and len(calls) == 3
     settings["letter"] = "B"
     first, second = (m2sv.evaluate(answer, items, "run") for _ in range(2))
-    assert set(first.pred) == {"B"} and second.reused.all() and len(calls) == 9
+    assert set(first.pred) == {"B"} and second.reused.all() and len(calls) == 6
     with pytest.raises(InputError, match="two runs are called 'answer'"):
         evaluation.leaderboard(pd.concat([runs[0], first]))
 
@@ -91,6 +218,7 @@ def test_a_path_a_setting_or_a_clients_server_is_watched_too(change):
     assert model(**given) == model(**given, api_key="second") != model(**given | change)
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot be compared")
 def test_async_calls_share_one_loop_which_outlives_an_exit(items):
     loops = []
 

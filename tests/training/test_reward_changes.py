@@ -11,7 +11,7 @@ import pytest
 import stored_run
 
 from mapreason import InputError, m2sv, training
-from mapreason._core.code_trace import CodeTrace
+from mapreason._core.code_hash import CodeHash
 from mapreason._core.files import fingerprint
 from mapreason.training import _job, _runs
 
@@ -92,30 +92,33 @@ def written(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_every_value_that_a_reward_reads_counts_and_no_other(written):
-    first = CodeTrace(written()).digest
+    def digest(reward):
+        return _runs._reward_digest(reward, {"options": "AB", "answer": "A", "images": []})
+
+    first = digest(written())
     for old in [*(f"0.{n}" for n in (*range(11, 20), 21, 22, 23)), "park", "box+"]:
-        assert CodeTrace(written(old, old + "1")).digest != first, old
-    for old in ("spare", "idle", "a remark"):
-        assert CodeTrace(written(old, old + "1")).digest == first, old
+        assert digest(written(old, old + "1")) != first, old
+    for old in ("spare", "a remark"):
+        assert digest(written(old, old + "1")) == first, old
 
 
 @pytest.mark.slow
 def test_an_unchanged_reward_has_the_same_digest_after_use_and_in_a_new_process(written, tmp_path):
     reward = written()
     assert reward("left", {"options": "AB", "answer": "A"}) > 0
-    script = "import my_rewards, mapreason._core.code_trace as r; print(r.CodeTrace(my_rewards.reward).digest)"
+    script = "import my_rewards, mapreason._core.code_hash as r; print(r.CodeHash(my_rewards.reward).digest)"
     environment = os.environ | {"PYTHONHASHSEED": "7", "PYTHONPATH": os.pathsep.join(sys.path)}
     printed = subprocess.check_output([sys.executable, "-B", "-c", script], env=environment, text=True)
-    assert printed.strip() == CodeTrace(reward).digest
+    assert printed.strip() == CodeHash(reward).digest
 
 
 def test_a_reward_in_a_notebook_follows_its_cells():
     cells = {"__name__": "__main__"}
     exec("BONUS = 1\nhelper = lambda: BONUS\ndef reward(reply, row): return helper()", cells)
-    digests = [CodeTrace(cells["reward"]).digest]
+    digests = [CodeHash(cells["reward"]).digest]
     for cell in ("BONUS = 2", "helper = lambda: -BONUS", "helper = lambda: BONUS; BONUS = 1; other = 5"):
         exec(cell, cells)
-        digests.append(CodeTrace(cells["reward"]).digest)
+        digests.append(CodeHash(cells["reward"]).digest)
     assert len(set(digests)) == 3 and digests[0] == digests[3]
 
 
@@ -123,7 +126,7 @@ def test_a_module_edited_since_its_import_is_refused(written, tmp_path):
     reward = written()
     (tmp_path / "my_rules.py").write_text(FILES["my_rules.py"].replace("0.22", "5"))
     with pytest.raises(InputError, match=r"my_rules\.py has changed.*reload"):
-        CodeTrace(reward)
+        _runs._module_values(reward)
 
 
 class LaunchedError(Exception):
@@ -179,13 +182,17 @@ def test_a_stored_run_with_a_custom_reward_is_reused_with_a_warning_until_an_edi
     assert (folder / _job.RESULT).exists()
 
 
-def test_a_stored_run_whose_reward_reads_nothing_else_is_simply_reused(run):
+def test_a_file_that_a_reward_opens_counts_but_not_its_own_log(run, tmp_path):
     def reward(reply, row):
-        return float(reply == row["answer"])
+        with (tmp_path / "log").open("a") as log:
+            log.write("called")
+        return float((tmp_path / "bonus").read_text())
 
-    stored_for(run, reward)
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        assert outcome(run, reward).reused
+    folders = []
+    for bonus in "1121":
+        (tmp_path / "bonus").write_text(bonus)
+        folders.append(outcome(run, reward).folder)
+    assert folders[0] == folders[1] == folders[3] != folders[2]
 
 
 def test_a_stored_run_that_never_saw_its_system_prompt_is_not_reused(run):

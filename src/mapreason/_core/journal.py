@@ -51,7 +51,7 @@ def leave_undone(what: str) -> None:
 
 
 def depend_on(path: Path) -> None:
-    """Note a map, or a folder of them, that shapes the results even if it lies among the run's own files."""
+    """Note a map, weights or a folder that shapes the results even if it lies among the run's own files."""
     current().maps.add(os.path.abspath(path))  # noqa: PTH100
 
 
@@ -80,10 +80,14 @@ def _listen(event: str, arguments: tuple[Any, ...]) -> None:
         path = arguments[event == "os.rename"]
         if isinstance(path, str | os.PathLike):
             writes = event == "os.rename" or arguments[2] & (os.O_WRONLY | os.O_RDWR)
-            (_open.written if writes else _open.read).add(_source(os.path.abspath(os.fsdecode(path))))  # noqa: PTH100
+            name = os.path.abspath(os.fsdecode(path))  # noqa: PTH100
+            if writes:
+                _open.written.add(name)
+            else:
+                _open.read.add(source_of(name))
 
 
-def _source(path: str) -> str:
+def source_of(path: str) -> str:
     """Python imports a module from its bytecode, and it is the source that people edit."""
     try:
         return importlib.util.source_from_cache(path) if path.endswith(".pyc") else path

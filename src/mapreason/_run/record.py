@@ -15,6 +15,7 @@ from .._core.errors import InputError
 from .._core.files import fingerprint, read_text, write_whole
 from .._core.journal import Journal
 from .._core.own_code import function_version
+from .._core.own_files import CHANGING, SYSTEM_FOLDERS
 from .._core.paths import find, root, shipped
 from ..params import Run
 from . import benchmarks
@@ -24,8 +25,7 @@ from .digests import Digests
 UNRECORDED_KEYS = ("profile", "out", "shard", "benchmark")
 # Text under one of these keys may name a folder. Elsewhere it is a folder's name only by accident.
 FOLDER_KEYS = ("release", "dataset", "model", "path", "folder", "adapter", "include_path")
-SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share", "/usr/local/lib", "/var/cache", "/System")
-LEFT_OUT, CHANGING = "left out", "changed meanwhile"
+LEFT_OUT = "left out"
 
 
 @dataclass
@@ -135,8 +135,8 @@ def complete(record: Record, run: Run, name: str, journal: Journal, digests: Dig
     named = [digests.path(file) for file in _files_in(record.keys)]
     read = [path for path in read if not any(map(path.is_relative_to, named))]
     written = _users_files(journal.written - journal.figures, run, own) if own else []
-    record.files = {digests.name(path): _as_read(path, record.started, digests) for path in read}
-    record.files |= {digests.name(Path(path)): digests.of(Path(path)) for path in sorted(journal.maps)}
+    record.files = {digests.name(Path(path)): digests.of(Path(path)) for path in sorted(journal.maps)}
+    record.files |= {digests.name(path): _as_read(path, record.started, digests) for path in read}
     results = written if own else [run.data / each for each in stages[name].writes]
     record.results = {digests.name(path): digests.of(path) for path in results}
     record.figures = {digests.name(Path(path)): digests.of(Path(path)) for path in sorted(journal.figures)}

@@ -1,8 +1,9 @@
 """The pictures that solvers make of other pictures."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from PIL import Image
 from .._core.errors import InputError
 from .._core.files import file_digest, fingerprint, write_whole
 from .._core.jpeg import jpeg
-from .._core.own_code import describe_error, function_name, function_version
+from .._core.own_code import describe_error, function_name
 from .._core.pictures import any_size, open_picture
 from .._core.progress import progress
 from ._rehearsal import is_rehearsal
@@ -24,23 +25,28 @@ QUALITY = 90
 class Drawings:
     """Each is named by all that shapes it. They are made together, so that a large map is decoded once a round.
 
-    `code` is the version of the user's solver, if the changes are theirs.
+    What shapes a change that is the user's `own` cannot be known, so it is drawn at once and named by its bytes.
     """
 
-    def __init__(self, folder: Path, code: str) -> None:
-        self._folder, self._code, self._digest = folder, code, cache(file_digest)
+    def __init__(self, folder: Path, own: bool) -> None:
+        self._folder, self._own = folder, own
+        self._digest, self._open = cache(file_digest), lru_cache(maxsize=1)(open_picture)
         self.wanted: dict[Path, tuple[Path, Callable[..., Image.Image], tuple[Any, ...]]] = {}
 
     def add(self, change: Callable[..., Image.Image], source: Path, *details: Any) -> Path:
         source = Path(source)
-        is_named_by_content = source.parent == self._folder or (is_rehearsal() and not source.exists())
-        made_of = source.name if is_named_by_content else self._digest(source)
-        which = [self._code, function_version(change)] if self._code else []
-        path = self._folder / f"{fingerprint(VERSION, function_name(change), which, made_of, details)}.jpg"
+        is_to_come = is_rehearsal() and not source.exists()
+        if self._own and not is_to_come:
+            with any_size():
+                content = _changed(change, self._open(source).copy(), source, details)
+            path = self._folder / f"{hashlib.sha256(content).hexdigest()[:16]}.jpg"
+            if not is_rehearsal():
+                write_whole(path, content)
+            return path
+        made_of = source.name if source.parent == self._folder or is_to_come else self._digest(source)
+        path = self._folder / f"{fingerprint(VERSION, function_name(change), [], made_of, details)}.jpg"
         if not path.exists():
             self.wanted[path] = source, change, details
-            if self._code and getattr(change, "__closure__", None) and not is_rehearsal():
-                self.make()  # Later, a loop's variable that it encloses will have moved on.
         return path
 
     def make(self) -> None:
@@ -59,9 +65,11 @@ class Drawings:
             image = open_picture(source)
             for path in paths:
                 _, change, details = self.wanted.pop(path)
-                try:
-                    # Ours leave the original alone, and a copy of a large map would double the memory.
-                    content = jpeg(change(image.copy() if self._code else image, *details).convert("RGB"), QUALITY)
-                except Exception as error:
-                    raise InputError(f"{function_name(change)} failed on {source}: {describe_error(error)}") from None
-                write_whole(path, content)
+                write_whole(path, _changed(change, image, source, details))
+
+
+def _changed(change: Callable[..., Image.Image], image: Image.Image, source: Path, details: tuple[Any, ...]) -> bytes:
+    try:
+        return jpeg(change(image, *details).convert("RGB"), QUALITY)
+    except Exception as error:
+        raise InputError(f"{function_name(change)} failed on {source}: {describe_error(error)}") from None

@@ -1,5 +1,6 @@
 """The resumable loop: find what is already answered, ask for the rest, and log each reply as it arrives."""
 
+import itertools
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -104,7 +105,10 @@ class Reader:
         self.model, self.requests, self._images = model, dict[str, Request](), images
         self.identity, self.title = model.identity(), model.describe()["run"]
         name = re.sub(r"[^a-z0-9]+", "-", self.title.lower()).strip("-")[:40] or "run"
-        self.folder = folder / f"{name}-{model_key(self.identity)}-{fingerprint(work)[:12]}"
+        # A function has a further log for each state of the files that it opens.
+        marks = (fingerprint(work, number) if number else fingerprint(work) for number in itertools.count())
+        logs = (folder / f"{name}-{model_key(self.identity)}-{mark[:12]}" for mark in marks)
+        self.folder = next(filter(model.may_reuse, logs))
         self.ledger = Ledger(model, self.requests, budget)
         self.batches = Batches(folder / "batches" / model_key(self.identity))
         self._reused: set[str] = set()
@@ -190,7 +194,8 @@ class Reader:
             return known.get(key, False)
 
         logs = sorted(self.folder.parent.glob(f"*/{LOG}"))
-        return [log for log in logs if log.parent != self.folder and is_ours(log.parent)]
+        ours = [log for log in logs if log.parent != self.folder and is_ours(log.parent)]
+        return [log for log in ours if self.model.may_reuse(log.parent)]
 
     def _borrowed(self, log: Path, wanted: Mapping[str, str]) -> Iterator[Row]:
         """From another `log` an answer to each request, and its billed failures, which a new name does not undo."""
@@ -213,6 +218,7 @@ class Asker(Reader):
     def __enter__(self) -> Self:
         with ExitStack() as held:
             held.enter_context(lock_folder(self.folder))
+            held.enter_context(self.model.logging_in(self.folder, [log.parent for log in self._other_logs()]))
             self._log = held.enter_context(closing(LogWriter(self.folder / LOG)))
             held.callback(lambda: self._backend.close() if self._backend else None)
             write_manifest(self.folder, {**self.model.describe(), "settings": self.identity, **self._about})
@@ -251,7 +257,7 @@ class Asker(Reader):
                 stacklevel=4,
             )
         # `dispatch` closes the back end itself if it is cut short.
-        backend, self._backend = self._backend or self.model.open(), None
+        backend, self._backend = self._backend or self.model.open_for(self.folder), None
         if self.model.in_batches() or self.batches.waiting():
             self._backend = backend
             pending = self.batches.ask(self.model, backend, pending, self.ledger, self._log)

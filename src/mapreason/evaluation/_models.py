@@ -1,6 +1,9 @@
 """An entry of a profile's `models` list, which knows what shapes its replies, and how to open its back end."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, PrivateAttr, model_validator
@@ -114,6 +117,18 @@ class Model(Settings):
     def same_as(self, identity: dict[str, Any], stored: dict[str, Any]) -> bool:
         """Whether a `stored` identity names the same model as this one's `identity`, though the two differ."""
         return False
+
+    def may_reuse(self, log: Path) -> bool:
+        """Whether the replies in the folder `log` still hold, given that they are this model's."""
+        return True
+
+    def logging_in(self, log: Path, others: Sequence[Path]) -> AbstractContextManager[None]:
+        """A block in which the folder `log` gains this model's replies, some perhaps from the folders of `others`."""
+        return nullcontext()
+
+    def open_for(self, log: Path) -> Backend:
+        """As `open`, for replies that go to the folder `log`."""
+        return self.open()
 
     def cautions(self) -> list[str]:
         """Settings that work, but give a score that misleads."""

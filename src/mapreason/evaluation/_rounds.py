@@ -16,9 +16,8 @@ from typing import Any, cast
 import pandas as pd
 
 from .._core.errors import InputError
-from .._core.files import fingerprint, write_whole
+from .._core.files import write_whole
 from .._core.journal import leave_undone
-from .._core.own_code import being_called
 from ._attempts import MAX_REQUESTS, Attempt
 from ._backends.python_model import as_model
 from ._drawings import Drawings
@@ -61,7 +60,6 @@ def solve(
     model.solver.check(model)
     recorded = {"items": len(requests), "solver": model.solver.identity(), "samples": model.repeats, **(about or {})}
     with ExitStack() as held:
-        held.enter_context(being_called(getattr(model.solver, "function", None)))
         asker = partial(open_log, budget=held.enter_context(open_budget(model, folder)), about=recorded)
         rounds = Rounds(model, requests, folder, task, lambda *given: held.enter_context(asker(*given)))
         rounds.play()
@@ -94,8 +92,7 @@ class Rounds:
         self._model, self._folder, self._open_log, self._images = model, folder, open_log, Images()
         first, solver = read_requests(requests), model.solver.identity()
         self._work = [sorted(keys_of(first, self._images)), solver, model.repeats]
-        own_code = fingerprint(solver["function"]) if isinstance(model.solver, OwnSolver) else ""
-        self._drawings = Drawings(folder / DRAWINGS, own_code)
+        self._drawings = Drawings(folder / DRAWINGS, own=isinstance(model.solver, OwnSolver))
         task = copy.copy(task or Task())
         task.model, task.draw = model.direct(keep_name=True), self._drawings.add
         start = model.solver.starter()

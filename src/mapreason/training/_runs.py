@@ -3,18 +3,24 @@
 import inspect
 import json
 import shutil
+import sys
 import warnings
+from contextlib import suppress
 from dataclasses import replace
+from importlib.machinery import SourceFileLoader
 from importlib.metadata import version
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .._core import formats
-from .._core.code_trace import CodeTrace
 from .._core.errors import InputError
 from .._core.files import fingerprint, lock_folder, write_whole
+from .._core.own_code import being_called, load_function, watched
+from .._core.own_files import inputs
 from ..evaluation._backends.transformers_model import TransformersModel
 from ..evaluation._images import image_digests, refuse_damaged
 from ._curriculum import refuse_unschedulable
@@ -64,7 +70,7 @@ def grpo(
 
     `row` is the request with all its columns. A reply cut off at `settings.max_tokens` earns 0. The adapter of `start`
     is trained further, as a copy; without one, a new one is made. Runs are reused and resumed as in `sft`, unless
-    the reward has changed, or any value, helper or module of yours that it reads.
+    the reward has changed, or any value, helper, module or file of yours that it reads.
     """
     if not callable(reward):
         raise InputError("a reward must be a function of a reply and its row")
@@ -109,12 +115,12 @@ def _train(
     }
     if any(row.get("system") for row in (*train, *validation)):
         identity["system"] = True  # A stored GRPO run without this has the column in its digest, but never saw it.
-    folder, trace = _folder(parent, identity, reward), None
+    folder, module_values = _folder(parent, identity, reward), {}
     if reward and not _is_built_in(reward):
-        trace, by_source = CodeTrace(reward), folder
-        identity["reward"] = {"digest": trace.digest}
+        module_values, by_source = _module_values(reward), folder
+        identity["reward"] = {"digest": (digest := _reward_digest(reward, train[0]))}
         folder = _folder(parent, identity, reward)
-        if not (folder / MANIFEST).exists() and _claim(by_source, trace):
+        if not (folder / MANIFEST).exists() and _claim(by_source, digest):
             folder = by_source
     if (folder / RESULT).exists():
         return read_trained(folder, start, reused=True)
@@ -130,7 +136,7 @@ def _train(
         manifest["libraries"] = {name: version(name) for name in LIBRARIES}
         write_whole(folder / MANIFEST, json.dumps(manifest, indent=1) + "\n")
         job = Job(start, settings, train, validation, reward, seed, folder, needed.on_gpu, _resume_step(folder))
-        launch(replace(job, module_values=trace.module_values) if trace else job)
+        launch(replace(job, module_values=module_values))
         trained = read_trained(folder, start, reused=False)
         # Needed only to resume, and several times the size of the weights.
         for path in folder.glob("checkpoint-*/optimizer.pt"):
@@ -162,7 +168,45 @@ def _source(reward: Reward) -> list[Any] | None:
         return None
 
 
-def _claim(folder: Path, trace: CodeTrace) -> bool:
+def _reward_digest(reward: Reward, row: Row) -> str:
+    """Of its code and values, and of the files that it names or opens when it is tried on an empty reply."""
+    with being_called(reward):
+        _, code, watch = load_function(reward)
+        with watched(watch, row["images"]), suppress(Exception):  # Training will report a fault.
+            reward("", row)
+    return fingerprint(code, sorted({digest for _, digest in inputs(watch.known(), watch.home)}))
+
+
+def _module_values(reward: Reward) -> dict[tuple[str, str], Any]:
+    """The plain values that a reward uses in the user's modules, which training would otherwise import afresh."""
+    from .._core.code_hash import CodeHash, used
+
+    plain = (int, float, str, list, tuple, set, dict, np.ndarray, np.generic, pd.DataFrame, pd.Series)
+    hashed, values = CodeHash(reward), {}
+    for function in hashed.functions:
+        if (module := function.__globals__.get("__name__")) != "__main__" and module in sys.modules:
+            _refuse_edited(function)
+            values |= {(module, name): value for name, value in used(function).items()}
+    for each in hashed.modules:
+        values |= {(each.__name__, name): value for name, value in vars(each).items() if not name.startswith("__")}
+    return {place: value for place, value in values.items() if value is None or isinstance(value, plain)}
+
+
+def _refuse_edited(function: FunctionType) -> None:
+    """Training would run the file as it is now, which is not the code that names the run."""
+    loader, code = function.__globals__.get("__loader__"), function.__code__
+    if type(loader) is SourceFileLoader and loader.path == code.co_filename:
+        found = [loader.source_to_code(loader.get_data(loader.path), loader.path)]
+        for each in found:
+            found += [inner for inner in each.co_consts if isinstance(inner, CodeType)]
+        if code not in found:
+            raise InputError(
+                f"{code.co_filename} has changed since {code.co_name} was imported from it; "
+                "reload that module or restart the kernel"
+            )
+
+
+def _claim(folder: Path, digest: str) -> bool:
     """Whether to go on with a stored run that is named by a custom reward's text alone, as 0.1.0 named them.
 
     What that reward read is not known. The run is tied to the first state in which it is met, and to no other.
@@ -170,16 +214,15 @@ def _claim(folder: Path, trace: CodeTrace) -> bool:
     if not (folder / MANIFEST).exists():
         return False
     if not (folder / REWARD).exists():
-        write_whole(folder / REWARD, trace.digest)
-    if (folder / REWARD).read_text(encoding="utf-8") != trace.digest:
+        write_whole(folder / REWARD, digest)
+    if (folder / REWARD).read_text(encoding="utf-8") != digest:
         return False
-    if not trace.is_self_contained:
-        warnings.warn(
-            f"{folder} is reused, but it was started when only a reward's own text was recorded, and not the values, "
-            "helpers and modules that it reads. If you changed any of those before upgrading, move that folder away "
-            "to train again. Any change from now on starts new training.",
-            stacklevel=4,
-        )
+    warnings.warn(
+        f"{folder} is reused, but it was started when only a reward's own text was recorded, and not the values, "
+        "helpers and modules that it reads. If you changed any of those before upgrading, move that folder away "
+        "to train again. Any change from now on starts new training.",
+        stacklevel=4,
+    )
     return True
 
 
