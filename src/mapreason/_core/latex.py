@@ -14,6 +14,7 @@ import pandas as pd
 
 from .files import write_whole
 from .last_leaderboard import read_leaderboard
+from .paths import without_paths
 
 # TeX cannot make a box much taller or wider than this many rows or characters.
 MAX_ROWS, MAX_CELL_CHARACTERS = 500, 400
@@ -34,7 +35,7 @@ _FALLBACK = r"\providecommand{\anyscript}[2]{\ifdefined\Umathchar#1\else{[U+#2]}
 
 def escape(text: str) -> str:
     """`text` on one line, with every character standing for itself. See `standalone`."""
-    plain = " ".join(unicodedata.normalize("NFC", text).split())
+    plain = " ".join(unicodedata.normalize("NFC", without_paths(text)).split())
     return re.sub("-(?=-)", "-{}", "".join(map(_character, plain)))
 
 
@@ -128,6 +129,7 @@ def _cell(value: object, whole: bool) -> str:
         return "--"
     if isinstance(value, bool) or not isinstance(value, Real):
         text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        text = without_paths(text)
         return escape(text if len(text) <= MAX_CELL_CHARACTERS else f"{text[:MAX_CELL_CHARACTERS]}…")
     if whole or isinstance(value, Integral):
         return f"{float(value):z.0f}".replace("-", "$-$") if whole else str(value).replace("-", "$-$")

@@ -46,7 +46,7 @@ def for_people(board: pd.DataFrame, benchmark: Benchmark) -> pd.DataFrame:
         chance=[_percent(row.chance) for row in board.itertuples()],
     )
     if "dollars" in board and board["dollars"].notna().any():
-        shown["spent"] = ["-" if pd.isna(each) else money(each) for each in board["dollars"]]
+        shown["cost"] = ["-" if pd.isna(each) else money(each) for each in board["dollars"]]
     shown["notes"] = [_notes(row, benchmark) for row in board.itertuples()]
     return shown.rename(columns={"interval": "95% interval"})
 

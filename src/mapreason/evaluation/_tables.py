@@ -19,7 +19,8 @@ def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
     `n` counts the items with a known outcome, however many samples each has, and the faults count replies. Failed
     requests (`errors`) and replies without a verdict (`undecided`) are unknown outcomes, which widen the interval.
     Some columns are there only when a row needs them: `undecided`, `extracted` for the letters that an extractor model
-    read, `tool_errors` for the tool calls that could not be carried out, and `note` for a row with no interval.
+    read, `tool_errors` for the tool calls that could not be carried out, and `note`, which says why a row has
+    no interval, and repeats any `note` of the run's scores.
     """
     if "id" in scores and len(twice := scores[scores.filter([*RUN_COLUMNS, "id", "sample"]).duplicated()]):
         raise InputError(f"two runs are called '{twice['run'].iloc[0]}'; give each model a `name` of its own")
@@ -33,9 +34,13 @@ def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
     )
     board = faults.groupby(RUN_COLUMNS, sort=False, as_index=False).sum()
     board = board.merge(accuracy_table(scores, RUN_COLUMNS), on=RUN_COLUMNS, how="left")
-    board[["n", "clusters"]] = board[["n", "clusters"]].fillna(0).astype(int)
+    board[["n", "clusters"]] = board[["n", "clusters"]].astype(int)
     board["order"] = pd.factorize(board["dataset"])[0]
     board["note"] = board["interval"].where(_has_few_clusters(board), "")
+    if "note" in scores:
+        for *run, note in scores[[*RUN_COLUMNS, "note"]].dropna().drop_duplicates().itertuples(index=False):
+            own = (board[RUN_COLUMNS] == run).all(axis="columns")
+            board.loc[own, "note"] = (board["note"][own] + "; " + note).str.strip("; ")
     ranked = board.sort_values(["order", "low", "accuracy"], ascending=[True, False, False], ignore_index=True)
     needed = [name for name in ("undecided", "extracted", "tool_errors", "note") if any(board[name])]
     return ranked[RUN_COLUMNS + MEASURES + needed]

@@ -319,4 +319,5 @@ def _treatment(clusters: int, n: int) -> str:
 
 def _has_few_clusters(table: pd.DataFrame) -> pd.Series:
     """Which rows say so, under the name that an accuracy table or a leaderboard gives that column."""
-    return table.loc[:, table.columns.isin(["interval", "note"])].isin([_FEW_CLUSTERS]).any(axis="columns")
+    texts = table.loc[:, table.columns.isin(["interval", "note"])]
+    return texts.map(lambda text: _FEW_CLUSTERS in str(text)).any(axis="columns")
