@@ -13,9 +13,11 @@ from ...study._names import may_be
 from ...study._server import memory
 from ...study._server.pyramids import Pyramids
 from ...study._tasks.open_answer import OpenTask
+from ...study._tasks.task import Item
 from ...study._tasks.verdict import VerdictTask
 from .._asking.maps import map_digest, map_size, open_map
 from .._questions.saved_set import load_questions
+from .calibration import BY_PEOPLE
 from .former_candidates import former_candidate
 from .rules import final_answer
 
@@ -39,8 +41,8 @@ FLAGS = {
 }
 RATING = [
     "Each item shows a question about a map, its reference answer, and an answer to grade. Take the reference as true.",
-    "An answer is right if it says the same, in whatever words. A measurement may be up to 10% off. Years, route "
-    "numbers and counts must be exact.",
+    "An answer is right if it says the same, in whatever words. A distance or area that is measured off the map may be "
+    "up to 10% off. Counts, and what the map prints, such as elevations, years and route numbers, must be exact.",
     "It is wrong if it leaves out a part, hedges between answers, or gives none.",
 ]
 
@@ -138,6 +140,11 @@ def _cases(scores: pd.DataFrame) -> pd.DataFrame:
 class RatingTask(VerdictTask):
     """Verdicts on replies, among which may be what people typed. Nobody is given their own."""
 
+    undecided: frozenset[str] = frozenset()
+
+    def priority(self, person: str, item: Item) -> float:
+        return 0 if item.fingerprint in self.undecided else 1
+
     def opened(self, database: Path) -> None:
         items, typists = read_items(database.with_name(ANSWERS)), defaultdict(set)
         for row in typed_answers(database.parent).to_dict("records"):
@@ -149,22 +156,25 @@ class RatingTask(VerdictTask):
 
 
 def rating_task(scores: pd.DataFrame, limit: int, seed: int = 0) -> VerdictTask:
-    """The study in which people grade up to `limit` judged replies, taken from each map type and run in turn.
+    """The study in which people grade up to `limit` replies: first those that the judge left undecided.
 
-    Replies with no final answer are left out, and the judge's verdict has no say. Serve it from `ratings.sqlite` in the
-    run's folder.
+    The others are taken from each map type and run in turn, whether the judge called them right or wrong, so that they
+    measure it fairly. Replies with no final answer are left out. Serve it from `ratings.sqlite` in the run's folder.
     """
-    cases = _cases(scores[scores["correct"].notna()])
+    cases = _cases(scores)
     cases = cases[cases["candidate"] != ""]
     if cases.empty:
         raise InputError("there are no judged replies to rate yet; run notebooks 20 to 22 of this profile first")
     cases = cases.assign(draw=[fingerprint(seed, key) for key in cases["key"]]).sort_values(["draw", "run"])
-    cases["turn"] = cases.groupby(["topic", "run"]).cumcount()
-    sample = cases.sort_values(["turn", "draw"]).drop_duplicates("key").head(limit)
+    cases["decided"] = cases["correct"].notna() & (cases["judge_raw"] != BY_PEOPLE)
+    cases["turn"] = cases.groupby(["decided", "topic", "run"]).cumcount()
+    sample = cases.sort_values(["decided", "turn", "draw"]).drop_duplicates("key").head(limit)
     items = sample[["question", "reference", "candidate"]].assign(
         id=sample["id"] + "-" + sample["key"], group=sample["id"], images=[[]] * len(sample)
     )
-    return RatingTask("MapQA verdicts", RATING, items)
+    task = RatingTask("MapQA verdicts", RATING, items)
+    task.undecided = frozenset(sample["key"][~sample["decided"]])
+    return task
 
 
 def read_ratings(data: Path | str, scores: pd.DataFrame) -> pd.Series:

@@ -12,7 +12,7 @@ from ..._core import formats
 from ..._core.files import file_digest
 from ...evaluation._scores import typed, with_extras
 from .._questions.saved_set import version
-from .calibration import Calibration
+from .calibration import Calibration, most_common
 from .rules import normalised
 
 REPLIES, SCORES = "mapqa/replies.parquet", "mapqa/scores.parquet"
@@ -67,11 +67,19 @@ def read_scores(folder: Path | str) -> pd.DataFrame:
 
 
 def as_scores(judged: pd.DataFrame) -> pd.DataFrame:
-    """With the further columns that `stats` and `evaluation` need."""
-    scoring = ("judged by " + judged["judge"]).mask(judged["model"] == "person", "person")
+    """With the further columns that `stats` and `evaluation` need. People's answers to one question are its samples."""
+    is_person = judged["model"] == "person"
+    scoring = ("judged by " + judged["judge"]).mask(is_person, "person")
     chance = judged["chance"] if "chance" in judged else _chances(judged, judged.drop_duplicates("id"))
     origin = {name: judged.get(name, "") for name in ("dataset", "source")}
-    return judged.assign(**origin, cluster=judged["map"], scoring=scoring, chance=chance)
+    if (turn := judged.groupby([is_person.to_numpy(), "id"]).cumcount().where(is_person)).max() > 0:
+        judged = judged.assign(sample=turn.fillna(judged["sample"]) if "sample" in judged else turn)
+    return with_verdicts(judged).assign(**origin, cluster=judged["map"], scoring=scoring, chance=chance)
+
+
+def with_verdicts(judged: pd.DataFrame) -> pd.DataFrame:
+    words = judged["correct"].map({True: "right", False: "wrong"})
+    return judged.assign(verdict=words.fillna("undecided").astype("str"))
 
 
 def _chances(replies: pd.DataFrame, questions: pd.DataFrame) -> pd.Series | None:
@@ -88,10 +96,12 @@ def read_calibrations(folder: Path | str, judge: str | None = None) -> dict[str,
 
 
 def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
-    """`evaluation.leaderboard` of the judge's raw verdicts. Ungraded replies are not in `n`, and count as `errors`."""
-    status = scores["status"].mask(scores["ungraded"], "error")
-    # The leaderboard's format has one name for all real images.
-    return evaluation.leaderboard(scores.assign(status=status, source=scores["source"].replace("scans", "photographs")))
+    """`evaluation.leaderboard` of the judge's raw verdicts, with each run's `most_common` baseline after its chance."""
+    board = evaluation.leaderboard(scores)
+    baselines = {keys: most_common(rows) for keys, rows in scores.groupby(["dataset", "run"])}
+    beside = [baselines[keys] for keys in zip(board["dataset"], board["run"], strict=True)]
+    board.insert(list(board).index("chance") + 1, "most_common", pd.Series(beside, dtype=float))
+    return board
 
 
 def _typed(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
