@@ -13,7 +13,7 @@ maps:
   # The paper's largest image is 6,000 pixels a side.
   longest_side: 6000
 
-# Each `max_dollars` is for one view.
+# A `max_dollars` is for all views together.
 models:
   # Retired on 11 December 2026. If this run's folder holds its replies, restore it to have them scored.
   # - name: GPT-5 Mini (rerun)
@@ -26,10 +26,11 @@ models:
   - name: GPT-4o (rerun)
     backend: openai
     model: gpt-4o
+    # Its provider shrinks a larger square to 768 pixels, so that is the size of its tiles unless `tile_size` is set.
     detail: high
     input_price: 2.5
     output_price: 10
-    max_dollars: 15
+    max_dollars: 60
 views: [tiles, downscaled, overview, blind]
 
 judge:

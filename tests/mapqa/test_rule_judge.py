@@ -1,7 +1,5 @@
 """The rule judge on whole replies. Every label here is model-labelled."""
 
-import json
-
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -214,25 +212,51 @@ CASES = [
 ]
 
 
-def verdicts(cases, folder):
-    return mapqa.judge(pd.DataFrame(cases, columns=["question", "answer", "raw"]), None, folder).correct.tolist()
+def verdicts(cases):
+    return mapqa.judge(pd.DataFrame(cases, columns=["question", "answer", "raw"]), None).verdict.tolist()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("question", "reference", "right", "wrong"), CASES, ids=[case[1] for case in CASES])
-def test_only_what_is_shown_to_be_right_passes(question, reference, right, wrong, tmp_path):
+def test_no_wrong_answer_passes_and_no_right_one_is_called_wrong(question, reference, right, wrong):
     replies = [reference, *right, *wrong]
-    passed = verdicts([(question, reference, reply) for reply in replies], tmp_path)
-    assert [reply for reply, ok in zip(replies, passed, strict=True) if ok != (reply not in wrong)] == []
+    said = dict(zip(replies, verdicts([(question, reference, reply) for reply in replies]), strict=True))
+    assert said[reference] == "right"
+    assert [reply for reply in right if said[reply] == "wrong"] == []
+    assert [reply for reply in wrong if said[reply] == "right"] == []
 
 
-@pytest.mark.parametrize(("half", "most_false_fails"), [("seen", 3), ("held_out", 5)])
-def test_the_labelled_cases_get_no_false_pass(half, most_false_fails, repository, tmp_path):
-    lines = (repository / f"tests/support/rule_cases_{half}.jsonl").read_text(encoding="utf-8").splitlines()
-    cases = [json.loads(line) for line in lines]
-    passed = verdicts([(case["question"], case["reference"], case["reply"]) for case in cases], tmp_path)
-    errors = [case for case, ok in zip(cases, passed, strict=True) if ok != case["right"]]
-    assert len(cases) == 100 and all(case["right"] for case in errors) and len(errors) <= most_false_fails
+@pytest.mark.parametrize(
+    ("question", "reference", "reply", "verdict"),
+    [
+        ("Which symbol is nearest?", "522", "The nearest symbol is number 522", "right"),
+        ("Which symbol is nearest?", "522", "The nearest symbol is number 523", "wrong"),
+        ("Which symbol is nearest?", "522", "Either 522 or 523", "undecided"),
+        ("What is the elevation of the hill?", "1,202 ft", "1,120 ft", "wrong"),
+        ("What is the elevation of the hill?", "1,202 ft", "366 m", "right"),
+        ("How deep is the channel?", "32 m", "30 m", "wrong"),
+        ("How far is the peak of greatest height?", "2 km", "2.1 km", "undecided"),
+        (FAR, "1,202 ft", "1,120 ft", "right"),
+        (FAR, "10-15 km", "12 km", "undecided"),
+        (TOWN, "York", "The nearest town is Leeds.", "wrong"),
+        (TOWN, "York", "York, as the legend shows.", "undecided"),
+        (TOWN, "York", f"{TOWN} York", "right"),
+        ("Which street?", "Oak Street", "Elm Street", "wrong"),
+        ("Which way is the mill from the ford?", "northeast", "It is north of the ford.", "wrong"),
+        ("Which way is the mill from the ford?", "northeast", "The mill is northeast of the ford.", "right"),
+        ("Is there a ford?", "No", "Yes, by the mill.", "wrong"),
+        (MANY, "3", "I cannot tell.", "wrong"),
+    ],
+)
+def test_plain_answers_are_decided_and_others_are_not(question, reference, reply, verdict):
+    assert verdicts([(question, reference, reply)]) == [verdict]
+
+
+def test_the_labelled_cases_get_no_false_pass(repository):
+    cases = pd.read_json(repository / "tests/support/rule_cases.jsonl", lines=True, dtype=False)
+    cases["verdict"] = verdicts(cases[["question", "reference", "reply"]].to_numpy())
+    assert len(cases) == 200 and cases.query("not right and verdict == 'right'").empty
+    assert len(cases.query("right and verdict == 'wrong'")) <= 1
 
 
 NAMES = st.text("bcdfgklpqvxz", min_size=4, max_size=8).map(str.title)
@@ -271,5 +295,5 @@ PHRASES = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
 
 @given(st.sampled_from([FAR, MANY, TOWN, "", "A or B?"]), PHRASES, PHRASES)
 def test_any_jumble_gets_a_verdict_and_matches_itself(question, reference, candidate):
-    assert rule_verdict(question, reference, candidate) in (True, False)
+    assert rule_verdict(question, reference, candidate) in (True, False, None)
     assert rule_verdict(question, reference, reference) == bool(reference.strip())

@@ -7,7 +7,19 @@ from typing import TYPE_CHECKING
 from inspect_ai import Task, task
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ChatMessage, ChatMessageSystem, ChatMessageUser, ContentImage, ContentText, get_model
-from inspect_ai.scorer import CORRECT, INCORRECT, Score, Scorer, Target, accuracy, scorer, stderr
+from inspect_ai.scorer import (
+    CORRECT,
+    INCORRECT,
+    Metric,
+    SampleScore,
+    Score,
+    Scorer,
+    Target,
+    accuracy,
+    metric,
+    scorer,
+    stderr,
+)
 from inspect_ai.solver import Generate, Solver, TaskState, generate, solver
 
 from .marking import mark
@@ -71,9 +83,19 @@ def with_images() -> Solver:
     return solve
 
 
-@scorer(metrics=[accuracy(), stderr(cluster="cluster")])
+@metric
+def undecided() -> Metric:
+    """The share of replies without a verdict. The true accuracy lies between `accuracy` and that plus this."""
+
+    def share(scores: list[SampleScore]) -> float:
+        return sum(bool((each.score.metadata or {}).get("undecided")) for each in scores) / max(len(scores), 1)
+
+    return share
+
+
+@scorer(metrics=[accuracy(), stderr(cluster="cluster"), undecided()])
 def final_answer(judge: str | None = None) -> Scorer:
-    """A reply that is cut off, is refused or gives no answer is wrong."""
+    """A reply that is cut off, is refused or gives no answer is wrong. One without a verdict earns nothing."""
 
     async def score(state: TaskState, target: Target) -> Score:
         case, finished = state.metadata, state.output.stop_reason not in UNFINISHED
@@ -85,9 +107,7 @@ def final_answer(judge: str | None = None) -> Scorer:
             said = await get_model(judge).generate(
                 [ChatMessageSystem(content=system), ChatMessageUser(content=message)]
             )
-            if (verdict := parse_verdict(said.completion)) is None:
-                return Score.unscored(answer=answer, explanation=said.completion)
-            is_right = verdict
-        return Score(value=CORRECT if is_right else INCORRECT, answer=answer)
+            is_right = parse_verdict(said.completion)
+        return Score(value=CORRECT if is_right else INCORRECT, answer=answer, metadata={"undecided": is_right is None})
 
     return score

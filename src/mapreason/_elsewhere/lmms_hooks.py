@@ -17,16 +17,16 @@ def pictures(doc: Doc) -> list[Image.Image]:
 
 
 def text(doc: Doc, *_: object) -> str:
-    """For wrappers that take no system prompt."""
+    """Our system prompt is part of the user's turn, since some wrappers put their own in its place."""
     return f"{doc['system']}\n\n{doc['prompt']}".strip()
 
 
 def messages(doc: Doc, *_: object) -> list[dict[str, Any]]:
-    system = [{"role": "system", "content": [{"type": "text", "text": doc["system"]}]}] if doc["system"] else []
-    content = [*({"type": "image", "url": each} for each in pictures(doc)), {"type": "text", "text": doc["prompt"]}]
-    return [*system, {"role": "user", "content": content}]
+    content = [*({"type": "image", "url": each} for each in pictures(doc)), {"type": "text", "text": text(doc)}]
+    return [{"role": "user", "content": content}]
 
 
 def results(doc: Doc, replies: Sequence[str]) -> dict[str, float]:
+    """The true accuracy lies between `accuracy` and that plus `undecided`."""
     answer, is_right = mark(doc, replies[0] or "")
-    return {"accuracy": float(is_right), "unparsed": float(not answer)}
+    return {"accuracy": float(is_right is True), "undecided": float(is_right is None), "unparsed": float(not answer)}

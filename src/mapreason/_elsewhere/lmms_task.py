@@ -11,7 +11,7 @@ from .cases import Case
 COPY = "mapreason_copy"
 MODULES = (
     *("_elsewhere/lmms_hooks.py", "_elsewhere/marking.py", "m2sv/_scoring/answers.py"),
-    *("evaluation/_replies/*.py", "mapqa/_judging/rule*.py"),
+    *("evaluation/_replies/*.py", "mapqa/_judging/rules.py"),
 )
 UTILS = f"""\
 import sys
@@ -35,8 +35,9 @@ process_results: !function utils.results
 generation_kwargs: {{max_new_tokens: 4096, temperature: 0, until: []}}
 metric_list:
   - {{metric: accuracy, aggregation: mean, higher_is_better: true}}
+  - {{metric: undecided, aggregation: mean, higher_is_better: false}}
   - {{metric: unparsed, aggregation: mean, higher_is_better: false}}
-metadata: {{version: 1}}
+metadata: {{version: 2}}
 """
 
 

@@ -3,7 +3,7 @@ from ._asking.imported import import_answers, list_questions
 from ._asking.maps import tiles
 from ._curation.loop import Curation
 from ._fetch.fetch import fetch_maps
-from ._judging.calibration import Calibration, accuracy_table, calibrate
+from ._judging.calibration import BY_PEOPLE, Calibration, accuracy_table, calibrate
 from ._judging.judge import judge, judge_prompt, parse_verdict
 from ._judging.people import people_answers, rating_task, read_ratings
 from ._judging.scores import leaderboard, read_calibrations, read_replies, read_scores, save_replies, save_scores
@@ -13,6 +13,7 @@ from ._questions.saved_set import load_questions, save_questions
 from ._sheets.sheets import draw_sheets
 
 __all__ = [
+    "BY_PEOPLE",
     "Calibration",
     "Curation",
     "accuracy_table",

@@ -10,7 +10,8 @@ from ._questions.saved_set import _saved, load_questions
 TASK = (
     "We evaluate on the MapQA task [@arnold_mapqa]: open questions about large maps, each marked right or wrong "
     "against a reference answer. Questions about one map form one cluster, and chance is how often the answer to "
-    "another question of the same skills would be right. Scores are the judge's raw verdicts."
+    "another question of the same skills would be right. Scores are the judge's raw verdicts. Where it gave none, "
+    "people's ratings stand in, or else the outcome is unknown."
 )
 DRAWN = " The sheets and questions were made from OpenStreetMap [@openstreetmap], and are not the paper's."
 

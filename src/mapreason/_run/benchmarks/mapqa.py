@@ -116,6 +116,5 @@ BENCHMARK = Benchmark(
     cases=_cases,
     defaults={"models": []},  # The baselines pick among options, and it has none.
     check_settings=_check_settings,
-    photographs="scans",
-    unscored="failed, not sent or ungraded",
+    unscored="failed or not sent",
 )

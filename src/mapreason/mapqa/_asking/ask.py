@@ -13,12 +13,14 @@ from ..._core.errors import InputError
 from ..._core.files import read_text
 from ..._core.settings import listed
 from ...evaluation._backends.python_model import as_model
+from ...evaluation._log import read_manifest
 from ...evaluation._models import Model
 from ...evaluation._rehearsal import is_rehearsal
+from .._judging.judge import logs_of
 from .._judging.settings import require_writer
-from .maps import open_map
+from .maps import map_size, open_map
 from .task import MapTask
-from .views import Shown, prepare, tile_side
+from .views import Shown, kept_side, prepare, tile_side
 
 ZOOM = "zoom"
 OPENING = "You answer a question about a map."
@@ -43,7 +45,7 @@ def ask(
     for model, about, asked, task in prepared_runs(
         models, questions, Path(folder), views, Path(prompt) if prompt else None
     ):
-        recorded = about | {"prompt_text": task.instruction}
+        recorded = about | {"prompt_text": task.instruction, "tile_size": tile_side(model)}
         requests = asked[["id", "system"]].assign(prompt=asked["message"], images=asked["sent"])
         named = model.model_copy(update={"name": about["run"]}) if is_rehearsal() else model
         replies = evaluation.solve(named, requests, Path(folder) / "predictions", recorded, task)
@@ -82,7 +84,8 @@ def prepared_runs(
     prompt: Path | None,
 ) -> list[tuple[Model, dict[str, str], pd.DataFrame, MapTask]]:
     """Each run with its questions as they are put."""
-    runs, wanted, plans = runs_of(models, views), [], []
+    runs = [(_with_kept_tiles(model, folder), about) for model, about in runs_of(models, views)]
+    wanted, plans = [], []
     for model, about in runs:
         wording, text = instruction(model.prompt or prompt)
         asked, task = questions.iloc[: model.limit].reset_index(drop=True), MapTask(questions, text)
@@ -100,12 +103,34 @@ def prepared_runs(
             "system": [f"{OPENING} {each}" for each in shown["system"]],
             "message": asked["question"] + f"\n{task.instruction}",
             "sent": shown["images"],
-            # A model shrinks each image once more if its `image_size` is less than a tile.
-            "scale": shown["scale"] * min(1, (getattr(model, "image_size", None) or float("inf")) / tile_side(model)),
+            "scale": shown["scale"] * [_further_scale(model, images) for images in shown["images"]],
             "n_images": shown["images"].map(len),
         }
         ready.append((model, about, asked.assign(**how), task))
     return ready
+
+
+def _with_kept_tiles(model: Model, folder: Path) -> Model:
+    """Unless a size is set, tiles are as large as the provider keeps them.
+
+    A log that does not record its tile size was paid for at the common default, so that model keeps it in this folder.
+    """
+    side = kept_side(model)
+    if side is None or model.tile_size or getattr(model, "image_size", None):
+        return model
+    manifests = [read_manifest(log.parent) for log in logs_of(model, folder / "predictions")]
+    if any(manifest and "tile_size" not in manifest for manifest in manifests):
+        return model
+    return model.model_copy(update={"tile_size": side})
+
+
+def _further_scale(model: Model, images: Sequence[Path]) -> float:
+    """How much the last of `images` shrinks once it is cut: to the model's `image_size`, or at its provider."""
+    own, kept = getattr(model, "image_size", None), kept_side(model)
+    if not images or not (own or kept) or is_rehearsal():
+        return 1
+    size = map_size(images[-1])
+    return min(1, own / max(size) if own else 1, kept / min(size) if kept else 1)
 
 
 def instruction(prompt: Path | None) -> tuple[str, str]:

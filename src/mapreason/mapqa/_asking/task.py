@@ -13,7 +13,7 @@ from ...evaluation._models import Model
 from ...evaluation._solvers.few_shot import FewShot
 from ...evaluation._solvers.own import OwnSolver
 from ...evaluation._solvers.solver import Task
-from .._judging.rules import final_answer, normalised
+from .._judging.rules import final_answer, normalised, rule_verdict
 
 
 class MapTask(Task):
@@ -26,6 +26,10 @@ class MapTask(Task):
 
     def read(self, request: Request, text: str) -> str | None:
         return normalised(final_answer(text)) or None
+
+    def agree(self, request: Request, first: Any, second: Any) -> bool:
+        """The rules get no question, so "about 800 m" and "800" join "800 m", and no other length does."""
+        return bool(rule_verdict("", first, second) or rule_verdict("", second, first))
 
     def originals(self, request: Request) -> Sequence[Path]:
         sheets = self._questions[request.id]["images"]

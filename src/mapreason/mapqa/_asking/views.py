@@ -1,5 +1,6 @@
 """The images that a model gets of a map. They are cut once, and kept in the run's folder."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,12 +11,16 @@ from ..._core.files import fingerprint, write_whole
 from ..._core.jpeg import jpeg
 from ..._core.pictures import doubts
 from ..._core.progress import progress
+from ...evaluation import OpenAIModel
 from ...evaluation._models import Model
 from ...evaluation._rehearsal import is_rehearsal
 from .layout import Cut, explain, lay_out
 from .maps import map_header, map_size, map_version, open_map, remark
 
 DEFAULT_TILE = 2000
+# The side of the largest square that a hosted model is reported to take unshrunk, by the start of its name.
+KEPT_SIDES = {r"gpt-5-(mini|nano)": 1248, r"gpt-5\.4": 1600, r"gpt-4o|gpt-5(\.1)?($|-)": 768, "claude": 1568}
+LOW_DETAIL_SIDE = 512
 DOUBTS = "doubts.txt"  # Beside a map's tiles, so that each later run says them again without decoding it.
 NO_MAP = "The map is not available, so give your best guess."
 JOINED = "The image shows the map's sheets side by side, such as a chart and its legend."
@@ -31,6 +36,16 @@ class Shown(NamedTuple):
 
 def tile_side(model: Model) -> int:
     return model.tile_size or getattr(model, "image_size", None) or DEFAULT_TILE
+
+
+def kept_side(model: Model) -> int | None:
+    """The side to which the model's provider shrinks a square image, where that is known."""
+    if not isinstance(model, OpenAIModel):
+        return None
+    if model.detail == "low":
+        return LOW_DETAIL_SIDE
+    name = model.model.rpartition("/")[2]
+    return next((side for start, side in KEPT_SIDES.items() if re.match(start, name)), None)
 
 
 def map_images(paths: Sequence[Path], model: Model, view: str, folder: Path) -> Shown:

@@ -33,7 +33,13 @@ class Marker:
             warnings.warn(str(error), stacklevel=2)
             unknown = pd.Series(None, replies.index, dtype="boolean")
             judged = replies.assign(correct=unknown, ungraded=True, judge_raw=str(error))
-        if len(said := judged["judge_raw"][judged["ungraded"]]):
+        said = judged["judge_raw"][judged["ungraded"]]
+        if len(said) and self._model is None:
+            self.trouble = (
+                f"The rules cannot decide {len(said):,} of {len(judged):,} answers. A `judge` model can. To settle a "
+                "person's test by hand, run notebooks 21 and 22, and then `mapreason annotate` with `--task rate`."
+            )
+        elif len(said):
             self.trouble = (
                 f"The judge gave no verdict on {len(said):,} of {len(judged):,} answers. Failed requests are sent "
                 f"again. The first ended with: {said.iloc[0][-LONGEST_CAUSE:]}"
@@ -49,6 +55,8 @@ class Marker:
         cases = pairs[["question", "description"]].assign(
             answer=[shorter for shorter, _ in texts], raw=[longer for _, longer in texts]
         )
+        if self._model is None:  # What the rules cannot decide goes to a reviewer, which is no trouble.
+            return judge(cases, None)["correct"]
         agreed = self.judged(cases)["correct"].copy()
         passed = cases[agreed.fillna(False)]
         doubted = passed.loc[[not rule_verdict(*case) for case in passed[["question", "answer", "raw"]].to_numpy()]]

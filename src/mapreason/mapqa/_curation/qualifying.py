@@ -12,8 +12,6 @@ from .settings import Curating
 ANSWERERS = 2
 # In the study's memory: each person and map type whose test was finished.
 TAKEN = "tests taken"
-# A judge that is down, or unreadable, must not qualify someone on the few answers that it did grade.
-MIN_GRADED = 0.9
 PEOPLE = {
     **dict.fromkeys(["person", "topic", "status"], "str"),
     **dict.fromkeys(["needed", "answered", "n"], "int64"),
@@ -43,20 +41,22 @@ def qualifications(
     """
     rows = []
     for (person, topic), answers in judged.groupby(["person", "topic"]):
-        graded, fit = answers.dropna(subset="correct"), fit_for(str(topic))
-        clusters = graded["map"] if graded["map"].nunique() >= stats.MIN_CLUSTERS else None
-        accuracy = (fit.accuracy if fit else stats.accuracy)(graded["correct"], clusters)
+        correct, fit = answers["correct"], fit_for(str(topic))
+        measure = fit.accuracy if fit else stats.accuracy
+        accuracy = measure(correct, answers["map"])
+        # An undecided answer is waited for only if its verdict could change the result.
+        worst, best = (round(measure(correct.fillna(each)).value, 9) for each in (False, True))
         size = needed.get(topic, 0)
         size = min(size, len(answers)) if (person, topic) in taken else size
         if not size:
             status = "too few seeds"
         elif len(answers) < size:
             status = "unfinished"
-        elif len(graded) < MIN_GRADED * size:
-            status = "ungraded"
+        elif worst > pass_mark:
+            status = "qualified"
         else:
-            status = "qualified" if round(accuracy.value, 9) > pass_mark else "failed"
-        measures = [graded["correct"].astype(float).mean(), *accuracy, graded["chance"].mean()]
-        treatment = (fit and fit.note) or stats._treatment(graded["map"].nunique(), len(graded))
-        rows.append([person, topic, status, size, len(answers), len(graded), *measures, fit is not None, treatment])
+            status = "ungraded" if best > pass_mark else "failed"
+        measures = [correct.astype(float).mean(), *accuracy, answers["chance"].mean()]
+        treatment = (fit and fit.note) or stats._treatment(answers["map"].nunique(), len(answers))
+        rows.append([person, topic, status, size, len(answers), correct.count(), *measures, fit is not None, treatment])
     return pd.DataFrame(rows, columns=list(PEOPLE)).astype(PEOPLE)

@@ -106,14 +106,14 @@ def cull(
     for place, model in enumerate(models):
         if left.empty:
             break
-        name, hits = model.describe()["run"], right(model, left).dropna().astype(bool)
+        name, outcomes = model.describe()["run"], right(model, left)
+        accuracy, maps = stats.accuracy(outcomes, left["map"]), left["map"].nunique()
+        hits = outcomes.dropna().astype(bool)
         left = left.loc[hits.index]  # What got no reply or no verdict stays untested.
-        clustered = left["map"].nunique() >= stats.MIN_CLUSTERS
-        accuracy = stats.accuracy(hits, left["map"] if clustered else None)
         # A judge that passes no wrong answer has an alpha of 0, which no score is under.
         confirms = place > 0 and (accuracy.value < limit or accuracy.value == 0)
         chance = guess_rates(left.assign(skills=[()] * len(left))).mean()
-        culled, treatment = 0 if confirms else int(hits.sum()), stats._treatment(left["map"].nunique(), len(hits))
+        culled, treatment = 0 if confirms else int(hits.sum()), stats._treatment(maps, len(outcomes))
         rounds.append([name, len(hits), *accuracy, chance, limit, culled, confirms, treatment])
         if confirms:
             break

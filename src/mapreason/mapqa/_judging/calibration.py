@@ -1,8 +1,9 @@
-"""Measuring a judge against people, and correcting its scores for its errors."""
+"""Measuring a judge against people, and tables of its scores: raw, corrected, and beside a constant answer's."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -11,9 +12,13 @@ from numpy.typing import ArrayLike
 
 from ... import stats
 from ..._core.errors import InputError
+from .rules import normalised, rule_verdict
 
 MIN_OF_EACH = 5
 OVERALL = ""
+# The `judge_raw` of a reply that the judge left undecided, and that people then rated.
+BY_PEOPLE = "settled by people's ratings"
+CONSTANT_ANSWERS_TRIED = 5
 _CANDIDATES = np.linspace(0, 1, 4001)
 
 
@@ -40,7 +45,7 @@ class Calibration:
 
     @property
     def note(self) -> str:
-        """What must be said of the fit's intervals, and of all that it corrects, if it rests on too few maps."""
+        """Why the fit, and all that it corrects, has no interval, if it rests on too few maps."""
         return stats._FEW_CLUSTERS if self.maps is not None and self.maps < stats.MIN_CLUSTERS else ""
 
     def invert(self, rate: float) -> float:
@@ -49,7 +54,23 @@ class Calibration:
 
     def accuracy(self, correct: ArrayLike, clusters: ArrayLike | None = None) -> stats.Interval:
         """`stats.accuracy` of the judge's verdicts, corrected. The interval carries the fit's uncertainty too."""
-        return self._corrected(stats.accuracy(correct, clusters))
+        outcomes = pd.array(correct, "boolean")
+        scores = pd.DataFrame({"correct": outcomes, "cluster": range(len(outcomes)), "chance": 0.0})
+        return self.of_scores(scores if clusters is None else scores.assign(cluster=np.asarray(clusters)))
+
+    def of_scores(self, scores: pd.DataFrame) -> stats.Interval:
+        """Only the judge's own verdicts are corrected, so each number moves by their share of their correction.
+
+        Unknown outcomes widen the interval as they do a raw one, and people's ratings are taken as true.
+        """
+        judged = scores[scores["correct"].notna() & (scores.get("judge_raw", "") != BY_PEOPLE)]
+        whole = _raw(scores)
+        if judged.empty:
+            return whole
+        raw = _raw(judged)
+        shares = len(judged) / np.array([scores["correct"].count(), len(scores), len(scores)])
+        value, low, high = np.clip(whole + shares * np.subtract(self._corrected(raw), raw), 0, 1)
+        return stats.Interval(float(value), float(np.minimum(low, value)), float(np.maximum(high, value)))
 
     def _corrected(self, raw: stats.Interval) -> stats.Interval:
         """The interval holds each accuracy whose expected pass rate is within reach of the observed one.
@@ -57,8 +78,8 @@ class Calibration:
         That reach sums the three Wilson half-widths in squares, each on the side that matters (Zou and Donner's
         method of variance estimates recovery). Unlike a standard error, it is not zero for a judge that made no error.
         """
-        if math.isnan(raw.value):
-            return raw
+        if math.isnan(raw.low) or self.note:
+            return stats.Interval(self.invert(raw.value), math.nan, math.nan)
         value, right, wrong = self.invert(raw.value), _CANDIDATES, 1 - _CANDIDATES
         hit = self.alpha + self.beta
 
@@ -99,25 +120,51 @@ def calibrate(
 
 
 def _passed(pairs: pd.DataFrame) -> tuple[float, float]:
-    clustered = pairs["cluster"].nunique() >= stats.MIN_CLUSTERS
-    return stats.accuracy(pairs["judge"], pairs["cluster"] if clustered else None)[1:]
+    return stats.accuracy(pairs["judge"], pairs["cluster"])[1:]
+
+
+def _raw(scores: pd.DataFrame) -> stats.Interval:
+    table = stats.accuracy_table(scores.assign(everything=0), ["everything"]).reindex([0])
+    return stats.Interval(*table[["accuracy", "low", "high"]].astype(float).iloc[0])
+
+
+def most_common(scores: pd.DataFrame) -> float:
+    """The baseline: the best score on these questions of giving one answer to all of them.
+
+    The commonest references are tried under the rules. So is each answer of the run itself, under its own verdicts, so
+    that a run which always says the same is never above this, whatever the judge.
+    """
+    if "answer" not in scores:
+        return math.nan
+    questions = scores.drop_duplicates("id")
+    same = questions["answer"].groupby(questions["answer"].map(normalised)).agg(["first", "size"])
+    cases = questions[["question", "answer"]].to_numpy()
+    shares = [
+        np.mean([_passes(question, reference, constant) for question, reference in cases])
+        for constant in same.nlargest(CONSTANT_ANSWERS_TRIED, "size")["first"]
+    ]
+    right = scores[scores["correct"].fillna(False)].drop_duplicates(["id", "pred"])
+    return float(max([*shares, *(right["pred"].value_counts() / len(questions))]))
+
+
+@lru_cache(maxsize=1 << 18)
+def _passes(question: str, reference: str, candidate: str) -> bool:
+    return bool(rule_verdict(question, reference, candidate))
 
 
 def accuracy_table(scores: pd.DataFrame, by: list[str], calibrations: Mapping[str, Calibration]) -> pd.DataFrame:
-    """`stats.accuracy_table`, clustered by map, with `calibrated`, `calibrated_low` and `calibrated_high` beside it.
+    """`stats.accuracy_table` by map, with `most_common`, `calibrated`, `calibrated_low` and `calibrated_high`.
 
     `calibrations` holds each map type's fit, and the overall one under "". A table by `topic` uses the type's own
     where there is one. With no fit, the calibrated columns are missing values.
     `interval` also says if the fit rests on too few maps.
     """
-    table = stats.accuracy_table(scores, by)
-    corrected = []
-    for place, row in enumerate(table.to_dict("records")):
-        fit = calibrations.get(row.get("topic", OVERALL)) or calibrations.get(OVERALL)
+    table, further = stats.accuracy_table(scores, by), []
+    for place, (keys, rows) in enumerate(scores.groupby(by, sort=False, observed=True)):
+        topic = str(keys[by.index("topic")]) if "topic" in by else OVERALL
+        fit = calibrations.get(topic) or calibrations.get(OVERALL)
         if fit and fit.note:
             table.loc[place, "interval"] = fit.note
-        corrected.append(
-            fit._corrected(stats.Interval(row["accuracy"], row["low"], row["high"])) if fit else [None] * 3
-        )
-    columns = ["calibrated", "calibrated_low", "calibrated_high"]
-    return table.join(pd.DataFrame([list(each) for each in corrected], columns=columns, dtype=float))
+        further.append([most_common(rows), *(fit.of_scores(rows) if fit else [math.nan] * 3)])
+    columns = ["most_common", "calibrated", "calibrated_low", "calibrated_high"]
+    return table.join(pd.DataFrame(further, columns=columns, dtype=float))

@@ -16,10 +16,10 @@ from ...evaluation._log import LOG, read_log, read_manifest, standing_rows
 from ...evaluation._models import Model
 from ...evaluation._replies.cleaning import clean_reply
 from ...evaluation._replies.statements import REACH, unboxed
+from .calibration import BY_PEOPLE
 from .former_candidates import former_candidate
 from .people import read_ratings
 from .rules import final_answer, rule_verdict
-from .calibration import BY_PEOPLE
 from .scores import as_scores, with_verdicts
 from .settings import require_writer
 
@@ -119,7 +119,9 @@ def _as_judged_before(cases: list[Case], raws: Iterable[str], model: Model, fold
     former = [(*case[:2], case[2] and former_candidate(raw), case[3]) for case, raw in zip(cases, raws, strict=True)]
     if former == cases:
         return cases
-    paid = {row["id"] for log in logs_of(model, folder / "verdicts") for row in read_log(log) if row["status"] != "error"}
+    paid = {
+        row["id"] for log in logs_of(model, folder / "verdicts") for row in read_log(log) if row["status"] != "error"
+    }
     return [old if fingerprint(*old) in paid else new for old, new in zip(former, cases, strict=True)]
 
 
@@ -129,7 +131,9 @@ def logs_of(model: Model, folder: Path) -> list[Path]:
 
 def _by_model(model: Model, cases: list[Case], folder: Path) -> dict[Case, tuple[bool | None, str]]:
     """A verdict that was paid for under another wording of the prompt stands."""
-    logs = [log for log in logs_of(model, folder / "verdicts") if read_manifest(log.parent).get("prompt_text") != SYSTEM]
+    logs = [
+        log for log in logs_of(model, folder / "verdicts") if read_manifest(log.parent).get("prompt_text") != SYSTEM
+    ]
     rows = standing_rows((row for log in logs for row in read_log(log) if row["status"] != "error"), "id")
     ids = {fingerprint(*case): case for case in cases}
     if new := [key for key in ids if key not in rows]:

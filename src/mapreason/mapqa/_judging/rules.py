@@ -101,7 +101,10 @@ _SHORT = dict(
 )
 # In order. Each spells one way what can be written in several.
 _REWRITES = [
-    (r"\b(?:based on|according to) the (?:map|chart|image|legend)s?,?|\bon the map\b|\bi think\b|\btotal of\b|[✅✓✔]", " "),
+    (
+        r"\b(?:based on|according to) the (?:map|chart|image|legend)s?,?|\bon the map\b|\bi think\b|\btotal of\b|[✅✓✔]",
+        " ",
+    ),
     (r"\b(it|there|that)'s\b", r"\1 is"),
     (r"n't\b", " not"),
     (r"(?<![\w'\"])(['\"])([^'\"\n]{1,200})\1(?!\w)", r"\2"),
@@ -233,11 +236,11 @@ def _frames(question: str, before: list[str], answer: Terms, after: list[str]) -
         return {*before, *after} <= _FILLERS and not (before and after)
     # "Route 9" says no more than "9" to one who was asked which route.
     sought = {asked[place + 1] for place, word in enumerate(asked[:-1]) if word in ("which", "what")} - _LINKS
-    if before and before[-1] in {*sought, "number"}:
-        before = before[:-1]
-    elif before[-1:] == ["about"] and (answer[0].unit or _MEASURED.search(question)):
-        before = before[:-1]
-    elif before[-1:] == ["to"] and is_direction:
+    if (
+        (before and before[-1] in {*sought, "number"})
+        or (before[-1:] == ["about"] and (answer[0].unit or _MEASURED.search(question)))
+        or (before[-1:] == ["to"] and is_direction)
+    ):
         before = before[:-1]
     if before and before[-1] not in _LINKS:
         return False

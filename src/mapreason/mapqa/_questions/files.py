@@ -34,6 +34,10 @@ ADDRESS = re.compile(r"(?i)https?://")
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".gif", ".bmp", ".jp2")
 PAGE = re.compile(r"#page=([1-9][0-9]{0,5})$")
 _PICTURE_END = "(?:{}|#page=[0-9]+)".format("|".join(map(re.escape, PICTURE_SUFFIXES)))
+_OPTIONS = re.compile(
+    r"(?:(?:answer|multiple|mcq?|possible)_?)?(?:choice|option|candidate|alternative|distractor)s?(?:_?(?:[a-z]|\d+|list))?"
+    r"|answer_[a-h]|possible_answers"
+)
 _LEGEND = re.compile("(?i:legends?)(?![a-z])")
 
 # An answer of true is text like any other.
@@ -172,6 +176,11 @@ def _question(given: dict[str, Any], folder: Path) -> dict[str, Any]:
     filled = {key: value for key, value in given.items() if value not in (None, []) and str(value).strip()}
     if blank := [name for name in ("question", "answer", "image") if name not in filled]:
         raise ValueError(f"there is no {' and no '.join(blank)}")
+    if offered := [name for name in filled if _OPTIONS.fullmatch(name)] or sorted({"a", "b"} & set(filled))[1:]:
+        raise ValueError(
+            f"the column '{offered[0]}' holds options, and MapQA's questions are open; write the options into the "
+            "question and give the right one's text as the answer, or remove the column"
+        )
     row = _Row.model_validate({"cluster": filled.get("map", "")} | filled)
     further = [str(filled[key]).strip() for key in sorted(filled) if re.fullmatch(r"image_?[2-9]", key)]
     images = _images(row.image, row.multi_map and not further, folder) + further
