@@ -118,6 +118,8 @@ def test_the_exported_task_marks_as_we_do_without_our_package(ours, name):
     script = (
         "import json, sys; sys.modules['mapreason'] = None; import utils\n"
         "for doc, reply in json.load(sys.stdin):\n"
+        "    (turn,) = utils.messages(doc)\n"
+        "    assert turn['content'][-1]['text'].startswith(doc['system'])\n"
         "    print(len(utils.messages(doc)[-1]['content']), utils.results(doc, [reply])['accuracy'])"
     )
     folder = exported(ours, name)
@@ -144,4 +146,4 @@ def test_lmms_eval_itself_gives_the_same_score(ours, tmp_path, name):
     subprocess.run([python, "-m", "lmms_eval", *command], env=os.environ | {"HF_HOME": str(tmp_path)}, check=True)
     results = json.loads(next(tmp_path.rglob("*_results.json")).read_text())["results"][f"mapreason_{name}"]
     assert results["accuracy,none"] == pytest.approx(ours.right[name].mean())
-    assert sorted(map(texts, ours.server.seen)) == sorted(map(texts, ours.requests[name]))
+    assert sorted(map(texts, ours.server.seen)) == sorted(["\n\n".join(texts(x))] for x in ours.requests[name])

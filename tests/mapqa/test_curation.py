@@ -127,7 +127,7 @@ def test_those_who_made_a_reference_are_not_scored_against_it(data, server):
     with serve(answering_task(data, questions), data) as page:
         assert sit(page, "Ann", lambda text: typed("blue")) == [DECISIONS[SIGN]["question"]]
         assert len(sit(page, "Cy", lambda text: typed("blue"))) == 6
-    assert mapqa.people_answers(data, questions).person.value_counts().to_dict() == {"Cy": 6, "Ann": 3, "Bo": 3}
+    assert mapqa.people_answers(data, questions).person.value_counts().to_dict() == {"P3": 6, "P1": 3, "P2": 3}
     again = mapqa.Curation(data, settings(server))
     assert len(again.quiz()) == 3 and len(again.export(again.cull(again.compare())[0])) == 6
 
@@ -424,7 +424,7 @@ def test_annotate_says_what_it_lacks(tmp_path, capsys, arguments, message):
 def test_a_version_1_curation_opens_whole(repository, tmp_path):
     data = shutil.copytree(repository / "tests/stored/curation-1", tmp_path / "stored")
     curation = mapqa.Curation(data, Curating(quiz=3, min_quiz=3))
-    assert curation.qualify()[["person", "status"]].values.tolist() == [["Ann", "qualified"], ["Bo", "qualified"]]
+    assert curation.qualify()[["person", "status"]].values.tolist() == [["P1", "qualified"], ["P2", "qualified"]]
     assert curation.compare()[["state", "answer"]].values.tolist() == [
         ["junk", ""],
         *(["untested", answer] for answer in ("Mill Road", "Paris", "Oak Park", "blue")),

@@ -53,6 +53,21 @@ def test_the_majority_stands_for_exactly_those_texts_whatever_runs_come_and_go(t
     assert found.tolist() == [True, False, *[pd.NA] * 7]
 
 
+def test_undecided_replies_are_offered_first_and_a_rating_settles_them(tmp_path):
+    replies = scores(["a"]).head(9)
+    replies.loc[4, "raw"] = "Surely 7, as I read it."
+    judged = mapqa.judge(replies, None, tmp_path)
+    assert judged.index[judged.verdict == "undecided"].tolist() == [4, 7]
+    with serve(mapqa.rating_task(judged, 5), tmp_path, "ratings.sqlite") as page:
+        visitor = Visitor(page.url, "Ann")
+        for _ in range(3):
+            turn = visitor.deal()
+            visitor.answer(turn, "wrong" if turn["view"]["candidate"] == "7a" else "right")
+    judged = mapqa.judge(replies, None, tmp_path)
+    assert judged.verdict.tolist() == [*["wrong"] * 4, "right", *["wrong"] * 4]
+    assert judged.index[judged.judge_raw == mapqa.BY_PEOPLE].tolist() == [4, 7]
+
+
 def test_a_rating_of_a_reply_as_an_earlier_release_showed_it_still_counts(tmp_path):
     rated = scores(["a"]).head(2).assign(raw="It is **7** here.")
     shown = rated.head(1).assign(reference="7", candidate=rated.raw, group="g", images=[[]])

@@ -9,10 +9,14 @@ import pytest
 from fake_servers import completion, failure, serving
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from stand_in import StandIn
 
 from mapreason import InputError, mapqa, params
 from mapreason.evaluation import OpenAIModel
+from mapreason.evaluation._exchange import Reply
+from mapreason.evaluation._solvers.vote import majority
+from mapreason.mapqa._asking.task import MapTask
 from mapreason.mapqa._judging.rules import final_answer, rule_verdict
 from mapreason.mapqa._judging.scores import guess_rates
 
@@ -252,3 +256,70 @@ def test_chance_is_the_rate_at_which_another_answer_of_the_same_skill_is_right()
         0,
         0,
     ]
+
+
+def answered(raws, answers, maps=20, model="m"):
+    table = pd.DataFrame({"raw": raws, "answer": answers, "question": FAR, "status": "complete", "prompt": ""})
+    ids = table.index % maps
+    about = {"run": model, "model": model, "dataset": "own", "source": "supplied", "skills": [[]] * len(table)}
+    return mapqa.judge(table.assign(id=table.index.astype(str), map=ids.astype(str), **about), None)
+
+
+def test_a_constant_answer_never_beats_the_most_common_answer():
+    scores = answered("10 m", ["9.2 m", "11 m"] * 30 + [f"{metres} m" for metres in range(100, 4100, 100)])
+    (row,) = mapqa.leaderboard(scores).itertuples()
+    assert row.chance < row.low < row.most_common == row.accuracy == 0.6 and row.source == "supplied"
+
+
+def test_peoples_answers_to_one_question_count_once():
+    one = answered(["2 km"] * 6, "2 km", model="person")
+    both = pd.concat([one, one.assign(raw="9 km")], ignore_index=True)
+    assert mapqa.leaderboard(mapqa.judge(both, None))[["n", "accuracy"]].to_numpy().tolist() == [[6, 0.5]]
+
+
+def test_a_calibrated_interval_allows_for_unknowns_and_needs_five_maps():
+    fits = {"": mapqa.Calibration(0.1, 0.8, 0, (0.1, 0.1), (0.9, 0.9))}
+    scores = answered(["2 km"] * 60 + ["9 km"] * 40 + ["2 km or so"] * 100, "2 km")
+    (row,) = mapqa.accuracy_table(scores, ["run"], fits).itertuples()
+    assert row.calibrated == pytest.approx(0.625) and row.calibrated_low < 0.3125 and row.calibrated_high > 0.8125
+    settled = scores.assign(correct=scores.correct.fillna(True), judge_raw=[""] * 100 + [mapqa.BY_PEOPLE] * 100)
+    assert mapqa.accuracy_table(settled, ["run"], fits).calibrated[0] == pytest.approx(0.8125)
+    few = mapqa.accuracy_table(scores.assign(cluster=scores.index % 4), ["run"], fits)
+    assert few[["low", "high", "calibrated_low", "calibrated_high"]].isna().all(axis=None)
+
+
+def test_a_vote_joins_equal_lengths_in_any_unit():
+    replies = [Reply(raw=raw) for raw in ("300 m", "800 m", "0.8 km", "300 m", "800 metres")]
+    won = majority(None, MapTask(pd.DataFrame(), ""), replies)
+    assert (won.raw, won.confidence) == ("800 m", 0.6)
+
+
+@pytest.mark.filterwarnings("ignore:.*it is blank")
+def test_tiles_are_what_the_provider_keeps_unless_larger_ones_are_paid_for(tmp_path):
+    Image.new("RGB", (2400, 1600), "green").save(tmp_path / "map.png")
+    questions = pd.DataFrame(
+        [{"id": "1", "question": FAR, "answer": "1", "map": "a", "images": [tmp_path / "map.png"]}]
+    )
+    with serving(lambda request: completion("1")) as server:
+        model = OpenAIModel(model="gpt-4o", base_url=server.url)
+        new = mapqa.ask(model, questions, tmp_path / "new")
+        mapqa.ask(model.model_copy(update={"tile_size": 2000}), questions, tmp_path / "old")
+        (path,) = tmp_path.glob("old/predictions/*/manifest.json")
+        path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k != "tile_size"}))
+        old, again = (mapqa.ask(model, questions, tmp_path / name) for name in ("old", "new"))
+    assert (new.n_images[0], new.scale[0], again.reused[0]) == (12, 1, True)
+    assert (old.n_images[0], old.scale[0], old.reused[0]) == (2, 0.384, True)
+
+
+@pytest.mark.parametrize("column", ["choices", "Options", "option_a", "choice 1", "answer_choices", "A,B"])
+def test_a_question_file_with_options_is_refused_by_name(column, tmp_path):
+    cells = ",".join("x" for _ in column.split(","))
+    (tmp_path / "q.csv").write_text(f"question,answer,image,{column}\nWhich?,B,a.png,{cells}\n")
+    with pytest.raises(InputError, match=f"column '{column.split(',')[-1].lower().replace(' ', '_')}' holds options"):
+        mapqa.read_questions(tmp_path / "q.csv")
+
+
+def test_an_answer_column_is_never_a_prediction(tmp_path):
+    (tmp_path / "mine.csv").write_text("id,answer,guess\n1,York,Leeds\n")
+    with pytest.raises(InputError, match="reply"):
+        mapqa.import_answers(tmp_path / "mine.csv", pd.DataFrame({"id": ["1"]}), "mine")

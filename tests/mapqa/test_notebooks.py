@@ -18,7 +18,9 @@ from mapreason._run.plan import make_plan
 from mapreason.mapqa._judging.people import ANSWERS, RATINGS, answering_task
 
 pytestmark = pytest.mark.slow
-LEADERBOARD = "dataset source run model prompt scoring n clusters accuracy low high chance unparsed truncated errors"
+LEADERBOARD = (
+    "dataset source run model prompt scoring n clusters accuracy low high chance most_common unparsed truncated errors"
+)
 # Of each five questions, a model gets this many right when it sees the map.
 SKILL = {"one": 1, "two": 2, "three": 3, "=$four$ <b>": 4}
 QUESTIONS = 60
@@ -95,17 +97,18 @@ def figures(profile):
     }
     for database, task in tasks.items():
         with study.serve(task, data / database, page) as serving_page:
-            visitor = Visitor(serving_page.url, "scripted")
-            while (turn := visitor.deal())["turn"] is not None:
-                right = "Pier " + re.search(r"berth (\d+)", json.dumps(turn))[1]
-                verdict = "right" if json.dumps(turn).count(right) == 2 else "wrong"
-                response = verdict if database == RATINGS else {"answer": right, "flags": [], "why": ""}
-                assert visitor.answer(turn, response).status == 200
+            for person in ["Rater"] if database == RATINGS else ["Ann", "Bo"]:
+                visitor = Visitor(serving_page.url, person)
+                while (turn := visitor.deal())["turn"] is not None:
+                    right = "Pier " + re.search(r"berth (\d+)", json.dumps(turn))[1]
+                    verdict = "right" if json.dumps(turn).count(right) == 2 else "wrong"
+                    response = verdict if database == RATINGS else {"answer": right, "flags": [], "why": ""}
+                    assert visitor.answer(turn, response).status == 200
     runner.run(str(profile), only="21,22,23")
     return profile.parent / "figures/piers"
 
 
-def test_the_leaderboard_holds_raw_verdicts_and_leaves_an_ungraded_reply_out(figures):
+def test_the_leaderboard_holds_raw_verdicts_and_people_settle_what_the_judge_could_not(figures):
     board = pd.read_csv(figures / "leaderboard.csv").set_index("run", drop=False)
     assert " ".join(board.columns) == LEADERBOARD
     assert board.loc["two, tiles", ["n", "clusters", "accuracy", "scoring"]].tolist() == [
@@ -114,7 +117,7 @@ def test_the_leaderboard_holds_raw_verdicts_and_leaves_an_ungraded_reply_out(fig
         0.55,
         "judged by judge",
     ]
-    assert board.loc["two, blind", ["n", "errors"]].tolist() == [59, 1]
+    assert board.loc["two, blind", ["n", "errors"]].tolist() == [60, 0]
     assert board.loc[["People", "elsewhere"], ["n", "accuracy"]].to_numpy().tolist() == [[24, 1], [60, 1]]
     assert "'=$four$ <b>, tiles" in board.index
 
@@ -149,6 +152,8 @@ def test_every_table_and_figure_of_the_paper_is_made(figures, profile):
 
 def test_each_paired_difference_has_an_interval(figures):
     pairs = pd.read_csv(figures / "23_paired_tests.csv")
+    assert (pairs.low.isna() == (pairs.maps < 5)).all()
+    pairs = pairs.dropna(subset="low")
     assert len(pairs) and ((pairs.low <= pairs.lead) & (pairs.lead <= pairs.high) & (pairs.low < pairs.high)).all()
 
 

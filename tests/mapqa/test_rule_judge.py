@@ -244,6 +244,7 @@ def test_no_wrong_answer_passes_and_no_right_one_is_called_wrong(question, refer
         ("Which street?", "Oak Street", "Elm Street", "wrong"),
         ("Which way is the mill from the ford?", "northeast", "It is north of the ford.", "wrong"),
         ("Which way is the mill from the ford?", "northeast", "The mill is northeast of the ford.", "right"),
+        ("Which way is the mill from the ford?", "northeast", "The ford is northeast.", "undecided"),
         ("Is there a ford?", "No", "Yes, by the mill.", "wrong"),
         (MANY, "3", "I cannot tell.", "wrong"),
     ],

@@ -6,6 +6,7 @@ from typing import Any
 from .. import m2sv, mapqa
 from .._core.errors import InputError
 from ..evaluation._models import Model
+from ..m2sv._blueprint import public_ids
 from ..m2sv._scoring.prompt import Prompt
 from ..mapqa._asking.ask import prepared_runs
 
@@ -20,6 +21,7 @@ def m2sv_cases(folder: Path, prompt: Path | None, seed: int = 0, split: str = "t
         raise InputError(f"{folder}: the data set has no split '{split}'")
     asked = Prompt.read(prompt).requests(items)[["id", "prompt", "images"]]
     known = {"answer": list(items["answer"]), "cluster": list(items["cluster"]), "system": "", "question": ""}
+    known["id"] = list(public_ids(items))
     return asked.assign(**known, n_options=list(items["options"].map(len))).to_dict("records")
 
 

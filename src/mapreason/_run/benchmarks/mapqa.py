@@ -116,5 +116,4 @@ BENCHMARK = Benchmark(
     cases=_cases,
     defaults={"models": []},  # The baselines pick among options, and it has none.
     check_settings=_check_settings,
-    unscored="failed or not sent",
 )

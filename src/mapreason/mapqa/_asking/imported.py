@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ..._core.errors import InputError
+from ..._core.files import refuse_larger
 from ..._core.tables import read_table
 from ...evaluation._imported import (
     clean_ids,
@@ -24,6 +25,8 @@ ALIASES = {"uid": "id", "question_id": "id"} | dict.fromkeys(
     ["raw_response", "response", "reply", "prediction", "pred"], "raw"
 )
 MAX_PROMPT_NAME = 80
+# Reading takes about twelve times a file's size in memory.
+MAX_MEGABYTES = 200
 
 
 def list_questions(questions: pd.DataFrame, folder: Path | str) -> Path:
@@ -36,7 +39,13 @@ def list_questions(questions: pd.DataFrame, folder: Path | str) -> Path:
 
 def read_answers(path: Path, known_ids: Any = ()) -> pd.DataFrame:
     """A CSV file's rows, indexed by line, each with at least `id`, `raw` and `status`."""
-    table = read_table(path, ["id", "raw"], ALIASES)
+    refuse_larger(path, MAX_MEGABYTES, "a file of answers")
+    table = read_table(path, ["id"], ALIASES)
+    if "raw" not in table:
+        raise InputError(
+            f"{path}: it needs a column `reply`, which may also be called `raw`, `response`, `raw_response`, `pred` or "
+            "`prediction`. `answer` is the right answer, and is never taken for a prediction."
+        )
     if table.empty:
         raise InputError(f"{path}: there are no rows under the header")
     table = table.assign(id=clean_ids(table["id"], path, known_ids), status=statuses(table, table["raw"]))

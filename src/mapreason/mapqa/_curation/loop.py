@@ -75,13 +75,13 @@ class Curation:
 
         `accuracy`, `low` and `high` are corrected for the judge's errors where `calibrated` is true, and else are raw.
         """
-        return self._qualify(finished_only=False)
+        return people.under_pseudonyms(self._qualify(finished_only=False), self._data)
 
     def compare(self) -> pd.DataFrame:
         """The table of states, once the judge has compared each question's two answers and reviews are taken in."""
         table = states.with_answers(self.proposals(), people.typed_answers(self._data))
         pairs = table[table["answers"].map(len) == qualifying.ANSWERERS]
-        failed = self.qualify().query("status == 'failed'")
+        failed = self._qualify(finished_only=False).query("status == 'failed'")
         reviews = read_answers(self._data / people.REVIEWS).sort_values("answered_at").drop_duplicates("fingerprint")
         return states.advance(
             table,
@@ -193,7 +193,7 @@ class Curation:
         return seeds[~seeds["id"].isin(self.proposals()["id"])]
 
     def _seed_answers(self) -> pd.DataFrame:
-        return people.people_answers(self._data, self._own_seeds)
+        return people.named_answers(self._data, self._own_seeds)
 
     def _served(self, questions: pd.DataFrame) -> pd.DataFrame:
         return questions[questions["topic"].isin(self._settings.topics)] if self._settings.topics else questions

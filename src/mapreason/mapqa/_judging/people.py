@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..._core.errors import InputError
 from ..._core.files import fingerprint
-from ...study._answers import read_answers, read_ids, read_items
+from ...study._answers import pseudonyms, read_answers, read_ids, read_items
 from ...study._names import may_be
 from ...study._server import memory
 from ...study._server.pyramids import Pyramids
@@ -69,7 +69,7 @@ def answering_task(data: Path, questions: pd.DataFrame) -> OpenTask:
 
 def typed_answers(data: Path) -> pd.DataFrame:
     """Every typed answer, oldest first, under its question's `key`. A time that a reload cut short is left out."""
-    answers = read_answers(data / ANSWERS).query(f"kind == {OpenTask.kind!r}")
+    answers = read_answers(data / ANSWERS, names=True).query(f"kind == {OpenTask.kind!r}")
     answers = answers.sort_values(["answered_at", "person"], ignore_index=True)
     return answers[["person", "response"]].assign(
         key=answers["fingerprint"],
@@ -80,14 +80,23 @@ def typed_answers(data: Path) -> pd.DataFrame:
 
 
 def people_answers(data: Path | str, questions: pd.DataFrame) -> pd.DataFrame:
+    """`named_answers`, with each `person` under their pseudonym, such as P1."""
+    return under_pseudonyms(named_answers(Path(data), questions), Path(data))
+
+
+def under_pseudonyms(table: pd.DataFrame, data: Path) -> pd.DataFrame:
+    return table.assign(person=table["person"].map(pseudonyms(data / ANSWERS)).astype("str"))
+
+
+def named_answers(data: Path, questions: pd.DataFrame) -> pd.DataFrame:
     """What people answered to `questions` on the study page: `person`, `id`, `raw` and `seconds`.
 
     Qualifying answers count. Those of the people who curated a question do not, since its reference came from them.
     """
-    answers = typed_answers(Path(data))
+    answers = typed_answers(data)
     if answers.empty:
         return answers.assign(id=answers["key"])[["person", "id", "raw", "seconds"]]
-    authors = _authors(Path(data), answers)
+    authors = _authors(data, answers)
     others = answers[[pair not in authors for pair in zip(answers["person"], answers["key"], strict=True)]]
     keys = question_keys(questions["question"], digests_of(questions["images"]))
     return others.merge(questions[["id"]].assign(key=keys).astype(str), on="key")[["person", "id", "raw", "seconds"]]
@@ -99,7 +108,7 @@ def _authors(data: Path, answers: pd.DataFrame) -> set[tuple[str, str]]:
     authors = {(person, str(key)) for key, people in curators.items() for person in people}
     items, declared = read_items(data / REVIEWS), memory.recall(data / REVIEWS, memory.DECLARED, {})
     everyone = set(answers["person"])
-    for review in read_answers(data / REVIEWS).to_dict("records"):
+    for review in read_answers(data / REVIEWS, names=True).to_dict("records"):
         digests, content = items[review["fingerprint"]]
         before, after = question_keys([content["question"], review["response"]["question"]], [digests] * 2)
         reviewer = [each for each in everyone if may_be(review["person"], declared.get(review["person"], ()), each)]
@@ -166,7 +175,7 @@ def rating_task(scores: pd.DataFrame, limit: int, seed: int = 0) -> VerdictTask:
     if cases.empty:
         raise InputError("there are no judged replies to rate yet; run notebooks 20 to 22 of this profile first")
     cases = cases.assign(draw=[fingerprint(seed, key) for key in cases["key"]]).sort_values(["draw", "run"])
-    cases["decided"] = cases["correct"].notna() & (cases["judge_raw"] != BY_PEOPLE)
+    cases["decided"] = cases["correct"].notna() & (cases.get("judge_raw", "") != BY_PEOPLE)
     cases["turn"] = cases.groupby(["decided", "topic", "run"]).cumcount()
     sample = cases.sort_values(["decided", "turn", "draw"]).drop_duplicates("key").head(limit)
     items = sample[["question", "reference", "candidate"]].assign(

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from difflib import get_close_matches
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from ...evaluation._replies.cleaning import clean_reply
@@ -102,7 +103,7 @@ _SHORT = dict(
 # In order. Each spells one way what can be written in several.
 _REWRITES = [
     (
-        r"\b(?:based on|according to) the (?:map|chart|image|legend)s?,?|\bon the map\b|\bi think\b|\btotal of\b|[✅✓✔]",
+        r"\b(?:based on|according to) the (?:map|chart|image|legend)s?,?|\b(?:on the map|i think|total of)\b|[✅✓✔]",
         " ",
     ),
     (r"\b(it|there|that)'s\b", r"\1 is"),
@@ -139,13 +140,16 @@ _TERM = re.compile(rf"(-?(?:\d{{1,30}}(?:\.\d{{1,30}})?|(?<![\w.])\.\d{{1,30}}))
 
 _CONCLUSION = re.compile(r"(?im)(?:^|(?<=[.!] ))(?:(?:so|therefore|thus|hence),|(?:so |the |so the )answer is\b:?)")
 _MEASURED = re.compile(
-    rf"\bhow (?:far|long|wide|many {UNIT})|\b(?:what(?:'s| is| was)?|estimate|measure|calculate|give)(?: [\w'-]+){{0,4}}?"
+    rf"\bhow (?:far|long|wide|many {UNIT})|"
+    r"\b(?:what(?:'s| is| was)?|estimate|measure|calculate|give)(?: [\w'-]+){0,4}?"
     r" (?:distance|length|width|area|diameter|radius|perimeter)\b(?! code| number)"
 )
 _PRINTED = re.compile(r"elevation|altitude|height|depth|\bhow (?:high|tall|deep)|contour|sounding|sea level|runway")
 _LINKS = {"is", "are", "was", "were", "has", "have", ":"}
 _FILLERS = _LINKS | {"it", "there", "they", "that", "answer", "total", "number", "of", "located", ","}
 _DOUBTS = set(_words("or if maybe perhaps ? what which how least most more less fewer over under nearly almost"))
+# An answer that repeats its question must repeat these too. "th" ends every rank.
+_TWISTS = {"not", "never", "without", "th"}
 # A name may be given without these.
 _KINDS = set(_words("st rd ave blvd dr ln hwy rte mt mtn river lake creek island county park area of in to ,"))
 # Words that may say a number which the rules cannot work out.
@@ -233,20 +237,23 @@ def _frames(question: str, before: list[str], answer: Terms, after: list[str]) -
     asked = _texts(terms(question))
     is_number, is_direction = answer[-1].value is not None, answer[-1].text in COMPASS
     if _texts(answer) == ["yes"]:
-        return {*before, *after} <= _FILLERS and not (before and after)
+        return {*before, *after} <= _FILLERS and not (before and after)  # "Yes, it is."
     # "Route 9" says no more than "9" to one who was asked which route.
-    sought = {asked[place + 1] for place, word in enumerate(asked[:-1]) if word in ("which", "what")} - _LINKS
-    if (
-        (before and before[-1] in {*sought, "number"})
-        or (before[-1:] == ["about"] and (answer[0].unit or _MEASURED.search(question)))
-        or (before[-1:] == ["to"] and is_direction)
-    ):
+    leads = {following for word, following in pairwise(asked) if word in ("which", "what")} - _LINKS | {"number"}
+    if answer[0].unit or _MEASURED.search(question):
+        leads.add("about")
+    if is_direction:
+        leads.add("to")
+    if before and before[-1] in leads:
         before = before[:-1]
     if before and before[-1] not in _LINKS:
         return False
-    if after and is_direction:
-        # "North of Ely" answers only a question that starts from Ely.
-        if after[0] not in ("of", "from") or f" from {' '.join(after[1:])} " not in f" {' '.join(asked)} ":
+    if is_direction:
+        # Of a question that starts from Ely, "north of Ely" is an answer, and "Ely is north" is the opposite one.
+        starts = f" {' '.join(asked)} ".replace(" of ", " from ")
+        if len(before) > 1 and f" from {' '.join(before[:-1])} " in starts:
+            return False
+        if after and (after[0] not in ("of", "from") or f" from {' '.join(after[1:])} " not in starts):
             return False
     elif after and is_number:
         if not after[0].isalpha() or after[0] in ("to", "of"):
@@ -255,8 +262,7 @@ def _frames(question: str, before: list[str], answer: Terms, after: list[str]) -
         return False
     echo = {*before, *after} - _FILLERS
     # "Elk is the largest" does not say that it is the second largest.
-    twists = {"not", "never", "without", "th"}.intersection(asked)
-    if echo and twists != {"not", "never", "without", "th"} & echo:
+    if echo and _TWISTS.intersection(asked) != _TWISTS & echo:
         return False
     return not echo & _DOUBTS and all(word in asked or f"{word}s" in asked for word in echo)
 
