@@ -268,7 +268,7 @@ def test_agreement_does_not_depend_on_who_was_first(tmp_path, server, judge):
     pairs = [("Ogden", "North Ogden"), ("100 m", "110 m"), ("Elm", "ELM"), ("Mill Road", "It is Mill Road")]
     given = [[typed(text) for text in pair[::step]] for step in (1, -1) for pair in pairs]
     table = pd.DataFrame({"question": "Which?", "description": "", "answers": given})
-    agreed = Marker(judge and server.model(judge), tmp_path).agreed(table).tolist()
+    agreed = Marker(judge and server.model(judge), tmp_path).agreed(table).fillna(False).tolist()
     assert agreed[:4] == agreed[4:] and (agreed[0], agreed[3]) == (False, True)
 
 

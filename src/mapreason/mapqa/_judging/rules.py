@@ -144,7 +144,9 @@ _MEASURED = re.compile(
     r"\b(?:what(?:'s| is| was)?|estimate|measure|calculate|give)(?: [\w'-]+){0,4}?"
     r" (?:distance|length|width|area|diameter|radius|perimeter)\b(?! code| number)"
 )
-_PRINTED = re.compile(r"elevation|altitude|height|depth|\bhow (?:high|tall|deep)|contour|sounding|sea level|runway")
+_PRINTED = re.compile(
+    r"\b(?:elevation|altitude|height|depth|how (?:high|tall|deep)|contour|sounding|sea level|runway|printed|listed)"
+)
 _LINKS = {"is", "are", "was", "were", "has", "have", ":"}
 _FILLERS = _LINKS | {"it", "there", "they", "that", "answer", "total", "number", "of", "located", ","}
 _DOUBTS = set(_words("or if maybe perhaps ? what which how least most more less fewer over under nearly almost"))

@@ -23,7 +23,7 @@ def save_questions(
     folder: str | Path = ".",
     *,
     dataset: str = "own",
-    source: Literal["rendered", "scans"] = "scans",
+    source: Literal["rendered", "scans", "supplied"] = "supplied",
     credit: str = "",
     seed: int = 0,
 ) -> pd.DataFrame:
