@@ -1,5 +1,6 @@
 """`compare`, `methods`, and LaTeX that a real TeX compiles."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -13,10 +14,14 @@ from hypothesis import strategies as st
 from PIL import Image
 from reported_run import LOOKER, TALKER, scored, talk
 
-from mapreason import evaluation, m2sv, plots
+from mapreason import evaluation, m2sv, params, plots
 from mapreason._core import latex
+from mapreason._core.files import write_whole
 from mapreason._core.last_leaderboard import NOT_DOWNLOADED, read_leaderboard, with_lost_rows
+from mapreason._core.review import Review
 from mapreason._core.tables import write_csv
+from mapreason._run import methods
+from mapreason._run.results import Results
 from mapreason.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(the model is down|failed or):UserWarning")
@@ -77,12 +82,32 @@ def test_methods_tell_what_made_these_scores_and_not_a_later_run_of_the_same_nam
     assert (
         f"{LOOKER} (n = 3) is looker at 127.0.0.1, served as looker-2026-05-01, asked on {datetime.now(UTC):%Y}" in text
     )
-    for words in ("2 samples an item; solver zoom", "temperature 0.7", "n = 11; 1 failed or ungraded left out"):
+    for words in ("2 samples an item; solver zoom", "temperature 0.7", "n = 11; 1 failed or undecided"):
         assert words in text
     assert "score 12 items of mine test" in text and "33.3%" in text and "later" not in text and "STALE" not in text
     assert set(re.findall(r"\[@(\w+)\]", text)) == set(re.findall(r"(?m)^@\w+\{(\w+),", text)) > {"shin2026m2sv"}
     stored = shutil.copytree(repository / "tests/stored/mapqa-run-1", tmp_path / "first release")
     assert "Replies were judged by judge, asked on a date that was not recorded." in said("methods", stored)
+
+
+def test_methods_name_every_setting_that_is_not_the_default(tmp_path):
+    student = {"model": "/srv/ann/weights", "image_size": 64}
+    given = {"rendering": {"cues": {"parked_cars": 0.5, "shadows": True}}, "rl": {"beta": 0.5}}
+    given |= {"analysis": {"expert": "Ann Lee", "min_bin": 3}, "release": "https://ann:secret@example.org/a?key=1"}
+    keys = params.Run(**given).model_dump(mode="json", exclude={"out"}) | {"student": student}
+    write_whole(tmp_path / "records/04_zero_shot_eval.json", json.dumps({"keys": keys}))
+    (told,) = methods._settings(Results(tmp_path, "m2sv", Review(pd.DataFrame(), pd.DataFrame())))
+    assert told.partition(": ")[2].rstrip(".").split("; ") == [
+        "analysis.min_bin 3",
+        "release example.org",
+        "rendering.cues.parked_cars 0.5",
+        "rendering.cues.shadows on",
+        "rl on",
+        "rl.beta 0.5",
+        "student on",
+        "student.image_size 64",
+        "student.model weights",
+    ]
 
 
 @pytest.mark.slow

@@ -45,7 +45,7 @@ def start(task, folder, seed=0, port=0, **settings):
 
 
 def saved(folder, task=None):
-    return study.read_answers(folder / "study.sqlite", task)
+    return study.read_answers(folder / "study.sqlite", task, names=True)
 
 
 class Visitor:

@@ -7,17 +7,22 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 from urllib.parse import urlsplit
 
 import pandas as pd
+from pydantic_core import to_jsonable_python
 
 from .. import stats
 from .._core.files import write_whole
 from .._core.latex import escape, standalone
+from .._core.paths import without_paths
+from .._core.settings import Settings
 from ..evaluation._backends.transformers_model import TransformersModel
 from ..evaluation._log import ANSWERS, LOG, read_log, read_manifest
 from ..notebook import count
+from ..params import Run
+from . import benchmarks
 from .report_pages import static
 from .results import Results
 
@@ -26,6 +31,11 @@ _SOURCES = {"rendered": "rendered imagery", "photographs": "photographs", "scans
 _DECODING = ("temperature", "max_tokens", "repetition_penalty")
 _TOLD_ELSEWHERE = ("backend", "model", "weights", "adapter", "base_url", "scoring", "image_size", "function")
 _TRAINING = ("method", "lora", "learning_rate", "batch_size", "accumulation", "generations", "beta")
+# Models are told from their logs. The rest are people's names and this machine's addresses.
+_UNTOLD_KEYS = (
+    *("models", "experiments", "predictions", "judge", "extractor"),
+    *("analysis.expert", "study.contact", "study.host", "study.port", "study.public_url"),
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +48,7 @@ class _Log:
 def write_methods(results: Results) -> str:
     """Write the paragraph as text and LaTeX, and its BibTeX, in the run's folder. Returns what to print."""
     entries = {re.split("[{,]", entry)[1]: entry for entry in static("references.bib").strip().split("\n\n")}
-    text = " ".join(" ".join(_sentences(results)).split())
+    text = without_paths(" ".join(" ".join(_sentences(results)).split()))
     # A name that only looks like a citation stays as it is.
     pieces = re.split(rf" \[@({'|'.join(entries)})\]", text)
     latex = "".join(
@@ -83,6 +93,7 @@ def _sentences(results: Results) -> Iterator[str]:
             yield f"{kind} {_and(f'{name} (n = {n:,})' for name, n in runs.items())}."
     yield from _trained(folder, set(scores["run"]))
     yield from _readers(folder, scores)
+    yield from _settings(results)
     yield from _statistics(scores)
     libraries = {f"{name} {number}" for log in used for name, number in _libraries(log.manifest)}
     yield f"We used {_and(sorted(libraries or ['mapreason ' + version('mapreason')]))}."
@@ -123,7 +134,7 @@ def _summary(manifest: dict[str, Any], rows: list[dict[str, Any]]) -> _Log:
 def _counted(rows: pd.DataFrame, with_dataset: bool) -> str:
     graded = rows.dropna(subset="correct")
     counted = f"n = {graded['id'].nunique():,}" + f" of {rows['dataset'].iloc[0]}" * with_dataset
-    return counted + f"; {len(rows) - len(graded):,} failed or ungraded left out" * (len(graded) < len(rows))
+    return f"{counted}; {len(rows) - len(graded):,} failed or undecided" if len(graded) < len(rows) else counted
 
 
 def _ways(rows: pd.DataFrame, manifest: dict[str, Any]) -> list[str]:
@@ -188,29 +199,74 @@ def _readers(folder: Path, scores: pd.DataFrame) -> Iterator[str]:
             same = [path for path, manifest in logs if manifest.get("settings") == logs[0][1].get("settings")]
             yield f"{opening} {_model(_summary(logs[0][1], [row for path in same for row in read_log(path)]), [])}."
     if judge == "rules":
-        yield "Replies were judged by rules, which pass an answer only if all of it matches, and so mark too low."
+        yield "Replies were judged by rules, which call an answer right, wrong or undecided."
+
+
+def _settings(results: Results) -> Iterator[str]:
+    """Every key that a notebook ran with, if it is not the default. So a new key needs no mention here."""
+    usual, changed = _defaults(Run) | to_jsonable_python(benchmarks.named(results.benchmark).defaults), {}
+    for record in sorted(results.folder.glob("records/[0-9]*.json")):
+        with suppress(OSError, ValueError, KeyError):
+            keys = json.loads(record.read_bytes())["keys"] | results.review.built_with
+            changed |= dict.fromkeys(_changes(keys, usual, Run))
+    if changed:
+        yield f"The settings that differ from the defaults are: {'; '.join(sorted(changed))}."
+
+
+def _changes(given: dict[str, Any], usual: dict[str, Any], block: type[Settings] | None, at: str = "") -> Iterator[str]:
+    """Each dotted key with its value, where that is not the `usual` one of this `block` of settings."""
+    for name, value in given.items():
+        key, default = f"{at}{name}", usual.get(name)
+        if key in _UNTOLD_KEYS or value == default or (not default and value in (None, "", [], {})):
+            continue
+        if isinstance(value, dict) and "digest" not in value:
+            inner = _block(block, name)
+            if default is None and inner:  # A block that is absent by default has defaults of its own.
+                yield f"{key} on"
+                default = _defaults(inner)
+            yield from _changes(value, default or {}, inner, f"{key}.")
+        else:
+            yield f"{key} {_plain(value) if value not in (None, '', []) else 'none'}"
+
+
+def _block(outer: type[Settings] | None, name: str) -> type[Settings] | None:
+    """The one kind of settings that a key holds, if there is just one."""
+    kind = outer.model_fields[name].annotation if outer and name in outer.model_fields else None
+    kinds = [each for each in (kind, *get_args(kind)) if isinstance(each, type) and issubclass(each, Settings)]
+    return kinds[0] if len(kinds) == 1 else None
+
+
+def _defaults(block: type[Settings]) -> dict[str, Any]:
+    return block.model_construct().model_dump(mode="json", warnings=False)
 
 
 def _statistics(scores: pd.DataFrame) -> Iterator[str]:
     table = stats.accuracy_table(scores, ["dataset", "run"])
-    yield "A reply that is cut off or gives no answer counts as wrong, and a failed request is left out of n."
+    yield "A reply that is cut off or gives no answer counts as wrong."
+    yield (
+        "A failed request or an undecided verdict is left out of n and the accuracy, and counts as wrong in an "
+        "interval's lower limit and as right in its upper limit."
+    )
     if scores.get("sample", pd.Series()).nunique() > 1:
         yield "An item with several samples counts once, with its share of right replies."
-    yield "Accuracies have 95% Wilson intervals [@wilson1927]" + (
-        ", at Korn and Graubard's effective sample size [@korn1998] from CR2 variances [@bell2002] where items share a "
-        "cluster."
-        if (table["interval"] == "clustered").any()
-        else "."
-    )
-    if len(few := table[table["clusters"] < stats.MIN_CLUSTERS]):
-        yield (
-            f"Those of {_and(few['run'].unique())} rest on fewer than {stats.MIN_CLUSTERS} clusters, and speak of "
-            "these maps only."
+    few = table["clusters"] < stats.MIN_CLUSTERS
+    if not few.all():
+        yield "Accuracies have 95% Wilson intervals [@wilson1927]" + (
+            ", at Korn and Graubard's effective sample size [@korn1998] from CR2 variances [@bell2002] where items "
+            "share a cluster."
+            if (table["interval"] == "clustered").any()
+            else "."
         )
-    if len(table) > 1:
+    if few.any():
         yield (
-            "Runs are compared on the items that both answered, by an exact test that swaps their outcomes within "
-            "whole clusters, with Holm's correction [@holm1979]."
+            f"The scores of {_and(table['run'][few].unique())} rest on fewer than {stats.MIN_CLUSTERS} clusters, and "
+            "so have no interval and no test."
+        )
+    if (~few).sum() > 1:
+        yield (
+            "Runs are ordered by the lower limit, and compared on the items that both were asked, by an exact test "
+            "that swaps their outcomes within whole clusters and takes unknown outcomes against the leading run, with "
+            "Holm's correction [@holm1979]."
         )
 
 
@@ -222,6 +278,10 @@ def _libraries(manifest: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _plain(value: Any) -> str:
+    if isinstance(value, dict) and value.keys() == {"file", "digest"}:
+        return Path(value["file"].rpartition(":")[2]).name
+    if isinstance(value, str) and "://" in value:  # The rest of an address may hold a secret.
+        return urlsplit(value).hostname or ""
     if isinstance(value, dict):
         parts = (
             f"{key} ({_plain(each)})" if isinstance(each, dict) else f"{key} {_plain(each)}"
@@ -230,7 +290,7 @@ def _plain(value: Any) -> str:
         )
         return ", ".join(part.removeprefix("name ") for part in parts)
     if isinstance(value, list):
-        return " ".join(map(_plain, value))
+        return ", ".join(map(_plain, value))
     if isinstance(value, bool):
         return "on" if value else "off"
     return Path(value).name if isinstance(value, str) and value.startswith("/") else str(value)

@@ -21,6 +21,10 @@ TASK = (
     "each road, and a street view from that junction, name the arrow along which the camera looks. Items that share a "
     "junction form one cluster, and chance is the mean of 1/K over items with K arrows."
 )
+WALLS = {
+    "matched": " A building's walls have the colour of its roof on the map, so colour alone answers many items.",
+    "unrelated": " The colour of a building's walls is unrelated to that of its roof on the map.",
+}
 
 
 def may_share(folder: Path) -> bool:
@@ -64,7 +68,10 @@ def review(folder: Path) -> Review:
         Place=listed(items["place"]),
     )
     names = ("Map, north at the top", "Street view")
-    return Review(scores, items, TASK + _origin(folder, rows), names, ("Difficulty", "Place"), _tags(folder, scores))
+    about = read_about(folder / "dataset", rows) if rows else {"settings": {}}
+    task, facets = TASK + _origin(about, rows), ("Difficulty", "Place")
+    built_with = {key: value for key, value in about["settings"].items() if key == "rendering"}
+    return Review(scores, items, task, names, facets, _tags(folder, scores), built_with)
 
 
 def _scores(folder: Path) -> pd.DataFrame:
@@ -77,10 +84,10 @@ def _scores(folder: Path) -> pd.DataFrame:
     return scores
 
 
-def _origin(folder: Path, rows: list[dict[str, Any]]) -> str:
+def _origin(about: dict[str, Any], rows: list[dict[str, Any]]) -> str:
     if not rows:
         return " The items are those that its authors released."
-    about, places = read_about(folder / "dataset", rows), sorted({row["place"] for row in rows})
+    places = sorted({row["place"] for row in rows})
     where = ", ".join(places) if len(places) <= 5 else len(places)
     settings = about["settings"]
     sources = [", ".join(sorted({row.get(column) or "" for row in rows})) for column in ("sv_source", "map_source")]
@@ -91,9 +98,13 @@ def _origin(folder: Path, rows: list[dict[str, Any]]) -> str:
         "street views: {}; maps: {}".format(*sources): all(sources),
     }
     told = "; ".join(detail for detail, is_known in details.items() if is_known)
+    walls = ""
+    if any(row["source"] == "rendered" and (row.get("map_source") or "drawn") == "drawn" for row in rows):
+        # A data set whose card names no cues has matched walls.
+        walls = WALLS[settings.get("rendering", {}).get("cues", {}).get("wall_colours", "matched")]
     return (
         f" We built the data set {about['name']}, of {len(rows):,} items, from OpenStreetMap [@openstreetmap] "
-        f"({told}). It is not the paper's data set, and scores on the two do not compare."
+        f"({told}). It is not the paper's data set, and scores on the two do not compare.{walls}"
     )
 
 

@@ -1,6 +1,6 @@
 // One item, with every run's replies.
 
-const OUTCOMES = ["right", "wrong", "unparsed", "truncated", "refused", "failed", "ungraded"]; // a bit each
+const OUTCOMES = ["right", "wrong", "unparsed", "truncated", "refused", "failed", "undecided"]; // a bit each
 const [RIGHT, WRONG] = [1, 2];
 const KEYS = "Keys: ← → or k j step, Home End, / search, m hides the marks. Double-click, pinch or Ctrl+scroll zooms.";
 

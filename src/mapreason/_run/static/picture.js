@@ -63,7 +63,7 @@ function picture(source, address, name, marks = []) {
     if (image.src.startsWith("blob:")) URL.revokeObjectURL(image.src);
   };
   image.onerror = () => {
-    const why = /^(\.\.|file:)/.test(address) ? source.lost : "This picture's file is gone or cannot be read.";
+    const why = address.startsWith("..") ? source.lost : "This picture's file is gone or cannot be read.";
     figure.replaceChildren(element("figcaption", {}, name), element("p", "lost", why));
   };
   if (address !== undefined)

@@ -17,7 +17,7 @@ from ..._core.review import Review
 
 PART_CHARACTERS, MAX_PART_ITEMS = 1_000_000, 200
 # A bit each, in the order of OUTCOMES in item.js. An item with several samples has the bits of them all.
-OUTCOMES = ("right", "wrong", "unparsed", "truncated", "refused", "failed", "ungraded")
+OUTCOMES = ("right", "wrong", "unparsed", "truncated", "refused", "failed", "undecided")
 _WORDS = ("raw", "reasoning", "transcript", "judge_raw", "error")
 _SHOWN = (*_WORDS, "pred", "judge", "sample", "confidence", "tool_errors", "input_tokens", "output_tokens", "extracted")
 _ITEM = ("question", "answer", "description", "provenance", "credit", "arrows", "images")
@@ -118,7 +118,7 @@ def _outcomes(scores: pd.DataFrame) -> np.ndarray:
         "truncated": status == "truncated",
         "refused": status == "refused",
         "failed": status == "error",
-        "ungraded": correct.isna() & (status != "error"),
+        "undecided": correct.isna() & (status != "error"),
     }
     return np.array([found[name].to_numpy(int) << bit for bit, name in enumerate(OUTCOMES)]).sum(axis=0)
 
