@@ -14,16 +14,16 @@ from ...evaluation._models import Model
 TRACES, NOTE = "traces.parquet", "junctions.json"
 
 
-def note_junctions(folder: Path, model: Model) -> None:
-    """Keep the junctions beside a `model` that was trained in the run's `folder`, whose traces may change."""
+def note_junctions(folder: Path, model: Model, base: Model | None) -> None:
+    """Keep the junctions beside a `model` trained from `base` in the run's `folder`, whose traces may change."""
     for home in _training_runs(model):
         if home.parents[1] == folder.resolve() and not (home / NOTE).exists() and (seen := _junctions(home)):
-            write_whole(home / NOTE, json.dumps(seen))
+            write_whole(home / NOTE, json.dumps(sorted({*seen, *_seen_by(base)})))
 
 
 def unseen(model: Model, items: pd.DataFrame) -> pd.DataFrame:
     """`items` less those at a junction that `model` was trained on. A train or validation split stays whole."""
-    seen = {each for home in _training_runs(model) for each in _junctions(home)}
+    seen = _seen_by(model)
     if not seen:
         return items
     shared = items["cluster"].astype("str").isin(seen)
@@ -38,7 +38,11 @@ def unseen(model: Model, items: pd.DataFrame) -> pd.DataFrame:
     return items[~shared]
 
 
-def _training_runs(model: Model) -> list[Path]:
+def _seen_by(model: Model | None) -> set[str]:
+    return {junction for home in _training_runs(model) for junction in _junctions(home)}
+
+
+def _training_runs(model: Model | None) -> list[Path]:
     """The folders in any profile's training/ that hold the model's weights or its adapter."""
     paths = [Path(path).resolve() for key in ("model", "adapter") if (path := getattr(model, key, None))]
     return [each for path in paths for each in (path, path.parent) if each.parent.name == "training" and each.is_dir()]

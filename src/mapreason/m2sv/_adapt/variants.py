@@ -29,7 +29,7 @@ def set_variant(folder: Path | str, name: str, model: TransformersModel | None) 
     folder = Path(folder)
     stored = _stored(folder)
     if model and name != "Base":
-        note_junctions(folder, model)
+        note_junctions(folder, model, read_variants(folder).get("Base"))
     entry = model and model.model_dump(mode="json", include=None if name == "Base" else set(_WEIGHTS), exclude=_TILING)
     if entry:  # Relative, so that a run can be moved to another machine.
         entry |= {key: _relative(entry[key], folder) for key in ("model", "adapter")}
