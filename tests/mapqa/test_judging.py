@@ -271,6 +271,15 @@ def test_a_constant_answer_never_beats_the_most_common_answer():
     assert row.chance < row.low < row.most_common == row.accuracy == 0.6 and row.source == "supplied"
 
 
+def test_judge_and_read_scores_agree_on_chance_when_only_some_questions_are_asked(tmp_path):
+    Image.new("RGB", (9, 9)).save(tmp_path / "a.png")
+    rows = [{"id": str(n), "question": f"{n}?", "answer": "3", "images": ["a.png"], "map": "a"} for n in range(4)]
+    questions = mapqa.save_questions(pd.DataFrame(rows), tmp_path, tmp_path)
+    replies = questions.head(1).assign(raw="3", status="complete", run="m", model="m")
+    mapqa.save_replies(replies, questions, tmp_path)
+    assert mapqa.judge(replies, None, tmp_path).chance.tolist() == mapqa.read_replies(tmp_path).chance.tolist() == [1]
+
+
 def test_peoples_answers_to_one_question_count_once():
     one = answered(["2 km"] * 6, "2 km", model="person")
     both = pd.concat([one, one.assign(raw="9 km")], ignore_index=True)

@@ -16,6 +16,7 @@ from ...evaluation._log import LOG, read_log, read_manifest, standing_rows
 from ...evaluation._models import Model
 from ...evaluation._replies.cleaning import clean_reply
 from ...evaluation._replies.statements import REACH, unboxed
+from .._questions.saved_set import load_questions
 from .calibration import BY_PEOPLE
 from .former_candidates import former_candidate
 from .people import read_ratings
@@ -111,7 +112,9 @@ def judge(replies: pd.DataFrame, model: Model | Callable | None, folder: Path | 
         judged["correct"] = judged["correct"].mask(settled, human)
         judged["judge_raw"] = judged["judge_raw"].mask(settled, BY_PEOPLE)
     judged = with_verdicts(judged.assign(ungraded=judged["correct"].isna() & (status != "error")))
-    return as_scores(judged) if {"id", "model", "map", "skills"} <= set(judged) else judged
+    if not {"id", "model", "map", "skills"} <= set(judged):
+        return judged
+    return as_scores(judged, load_questions(folder) if folder and "chance" not in judged else None)
 
 
 def _as_judged_before(cases: list[Case], raws: Iterable[str], model: Model, folder: Path) -> list[Case]:

@@ -66,11 +66,16 @@ def read_scores(folder: Path | str) -> pd.DataFrame:
     return as_scores(_typed(_read(Path(folder) / SCORES, _replies_version(Path(folder))), _SCORE_COLUMNS))
 
 
-def as_scores(judged: pd.DataFrame) -> pd.DataFrame:
-    """With the further columns that `stats` and `evaluation` need. People's answers to one question are its samples."""
+def as_scores(judged: pd.DataFrame, questions: pd.DataFrame | None = None) -> pd.DataFrame:
+    """With the further columns that `stats` and `evaluation` need. People's answers to one question are its samples.
+
+    Chance is that of the whole set of `questions`, if it holds all that were asked.
+    """
+    if questions is None or not judged["id"].isin(questions["id"]).all():
+        questions = judged.drop_duplicates("id")
     is_person = judged["model"] == "person"
     scoring = ("judged by " + judged["judge"]).mask(is_person, "person")
-    chance = judged["chance"] if "chance" in judged else _chances(judged, judged.drop_duplicates("id"))
+    chance = judged["chance"] if "chance" in judged else _chances(judged, questions)
     origin = {name: judged.get(name, "") for name in ("dataset", "source")}
     if (turn := judged.groupby([is_person.to_numpy(), "id"]).cumcount().where(is_person)).max() > 0:
         judged = judged.assign(sample=turn.fillna(judged["sample"]) if "sample" in judged else turn)
