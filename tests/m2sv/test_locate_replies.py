@@ -55,6 +55,12 @@ def test_a_pose_is_read_in_any_usual_form_whatever_surrounds_it(x, y, heading, f
     assert m2sv.parse_pose(before + form.format(x=x, y=y, h=heading) + after) == (x, y, heading % 360)
 
 
+@given(*[st.integers(0, 900)] * 2, st.integers(1, 90), st.sampled_from(["-", " - ", " to ", "\u2013"]))
+def test_a_sum_is_its_result_and_a_range_its_middle(x, y, step, link):
+    reply = f"Final answer: x = {x} + {step} = {x + step}, y = {y}{link}{y + 2 * step}, heading = 5"
+    assert m2sv.parse_pose(reply) == (x + step, y + step, 5)
+
+
 @pytest.mark.parametrize(
     ("reply", "pose"),
     [
@@ -88,6 +94,26 @@ def test_a_pose_is_read_in_any_usual_form_whatever_surrounds_it(x, y, heading, f
         ("Final answer: x=1, y=2, heading=3\nFinal answer: x=4, y=5, heading=6", (4, 5, 6)),
         ("x=1, y=2, heading=3\nThat is my final answer.", (1, 2, 3)),
         ("10, 20, 30", (10, 20, 30)),
+        ("Final answer: x = 100 + 25 = 125, y = 50 + 12 = 62, heading = 270", (125, 62, 270)),
+        ("Final answer: x = 150 - 25 = 125 m, y = 124/2 = 62 m, heading = 90° + 180° = 270°", (125, 62, 270)),
+        ("x = 5 * 25 = 125\ny = 50 + 24 sin(30°) ≈ 62\nheading = 360 - 90 = 270", (125, 62, 270)),
+        ("\\boxed{x = 2.5 \\times 50 = 125, y = 62, heading = 270}", (125, 62, 270)),
+        ("Final answer: x: 100 + 20 + 5 = 120 + 5 = 125; y: 62; heading: 270", (125, 62, 270)),
+        ("Final answer: x=125 y=62 heading=270", (125, 62, 270)),
+        ("Final answer: x = 125 m ≈ 410 ft, y = 62 ± 5, heading = 270 - due west", (125, 62, 270)),
+        ("x=120-130, y=60-70, heading=90", (125, 65, 90)),
+        ("Final answer: x ≈ 120–130 m, y ≈ 60 to 70 m, heading ≈ 80°-100°", (125, 65, 90)),
+        ("Final answer: x is between 120 and 130, y is between 60 m and 70 m, heading 90", (125, 65, 90)),
+        ("Final answer: (120-130, 60-70), heading 90", (125, 65, 90)),
+        ("Final answer: x=0.12-0.13 km, y=60~70, heading=90", (125, 65, 90)),
+        ("Final answer: x=100+25, y=62, heading=270", None),
+        ("Final answer: x=125, y=80 - 18, heading=270", None),
+        ("Final answer: x=5 * 25, y=62, heading=270", None),
+        ("Final answer: x=120 or 300, y=62, heading=270", None),
+        ("Final answer: x=125, y=62, heading=90 or 270", None),
+        ("Final answer: x=125, y=62, heading=350-10", None),
+        ("Final answer: (100+25, 62, 270)", None),
+        ("One is x=1, y=2, heading=3. Better is x=100+25, y=62, heading=270", None),
         ("The church is at x=10, y=20.", None),
         ("Perhaps x=1, y=2, heading=3.\nFinal answer: I cannot tell.", None),
         ("Final answer: x=X, y=Y, heading=H", None),

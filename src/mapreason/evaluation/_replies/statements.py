@@ -23,10 +23,13 @@ _CONDITION = re.compile(
     | (?:at\ first|initially|previously|earlier)(?!.*\b(?:but|now)\b) )\b
     | (?:^|[:;,(]|\bbut)\s*+(?:had|were|si|se|should(?=\ (?:i\b|the|$)))\b | 如果 | 假如 | 若 | [a-z]\ "$"""
 )
+# Words for a candidate that is not the answer.
+LESSER = r"(?<!at\ )least|less\ likely|worst|weakest|runner[\ _-]up|backup|fallback|distractor"
 _DISTANCE = re.compile(
-    r"""(?ix) \b(?: maybe | perhaps | possibl[ey] | wrong | incorrect | doubt\w* | tempt\w+ | might | could | thought
-    | said | says | claims? | assum\w+ | unlikely | alternative | (?:second|next)[ -](?:best|most)
-    | (?:an)?other(?=\ $) | (?:not|cannot|never|\w+n't)\ (?:\w+\ )?
+    rf"""(?ix) \b(?: maybe | perhaps | possibl[ey] | wrong | incorrect | doubt\w* | tempt\w+ | might | could | thought
+    | said | says | claims? | assum\w+ | unlikely | alternative | {LESSER}
+    | (?:second|next)[ -](?:best|most)
+    | (?:(?:an)?other|second|third|next)(?=[\ -]$) | (?:not|cannot|never|\w+n't)\ (?:\w+\ )?
       (?:think|believe|sure|certain|say|mean|tell|conclude|confirm|true|clear) )\b
     (?:(?!\b(?:but|so)\b)[^,;:])*+$"""
 )

@@ -13,7 +13,7 @@ from ...evaluation._replies.statements import BOX, REACH, RETRACTION, is_suppose
 from ...evaluation._solvers.solver import Task
 from .._geometry import angle_between, compass
 from .grid import grid_step
-from .notations import plainly
+from .notations import UNSETTLED, plainly
 
 PROMPT = (
     "The first image is an overhead map, {width} m wide and {width} m high, with north at the top. Its grid has a line "
@@ -89,7 +89,13 @@ def parse_pose(reply: object) -> Pose | None:
     One that is marked as the final answer, or boxed, may lack its heading. Any other needs one, since a reply names
     the positions of many things on its way.
     """
-    text = BOX.sub(_unboxed, plainly(clean_reply(reply)[-TAIL:]))
+    pose = _final_pose(BOX.sub(_unboxed, plainly(clean_reply(reply)[-TAIL:])))
+    if pose is None or any(abs(each) >= UNSETTLED for each in pose):
+        return None
+    return pose._replace(heading=compass(pose.heading))
+
+
+def _final_pose(text: str) -> Pose | None:
     marks = [mark.end() for mark in _FINAL.finditer(text) if not is_supposed(text, mark.start())]
     if not marks:
         return _last_whole(text)
@@ -119,7 +125,7 @@ def _poses(text: str) -> list[_Position]:
         before = text[max(earlier, each.start - REACH) : each.start]
         before = before if before.startswith("final answer") else before.rpartition("\n")[2]
         headings = (each.pose.heading, _heading(text[each.end : min(later, each.end + REACH)]), _heading(before))
-        heading = next((compass(x) for x in headings if not math.isnan(x)), math.nan)
+        heading = next((x for x in headings if not math.isnan(x)), math.nan)
         poses.append(each._replace(pose=each.pose._replace(heading=heading)))
     return poses
 

@@ -6,12 +6,15 @@ from string import ascii_uppercase
 from typing import NamedTuple
 
 from ...evaluation._replies.cleaning import clean_reply
-from ...evaluation._replies.statements import BOX, REACH, RETRACTION, is_supposed, sentence_before
+from ...evaluation._replies.statements import BOX, LESSER, REACH, RETRACTION, is_supposed, sentence_before
 
 _SURELY = r"(?:(?:therefore|thus|then|clearly|definitely|actually|really|indeed|still|probably|(?:most\ )?likely),?\ )?"
+# What a reply may call its answer, and how it may say that this is the one.
+_THING = r"(?:option|choice|direction|arrow|letter|label|guess|pick|match|fit|prediction|selection)"
+_BEST = r"(?:correct|final|best|my|chosen|selected|predicted|most[\ _](?:likely|probable|plausible|consistent))"
 _STATEMENT = re.compile(
     rf"""(?imx) \b(?: answer(?:\ to\ (?:the|this|your)\ question)? | final_answer
-      | (?:correct|final|best|my)\ (?:option|choice|direction|arrow|letter|guess|pick|match)
+      | {_BEST}(?:[\ _-](?:matching|fitting|camera|viewing|arrow|option))?[\ _]{_THING} | most\ (?:likely|probable)(?=:)
       | respuesta | resposta | r[eé]ponse | antwort | antwoord | risposta | ответ | jawaban )
       (?:\ (?:final|correct|corrett?)[ea]?)? "?\ ?
       (?: (?: is | es | est | ist | lautet | [éè] | adalah
@@ -34,9 +37,16 @@ _REMARK = re.compile(
       | \b(?:actually|correction|make\ that|wait)[,:]? )
       \ {_SURELY}
       (?=(?:\w{{3,9}}\ ){{0,2}}[("']?[A-Z][)"']?\ ?(?:\.(?!\.)|[!(]|$|,?\ ?(?:because|since|instead|not|as|which)\b))
-    | (?<![\w'-])(?=[A-Z]\)?\ (?:is\ {_SURELY}(?:correct|right(?!\ )|the\ (?:correct|right\ (?:one|answer)|best|answer))
-        |(?:fits|matches)\ (?:best|better))\b)"""
+    | (?<![\w'-])(?=[A-Z]\)?\ (?:
+        (?:is|(?:seems|appears)(?:\ to\ be)?)\ {_SURELY}
+        (?:correct|right(?!\ )|(?:the\ )?{_BEST}|the\ (?:right\ (?:one|answer)|answer|(?:closest|only)\ match))
+        |(?:fits|matches)\ (?:the\ (?:\w+\ ){{1,2}})?(?:best|better)|best\ (?:fits|matches))\b)"""
 )
+# A line or a JSON key that holds nothing but a letter.
+_FIELD = re.compile(
+    rf"""(?im)(?:^\W{{0,4}}|")(?:\w{{1,12}}[ _])?{_THING}"? ?: ?\W{{0,2}}{_NOUN}([A-Z])\)?(?:"|\W{{0,3}}$)"""
+)
+_SMALL_LETTER = re.compile(r"(?:(?<=[Oo]ption )|(?<=[Aa]rrow )|(?<=[Cc]hoice ))(?:\([a-h]\)|[b-h]\b)|\([a-h]\)(?= is )")
 _LETTER = re.compile(
     rf"""[\s:"{{]*+(?:- )?{_NOUN}[(\[<'"【「]?([A-Za-z])(?![0-9A-Za-zÀ-ɏ_]|[-'.]\w)[)\]>'"】」}}]?(.*)"""
 )
@@ -70,7 +80,13 @@ _NO_ANSWER = re.compile(
 )
 _BARE_LINE = re.compile(rf"""{_NOUN}[(\[<{{"'【「]?([A-Za-z])[)\]>}}"'】」]?[.!]?[ ✅✓✔]*""")
 _OPTION_LINE = re.compile(rf"(?:- )?{_NOUN}\(?([A-Z])(?:[.):]| -|,? because|,? since) (.*)")
-_NEGATIVE = re.compile(r"(?i)\b(?:no|not|wrong|incorrect|unlikely|cannot|(?:rule|eliminat|exclud|reject)\w*)\b|n't")
+_NEGATIVE = re.compile(
+    r"(?i)\b(?:no|not|wrong|incorrect|unlikely|cannot|(?:rule|discard|eliminat|exclud|reject)\w*)\b|n't"
+)
+_LESSER = re.compile(rf"(?i)\b(?:{LESSER}|second|next|(?:an)?other|alternat\w+)(?![a-z])")
+_CONCLUDES = re.compile(rf"(?i)\b(?:answer|conclusion|verdict|correction|therefore|so|{_BEST})\b")
+# A line with no colon is a heading if it has no full stop and at most this many words.
+HEADING_WORDS = 3
 _NOT_THAT = re.compile(rf"(?:not|rather than|instead of) {_NOUN}[A-Z]\b")
 _UNREAL = re.compile(
     r"(?i)\b(?:had|were|example|instance|e\.g|whether|otherwise)\b|(?:\bif|^ ?with(?:out)?)\b.*\bwould\b"
@@ -97,11 +113,13 @@ def parse_answer(reply: str | None, n_options: int) -> str | None:
     Failing those, a letter alone on the last or first line does, or a remark such as "the camera faces B". A letter
     that is not one of the first `n_options`, a choice of two, and unfinished thinking give None.
     """
-    text = clean_reply(reply)
+    text = _SMALL_LETTER.sub(lambda small: small[0].upper(), clean_reply(reply))
     lines = [line for raw in text.split("\n") if (line := raw.strip())]
+    if not lines:
+        return None
     letter = _last_line(lines)
-    if not letter and lines:
-        claim = _last_claim(text) or _first_line(lines)
+    if not letter:
+        claim = _last_claim(text) or _field(text) or _first_line(lines)
         letter = _upheld(claim, text) if claim else _remarked(text)
     return letter if letter and letter in ascii_uppercase[:n_options] else None
 
@@ -238,13 +256,35 @@ def _remarked(text: str) -> str | None:
     return None if _names_another(after, letter) or re.search(r"(?i)\b(?:but|however|let me)\b", after) else letter
 
 
+def _field(text: str) -> _Claim | None:
+    """The letter in fields such as "Direction: C", unless they list several."""
+    fields = [each for each in _FIELD.finditer(text) if not (_NEGATIVE.search(each[0]) or _LESSER.search(each[0]))]
+    letters = {each[1].upper() for each in fields}
+    if len(letters) != 1 or letters == {"X"}:
+        return None
+    return _Claim(fields[-1].end(1), letters.pop())
+
+
 def _last_line(lines: list[str]) -> str | None:
-    """A letter alone on the last line has the last word, unless it ends a list."""
-    found, before = _BARE_LINE.fullmatch(lines[-1]) if lines else None, "".join(lines[-2:-1])
-    found = found or (_BARE_LINE.fullmatch(lines[0].removeprefix("- ")) if len(lines) == 1 else None)
-    listed = _BARE_LINE.fullmatch(before) or before.lower() in ("or", "and")
-    ruled_out = before.endswith(":") and _NEGATIVE.search(re.split(r"[.,;]", before)[-1])
-    return found[1].upper() if found and not listed and not ruled_out else None
+    """A letter alone on the last line has the last word, unless it ends a list or its heading calls it no answer."""
+    found = _BARE_LINE.fullmatch(lines[-1].removeprefix("- ") if len(lines) == 1 else lines[-1])
+    before = "".join(lines[-2:-1])
+    if not found or _BARE_LINE.fullmatch(before) or before.lower() in ("or", "and"):
+        return None
+    heading = re.split(r"[.,;!?]", before)[-1]
+    if before.endswith(":") or len(heading.split()) <= HEADING_WORDS:
+        if _NEGATIVE.search(heading) or _LESSER.search(heading):
+            return None
+        # Any other heading may mean anything, so it is trusted only where no other letter has been put forward.
+        if heading and not _CONCLUDES.search(heading) and _is_rivalled("\n".join(lines[:-1]), found[1].upper()):
+            return None
+    return found[1].upper()
+
+
+def _is_rivalled(text: str, letter: str) -> bool:
+    claim = _last_claim(text)
+    headed = re.findall(r"(?m):\s{1,3}\(?([A-Z])\)?\.?$", text)
+    return bool(set(headed) - {letter}) or bool(claim and claim.letter != letter)
 
 
 def _first_line(lines: list[str]) -> _Claim | None:
@@ -253,6 +293,8 @@ def _first_line(lines: list[str]) -> _Claim | None:
     if not (found := bare or option) or len(letters) != 1:
         return None
     # "A. The park is not there" starts a review of the options.
-    if not bare and (_NEGATIVE.search(found[2]) or _names_another(found[2], found[1]) or not _leading_letter(lines[0])):
+    if not bare and (_NEGATIVE.search(found[2]) or re.search(LESSER, found[2])):
+        return None
+    if not bare and (_names_another(found[2], found[1]) or not _leading_letter(lines[0])):
         return None
     return _Claim(found.end(1), found[1].upper())
