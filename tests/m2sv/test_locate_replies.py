@@ -94,6 +94,7 @@ def test_a_sum_is_its_result_and_a_range_its_middle(x, y, step, link):
         ("Final answer: x=1, y=2, heading=3\nFinal answer: x=4, y=5, heading=6", (4, 5, 6)),
         ("x=1, y=2, heading=3\nThat is my final answer.", (1, 2, 3)),
         ("10, 20, 30", (10, 20, 30)),
+        ("Final answer: x=100 + (5 * 5), y=62, heading=270", None),
         ("Final answer: x = 100 + 25 = 125, y = 50 + 12 = 62, heading = 270", (125, 62, 270)),
         ("Final answer: x = 150 - 25 = 125 m, y = 124/2 = 62 m, heading = 90° + 180° = 270°", (125, 62, 270)),
         ("x = 5 * 25 = 125\ny = 50 + 24 sin(30°) ≈ 62\nheading = 360 - 90 = 270", (125, 62, 270)),

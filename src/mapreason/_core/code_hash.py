@@ -69,9 +69,9 @@ class CodeHash(Pickler):
             return [set(value)]
         if isinstance(value, MethodType | BuiltinMethodType):
             # `random.choice` is a method of a hidden object, which each kernel seeds differently.
-            library = type(value.__self__).__module__
-            if getattr(sys.modules.get(library), value.__name__, None) is value and "random" in library:
-                return library, value.__name__
+            library, name = type(value.__self__).__module__, value.__name__
+            if "random" in library and value is getattr(sys.modules[library], name, None):
+                return library, name
         if isinstance(value, cached_property):
             return [value.func]
         if hasattr(type(value), "cache_info"):

@@ -182,7 +182,7 @@ def _module_values(reward: Reward) -> dict[tuple[str, str], Any]:
     from .._core.code_hash import CodeHash, used
 
     plain = (int, float, str, list, tuple, set, dict, np.ndarray, np.generic, pd.DataFrame, pd.Series)
-    hashed, values = CodeHash(reward), {}
+    hashed, values = CodeHash(reward), dict[tuple[str, str], Any]()
     for function in hashed.functions:
         if (module := function.__globals__.get("__name__")) != "__main__" and module in sys.modules:
             _refuse_edited(function)

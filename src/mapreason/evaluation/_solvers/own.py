@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .._models import Model
 
 
-def _watched_steps(solving: Solving, watch: Watch, request: Request) -> Solving:
+def _watched_steps(solving: Any, watch: Watch, request: Request) -> Solving:
     """The solver's own steps, with what they open noted, so that its file is loaded again when any of that changes."""
     replies = None
     while True:

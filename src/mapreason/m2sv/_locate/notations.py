@@ -20,7 +20,7 @@ _WORKING = re.compile(
 _AMOUNT, _UNIT = r"(?:[1-9],\d{3}(?!\d)|\d{1,5})(?:\.\d{1,20})?+", r"(?: ?(?:k?m\b|°|deg(?:rees)?\b))?"
 _TWO = re.compile(
     rf"(?i)(?P<between>between )?(?<![\w.])(?P<low>{_AMOUNT}){_UNIT}"
-    rf"(?P<link> ?(?:[-~+*/×÷·]|\\times|\\cdot) ?| (?:to|or| |(?(between)and|to)) ?)(?P<high>{_AMOUNT})(?!\d)"
+    rf"(?P<link> ?(?:[-~]|[+*/×÷·] ?\(?|\\times|\\cdot) ?| (?:to|or| |(?(between)and|to)) ?)(?P<high>{_AMOUNT})(?!\d)"
 )
 # Stands for a sum that is not worked out, or a choice of two. No map is this wide.
 UNSETTLED = 99999
