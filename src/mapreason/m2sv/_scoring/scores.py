@@ -14,6 +14,7 @@ from ...evaluation import _models
 from ...evaluation._backends.python_model import as_model
 from ...evaluation._rounds import solve
 from ...evaluation._scores import first_samples, typed, with_extras
+from .._adapt.seen_junctions import unseen
 from .._dataset.asking import as_asked
 from .predictions import graded
 from .prompt import Prompt
@@ -88,7 +89,7 @@ def evaluate(
     runs, models = [], as_model(model).swept()
     items = _completed(items, spread=any(each.limit for each in models))
     for each in models:
-        each, asked = share_of(each, items, shard)
+        each, asked = share_of(each, unseen(each, items), shard)
         wording, about = Prompt.read(each.prompt or prompt), each.describe()
         about["prompt"] = "none" if about["scoring"] == "baseline" or isinstance(each, DirectedModel) else wording.name
         about["prompt"] += f" + {each.solver.label()}" if each.solver else ""
