@@ -26,7 +26,7 @@ def test_pseudonyms_stay_as_people_join_and_the_researcher_has_the_key(tmp_path)
     with start(make_task(tmp_path), tmp_path) as server:
         first, second = Visitor(server.url, ZOE), Visitor(server.url, ANN)
         second.finish()
-        assert set(study.read_answers(tmp_path / "study.sqlite", names=False).person) == {"P2"}
+        assert set(study.read_answers(tmp_path / "study.sqlite").person) == {"P2"}
         first.finish()
         Visitor(server.url, "Aaron").finish()
         key = {ZOE: "P1", ANN: "P2", "Aaron": "P3"}

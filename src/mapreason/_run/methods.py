@@ -27,7 +27,12 @@ from .report_pages import static
 from .results import Results
 
 FOLDER, MAX_CREDITS = "methods", 5
-_SOURCES = {"rendered": "rendered imagery", "photographs": "photographs", "scans": "scanned or supplied maps"}
+_SOURCES = {
+    "rendered": "rendered imagery",
+    "photographs": "photographs",
+    "scans": "scanned maps",
+    "supplied": "supplied maps",
+}
 _DECODING = ("temperature", "max_tokens", "repetition_penalty")
 _TOLD_ELSEWHERE = ("backend", "model", "weights", "adapter", "base_url", "scoring", "image_size", "function")
 _TRAINING = ("method", "lora", "learning_rate", "batch_size", "accumulation", "generations", "beta")

@@ -41,7 +41,7 @@ SELECT * FROM (
 ) JOIN ({PSEUDONYMS}) USING (person) ORDER BY person, turn"""
 
 
-def read_answers(database: Path | str, task: Task | None = None, names: bool = True) -> pd.DataFrame:
+def read_answers(database: Path | str, task: Task | None = None, names: bool = False) -> pd.DataFrame:
     """One row per answer, in each person's order. An absent database has no rows, and is not created.
 
     `person` is a pseudonym, such as P1, so that the table can be shown. With `names` it is the name that they gave.

@@ -16,6 +16,7 @@ from ...evaluation._backends.python_model import as_model
 from ...evaluation._replies.cleaning import clean_reply
 from ...study._answers import read_items
 from .._adapt.trace_length import trace_length
+from .._dataset.asking import MATCHED_WALLS
 
 # The names are stored with people's answers, so they can never change.
 FAILURE_MODES = {
@@ -67,7 +68,9 @@ def errors_to_tag(scores: pd.DataFrame, items: pd.DataFrame | None, per_run: int
     a larger, so raising `per_run` wastes no tag.
     """
     wrong = scores[scores["pred"].notna() & (scores["pred"] != scores["answer"]) & (scores["scoring"] != "person")]
-    wrong = wrong.assign(trace=traces(wrong), case=wrong["dataset"] + "/" + wrong["run"] + "/" + wrong["id"])
+    # Tags are stored by case, so a case's name leaves out the mark that a data set may gain.
+    sets = wrong["dataset"].str.removesuffix(MATCHED_WALLS)
+    wrong = wrong.assign(trace=traces(wrong), case=sets + "/" + wrong["run"] + "/" + wrong["id"])
     wrong = wrong[wrong["trace"].map(trace_length).astype(int) >= MIN_TRACE_LENGTH]
     wrong = wrong.drop_duplicates("case")  # Of several samples of one item, the first wrong one stands for it.
     # Drawn by item, so that runs are sampled on the same items wherever they all went wrong.
@@ -75,9 +78,10 @@ def errors_to_tag(scores: pd.DataFrame, items: pd.DataFrame | None, per_run: int
     turn = draw.groupby([wrong["dataset"], wrong["run"]]).rank(method="dense")
     # The runs take turns, so that a tagger with a `limit` sees some of each.
     errors = wrong.loc[turn[turn <= per_run].sort_values(kind="stable").index].reset_index(drop=True)
-    known = {} if items is None else {(x.dataset, x.id): [x.image_map, x.image_sv] for x in items.itertuples()}
+    pictured = [] if items is None else items.itertuples()
+    known = {(x.dataset.removesuffix(MATCHED_WALLS), x.id): [x.image_map, x.image_sv] for x in pictured}
     return errors.assign(
-        images=[known.get(key, []) for key in zip(errors["dataset"], errors["id"], strict=True)],
+        images=[known.get((x.dataset.removesuffix(MATCHED_WALLS), x.id), []) for x in errors.itertuples()],
         context=[f"The correct arrow is {row.answer}. The model chose {row.pred}." for row in errors.itertuples()],
     )
 
@@ -182,7 +186,7 @@ def tags_by_people(errors: pd.DataFrame, folder: Path | str) -> pd.DataFrame:
             return False
         return not (digests and error["images"]) or digests == [file_digest(Path(path)) for path in error["images"]]
 
-    answers = study.read_answers(folder / DATABASE, names=False)
+    answers = study.read_answers(folder / DATABASE)
     answers = answers[answers["id"].isin(cases.index)]
     answers = answers.loc[list(map(is_current, answers["id"], answers["fingerprint"]))]
     if answers.empty:

@@ -51,7 +51,7 @@ def study_progress(folder: Path | str, items: pd.DataFrame, settings: study.Stud
     folder = Path(folder)
     served = memory.recall(folder / DATABASE, memory.SERVED, {}).get(NAME, [])
     ids = set(served) if served and set(served) <= set(items["id"]) else set(study_task(items, settings).items["id"])
-    answers = study.read_answers(folder / DATABASE, _task(items[items["id"].isin(ids)], items.iloc[:0]), names=False)
+    answers = study.read_answers(folder / DATABASE, _task(items[items["id"].isin(ids)], items.iloc[:0]))
     people = answers.drop_duplicates(["person", "id"]).groupby("person")["practice"]
     # An item that someone practised on is never theirs to answer.
     progress = pd.DataFrame({"answered": people.size() - people.sum(), "total": len(ids) - people.sum()})
@@ -66,7 +66,7 @@ def run_of_person(folder: Path | str, name: str) -> str:
 
 def study_scores(folder: Path | str, items: pd.DataFrame) -> pd.DataFrame:
     """Each person's answers to any of `items` as a run. Practice is left out, and so is a time that a reload cut."""
-    answers = study.read_answers(Path(folder) / DATABASE, _task(items, items.iloc[:0]), names=False)
+    answers = study.read_answers(Path(folder) / DATABASE, _task(items, items.iloc[:0]))
     answers = answers[~answers["practice"]].drop_duplicates(["person", "id"])
     replies = answers[["person", "id", "position"]].assign(
         raw=answers["response"], status="complete", seconds=answers["seconds"].mask(answers["reshown"])
