@@ -109,7 +109,7 @@ def test_a_map_is_the_same_file_whether_or_not_its_base_was_stored_first(city):
 def test_only_items_that_this_imagery_drew_are_drawn_again(city):
     items, imagery, folder = city
     with pytest.raises(InputError, match="other `rendering` settings"):
-        m2sv.redraw(items, imagery.with_cues(None), folder, trees=False)
+        m2sv.redraw(items, imagery.with_settings(m2sv.Rendering(size=160, fov=90)), folder, trees=False)
     battery = m2sv.Probes(items.assign(map_source="france"), folder, Probing(only="no_trees"), imagery=imagery)
     assert not battery.names and "holds photographs" in battery.skipped["no_trees"]
 

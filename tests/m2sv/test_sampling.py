@@ -70,6 +70,7 @@ def test_a_small_extract_asks_about_every_arm_on_one_map_from_one_camera(quickst
     blueprint, _ = quickstart
     assert blueprint["id"].is_unique
     for _, items in blueprint.groupby("cluster"):
+        items = items.sort_values("answer_heading")
         assert items["answer_heading"].tolist() == items["azimuths"].iloc[0]
         assert items["answer"].tolist() == items["labels"].iloc[0]
         assert len(items[["split", "labels", "sv_lat", "sv_lng"]].astype(str).drop_duplicates()) == 1
