@@ -45,6 +45,8 @@ def for_people(board: pd.DataFrame, benchmark: Benchmark) -> pd.DataFrame:
         interval=[_percent(row.low, row.high) for row in board.itertuples()],
         chance=[_percent(row.chance) for row in board.itertuples()],
     )
+    if "most_common" in board:
+        shown["most common answer"] = [_percent(each) for each in board["most_common"]]
     if "dollars" in board and board["dollars"].notna().any():
         shown["cost"] = ["-" if pd.isna(each) else money(each) for each in board["dollars"]]
     shown["notes"] = [_notes(row, benchmark) for row in board.itertuples()]
@@ -68,11 +70,13 @@ def _notes(row: Any, benchmark: Benchmark) -> str:
         getattr(row, "tool_errors", 0),
     )
     undecided = getattr(row, "undecided", 0)
+    # Unknown outcomes can widen an interval until it holds chance, whatever the run's skill.
+    is_complete = not (row.errors or undecided > 0)
     notes = {
         note: note,
         f"INCOMPLETE: {row.errors} {benchmark.unscored}": row.errors,
         f"{undecided:.0f} undecided": undecided > 0,
-        "at chance": row.n and row.low <= row.chance <= row.high,
+        "at chance": is_complete and row.low <= row.chance <= row.high,
         "below chance": row.high < row.chance,
         f"{row.unparsed} unparsed": row.unparsed,
         f"{extracted} read by the extractor": extracted,

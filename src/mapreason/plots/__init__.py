@@ -98,8 +98,8 @@ class Figures:
     ) -> None:
         """Save `figure` with `table` and a caption that says where its numbers come from, and show it.
 
-        `source` is "rendered", "photographs", "scans", "supplied" or "published", or several of these. The caption says if rows
-        have no interval. With no figure, it says `otherwise`, and saves `table` if that has rows.
+        `source` is "rendered", "photographs", "scans", "supplied" or "published", or several of these.
+        The caption says if rows have no interval. With no figure, it says `otherwise`, and saves any rows of `table`.
         The caption's `title` is by default read from the axes' labels or else from `name`. So is its number in the
         `paper`, from a name such as figure2_gain. The PNG has its source under it. The PDF has no caption, and fits a
         paper's column.
