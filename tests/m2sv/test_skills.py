@@ -88,7 +88,7 @@ def test_the_side_of_the_road_and_of_the_building_is_the_side_that_is_drawn(tmp_
     def heavier_side(request):
         view = np.asarray(Image.open(request.images[0]), int)
         if "road" in request.prompt:  # Asphalt is what lies at the camera's feet.
-            mass = np.abs(view[82:88] - view[-3, 80]).max(axis=2) < 25
+            mass = np.abs(view[82:88] - view[-3, 80]).max(axis=2) < 14
         else:  # Only windows are dark above the horizon.
             mass = view[:76].max(axis=2) < 140
         return "A" if mass[:, :80].sum() > mass[:, 80:].sum() else "B"
@@ -99,8 +99,7 @@ def test_the_side_of_the_road_and_of_the_building_is_the_side_that_is_drawn(tmp_
     )
     assert ladder.questions(items, ["road"]).empty
     scores = ladder.score(heavier_side, questions)
-    # In a doubtful view a second street shows at the edge, and can outweigh the first.
-    assert list(scores.groupby("rung").size()) == [16, 16] and scores.correct.sum() >= 31
+    assert list(scores.groupby("rung").size()) == [16, 16] and scores.correct.all()
 
 
 def test_a_view_with_another_street_at_its_far_edge_is_only_for_lessons():
