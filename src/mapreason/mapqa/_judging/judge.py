@@ -143,7 +143,7 @@ def _by_model(model: Model, cases: list[Case], folder: Path) -> dict[Case, tuple
         prompts = [judge_prompt(*ids[key])[1] for key in new]
         requests = pd.DataFrame({"id": new, "prompt": prompts, "system": SYSTEM, "images": [[]] * len(new)})
         replies = evaluation.evaluate(model, requests, folder / "verdicts", {"prompt": "judge", "prompt_text": SYSTEM})
-        rows |= dict(zip(new, replies.to_dict("records"), strict=True))  # type: ignore[arg-type]
+        rows |= dict(zip(new, replies.to_dict("records"), strict=True))
     return {case: _read_verdict(rows[key]) for key, case in ids.items()}
 
 
