@@ -51,7 +51,7 @@ def make_images(imagery: Imagery, jobs: list[Job]) -> dict[Path, str]:
     pictures without arrows have no thin coloured line, so they keep colour at half resolution.
     """
     failed: dict[Path, str] = {}
-    fresh: dict[Path, Image.Image] = {}
+    fresh: dict[Path, Image.Image | None] = {}
     drawn = getattr(imagery, "draws_both", False)
     for job in jobs:
         if job.column == "image_map":
