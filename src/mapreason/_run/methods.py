@@ -209,11 +209,12 @@ def _readers(folder: Path, scores: pd.DataFrame) -> Iterator[str]:
 
 def _settings(results: Results) -> Iterator[str]:
     """Every key that a notebook ran with, if it is not the default. So a new key needs no mention here."""
-    usual, changed = _defaults(Run) | to_jsonable_python(benchmarks.named(results.benchmark).defaults), {}
+    usual = _defaults(Run) | to_jsonable_python(benchmarks.named(results.benchmark).defaults)
+    changed: set[str] = set()
     for record in sorted(results.folder.glob("records/[0-9]*.json")):
         with suppress(OSError, ValueError, KeyError):
             keys = json.loads(record.read_bytes())["keys"] | results.review.built_with
-            changed |= dict.fromkeys(_changes(keys, usual, Run))
+            changed.update(_changes(keys, usual, Run))
     if changed:
         yield f"The settings that differ from the defaults are: {'; '.join(sorted(changed))}."
 
