@@ -132,7 +132,9 @@ if __name__ == "__main__":
     parser.add_argument("--csv", type=Path, help="a folder for every cell's figures")
     arguments = parser.parse_args()
     for part in arguments.parts or parts:
-        changes = {"correlations": arguments.correlations} if arguments.correlations else {}
+        changes = {}
+        if arguments.correlations and part in ("accuracy", "paired"):
+            changes["correlations"] = arguments.correlations
         cells = pd.DataFrame(parts[part](np.random.default_rng(arguments.seed), arguments.draws, **changes))
         print(f"\n{part}: {(cells.coverage < 0.93).sum()} of {len(cells)} cells are under 93%")
         print(summary(cells).round(3).to_string(), cells.nsmallest(3, "coverage").round(3).to_string(), sep="\n")
