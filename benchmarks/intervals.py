@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from mapreason import InputError, mapqa, stats
-from mapreason.stats._intervals import Clusters, lead_high, wilson_high
+from mapreason.stats import Clusters, lead_high, wilson_high
 
 SIZES = {
     "5 of 20": [20] * 5,

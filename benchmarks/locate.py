@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from mapreason import m2sv, params, stats
-from mapreason.m2sv._locate.baselines import PoseSearch
+from mapreason.m2sv.tasks.locate import PoseSearch
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 from _chart import made_chart
 
 from mapreason.evaluation import OpenAIModel
-from mapreason.mapqa._asking.views import prepare
+from mapreason.mapqa.maps import prepare
 
 QUESTIONS = 20
 

@@ -19,7 +19,7 @@ import pandas as pd
 import psutil
 
 from mapreason import m2sv
-from mapreason.m2sv._dataset.images import Job, image_names, make_images
+from mapreason.m2sv.dataset_images import Job, image_names, make_images
 
 
 def megabytes() -> float:

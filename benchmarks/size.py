@@ -21,8 +21,8 @@ from PIL import Image
 
 import mapreason
 from mapreason import evaluation, m2sv, plots, stats
-from mapreason.evaluation._exchange import Backend, Reply
-from mapreason.m2sv._release.settings import PredictionsFile
+from mapreason.evaluation import Backend, Reply
+from mapreason.m2sv import PredictionsFile
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 ROWS, PREDICTIONS, RUNS = 200_000, 100_000, 5

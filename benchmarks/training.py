@@ -15,12 +15,13 @@ import transformers
 from _lessons import learning
 
 from mapreason import m2sv
-from mapreason.training import _job, _trainers
+from mapreason.training import job as _job
+from mapreason.training import trainers
 
 
 def seconds_a_step(job: _job.Job) -> float:
     with contextlib.redirect_stdout(io.StringIO()):
-        trainer, started = _trainers.build_trainer(job), time.perf_counter()
+        trainer, started = trainers.build_trainer(job), time.perf_counter()
         trainer.train()
     return (time.perf_counter() - started) / job.settings.max_steps
 
@@ -36,7 +37,7 @@ def main() -> None:
         settings = run.sft.model_copy(update={"max_steps": steps})
         job = _job.Job(run.student, settings, rows, [], None, 0, Path(folder), False, 0)
         # Plain comes first, as the saving lasts for the rest of the process.
-        with mock.patch.object(_trainers, "_score_replies_only"):
+        with mock.patch.object(trainers, "_score_replies_only"):
             print(f"Every token scored: {seconds_a_step(job):.2f} s")
         print(f"Only the replies scored: {seconds_a_step(job):.2f} s")
 

@@ -14,8 +14,8 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from mapreason import m2sv, notebook, runner
-from mapreason._run import status
-from mapreason._run.plan import make_plan
+from mapreason._pipeline import status
+from mapreason._pipeline.plan import make_plan
 
 PICTURES, OPENINGS = 100, 5
 SHOWN = "document.querySelector('.run') && [...document.images].every((image) => image.naturalWidth)"
@@ -90,7 +90,7 @@ def main():
         make_run(Path("data/large").absolute(), options.items, options.runs, options.characters)
         plan = make_plan("large.yml")
         for label in ("write the report", "write it again, unchanged"):
-            index = timed(label, lambda: runner._write_report(plan, status.standings_of(plan))[1])
+            index = timed(label, lambda: runner._write_report(plan, status.statuses_of(plan))[1])
         print(
             f"the viewer's files: {sum(path.stat().st_size for path in index.parent.glob('items/*.js')) / 1e6:.0f} MB"
         )

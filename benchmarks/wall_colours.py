@@ -17,12 +17,9 @@ import pandas as pd
 from scipy.stats import chi2_contingency
 
 from mapreason import m2sv, stats
-from mapreason.osm._cues import Cues
-from mapreason.osm._render.street_camera import Camera
-from mapreason.osm._render.street_walls import facing_walls
-from mapreason.osm._scene.cued import Looks
-from mapreason.osm._scene.scene import Scene
-from mapreason.osm._scene.style import BUILDING_COLOURS
+from mapreason.osm import Cues, Looks, Scene
+from mapreason.osm.camera import Camera, facing_walls
+from mapreason.osm.surfaces import BUILDING_COLOURS
 
 SHIPPED = [Path(__file__).parents[1] / f"data/{name}.osm.pbf" for name in ("Helsinki", "test")]
 CAMERA, WITHIN_M, COLOURS = Camera(2, 120), 80, len(BUILDING_COLOURS)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from _chart import made_chart
 
-from mapreason._core.files import file_digest
-from mapreason.mapqa._judging.people import pyramids
-from mapreason.study._server.pyramids import TILE
+from mapreason._io.files import file_digest
+from mapreason.mapqa.people import pyramids
+from mapreason.study.forms import TILE
 
 
 def measure(paths, people, folder):

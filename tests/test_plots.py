@@ -6,8 +6,7 @@ import pypdfium2
 import pytest
 
 from mapreason import plots, stats
-from mapreason._core.captions import read_about, title_and_number
-from mapreason.plots import _fonts
+from mapreason._io.display import read_about, title_and_number
 
 TABLE = pd.DataFrame(
     {"run": [r"$\nosuchcommand$", "=b"], "accuracy": [0.3, 0.6], "low": [0.25, 0.5], "high": [0.4, 0.7]}
@@ -68,8 +67,8 @@ def test_standing_names_each_data_set_that_has_one():
     scores = pd.DataFrame(
         {"dataset": ["a", "a", "built", "b"], "provenance": ["Their own", "Their own", "", "A substitute"]}
     )
-    assert plots.standing(scores) == "a. Their own. b. A substitute."
-    assert plots.standing(scores[2:3]) == plots.standing(scores[:0]) == ""
+    assert plots.provenance_caption(scores) == "a. Their own. b. A substitute."
+    assert plots.provenance_caption(scores[2:3]) == plots.provenance_caption(scores[:0]) == ""
 
 
 @pytest.mark.parametrize(("ranked", "upwards"), [(True, list(TABLE.run)), (False, list(TABLE.run[::-1]))])
@@ -141,7 +140,7 @@ def saved_dots(folder, names):
 
 @pytest.mark.slow
 def test_a_pdf_fits_a_column_has_its_fonts_and_every_name_and_leaves_its_caption_to_a_text_file(tmp_path):
-    names = ["_base Модель", "通义千问" if _fonts._family_with("通") else "Ωμέγα"]
+    names = ["_base Модель", "通义千问" if plots._family_with("通") else "Ωμέγα"]
     page = saved_dots(tmp_path, names)
     words, pdf = page.get_textpage().get_text_range(), (tmp_path / "09_figure2_gain.pdf").read_bytes()
     assert all(name in words for name in names) and "Measured" not in words
@@ -153,14 +152,14 @@ def test_a_pdf_fits_a_column_has_its_fonts_and_every_name_and_leaves_its_caption
 
 
 def test_a_letter_that_no_font_has_is_spelt_out_with_advice(monkeypatch):
-    monkeypatch.setattr(_fonts, "_family_with", lambda mark: "")
+    monkeypatch.setattr(plots, "_family_with", lambda mark: "")
     figure, axes = plt.subplots()
     axes.plot([0, 1], label="_a 通")
     axes.plot([1, 0])
     axes.set_yticks([0], ["通"])
     plots.legend(axes)
     with pytest.warns(UserWarning, match="no installed font has 通"):
-        _fonts.cover_scripts(figure)
+        plots.cover_scripts(figure)
     assert [each.get_text() for each in (*axes.get_legend().texts, *axes.get_yticklabels())] == [
         "_a [U+901A]",
         "[U+901A]",

@@ -11,8 +11,8 @@ from fake_servers import failure, serving
 
 import mapreason
 from mapreason import InputError, evaluation, m2sv
-from mapreason._run.plan import make_plan
-from mapreason._run.profile_file import read_profile
+from mapreason._pipeline.plan import make_plan
+from mapreason.params import read_profile
 
 STORED = Path(__file__).parent / "stored"
 
@@ -22,8 +22,8 @@ def nothing_is_paid_for_or_trained(monkeypatch):
     def refuse(*_):
         pytest.fail("stored work was done again")
 
-    monkeypatch.setattr("mapreason.training._runs.launch", refuse)
-    monkeypatch.setattr("mapreason.evaluation._loop.dispatch", refuse)
+    monkeypatch.setattr("mapreason.training.runs.launch", refuse)
+    monkeypatch.setattr("mapreason.evaluation.loop.dispatch", refuse)
     with serving(lambda request: failure(401, "asked again")) as server, stored_run.through(server):
         yield
     assert not server.seen

@@ -1,6 +1,6 @@
 from . import evaluation, m2sv, mapqa, notebook, osm, params, plots, stats, study, training, transfer
-from ._core.errors import InputError
-from .m2sv._scoring.predictions import read_predictions
+from ._io.errors import InputError
+from .m2sv.predictions import read_predictions
 
 __all__ = [
     "InputError",

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel
 
-from ._core import formats
-from ._core.files import write_whole
+from ._io import formats
+from ._io.files import atomic_write
 
 DRAWING = "drawing.json"
 NUMBERED_ID = re.compile(r"-?\d+(?:_[0-9a-f]{6})?-\d{1,2}")
@@ -47,7 +47,7 @@ def read_drawing(dataset: Path) -> dict[str, Any]:
 def write_drawing(dataset: Path, matched_walls: bool) -> None:
     """Call this before a build writes its card and manifest, from which an earlier data set is known."""
     content = formats.DATASET.stamp(matched_walls=matched_walls, defaults=read_drawing(dataset)["defaults"])
-    write_whole(dataset / DRAWING, json.dumps(content, indent=1) + "\n")
+    atomic_write(dataset / DRAWING, json.dumps(content, indent=1) + "\n")
 
 
 def as_built(settings: Block, block: str, dataset: Path) -> Block:
@@ -76,3 +76,15 @@ def _cues_on_card(card: str) -> dict[str, Any]:
         if found := re.search(r"(?ms)^## Settings$.*?^(    .*?)^## ", card):
             return dict(yaml.safe_load(found[1])["rendering"]["cues"])
     return {}
+
+
+# The text under which earlier releases stored a judge's verdict on a reply, and people's ratings of it.
+
+
+def former_candidate(reply: str) -> str:
+    """Part of a stored key, so it can never change. Nothing new is judged or rated under it."""
+    said = re.split(r"(?i)<think(?:ing)?>", re.split(r"(?i)</think(?:ing)?>", reply)[-1])[0]
+    said = re.split(r"(?im)(?:final answer(?: is)?[*_ ]*:|final answer is|^[*_# ]*answer[*_ ]*:)", said)[-1]
+    if boxed := re.findall(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}", said):
+        said = re.sub(r"\\text\{([^{}]*)\}", r"\1", boxed[-1])
+    return said.strip("*_` \t\r\n")[-4000:]

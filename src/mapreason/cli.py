@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ._core.errors import InputError, show_warnings_plainly
-from ._core.paths import shipped
+from ._io.errors import InputError, show_warnings_plainly
+from ._io.files import shipped
 
 __all__ = ["main"]
 
@@ -99,16 +99,16 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _status(options: argparse.Namespace) -> int:
-    from ._run import status
-    from ._run.plan import make_plan
+    from ._pipeline import status
+    from ._pipeline.plan import make_plan
 
     plan = make_plan(options.profile, changes=options.set, out=options.out)
-    print(status.as_text(plan, status.standings_of(plan)))
+    print(status.as_text(plan, status.statuses_of(plan)))
     return 0
 
 
 def _annotate(options: argparse.Namespace) -> int:
-    from ._run.annotate import annotate
+    from ._pipeline.annotate import annotate
 
     task = "tag" if options.tag_failures else options.task
     annotate(options.profile, task, options.set, options.out, options.forget)
@@ -116,17 +116,17 @@ def _annotate(options: argparse.Namespace) -> int:
 
 
 def _export(options: argparse.Namespace) -> int:
-    from ._run.export import export
-    from ._run.plan import make_plan
+    from ._pipeline.annotate import export
+    from ._pipeline.plan import make_plan
 
     export(make_plan(options.profile, changes=options.set, out=options.out))
     return 0
 
 
 def _lmms_task(options: argparse.Namespace) -> int:
-    from ._elsewhere.lmms_task import write_task
-    from ._run import benchmarks
-    from ._run.plan import make_plan
+    from ._integrations.lmms_task import write_task
+    from ._pipeline import benchmarks
+    from ._pipeline.plan import make_plan
 
     run = make_plan(options.profile, changes=options.set, out=options.out).run
     name, folder = f"mapreason_{run.benchmark}", run.data / "lmms-eval"
@@ -138,8 +138,8 @@ def _lmms_task(options: argparse.Namespace) -> int:
 
 
 def _compare(options: argparse.Namespace) -> int:
-    from ._run.compare import compare
-    from ._run.results import Results
+    from ._pipeline.compare import compare
+    from ._pipeline.results import Results
 
     a, b = (Results.find(name, options.out) for name in (options.A, options.B))
     print(compare(a, b, options.runs, options.any_images, options.save))
@@ -147,8 +147,8 @@ def _compare(options: argparse.Namespace) -> int:
 
 
 def _methods(options: argparse.Namespace) -> int:
-    from ._run.methods import write_methods
-    from ._run.results import Results
+    from ._pipeline.methods import write_methods
+    from ._pipeline.results import Results
 
     print(write_methods(Results.find(options.profile, options.out, options.set)))
     return 0

@@ -6,14 +6,15 @@ from inspect import ismodule
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ._core import journal
-from ._core.display import say, show_text
-from ._core.errors import show_warnings_plainly
+from ._io import journal
+from ._io.display import say, show_text
+from ._io.errors import show_warnings_plainly
 
 if TYPE_CHECKING:
     from .m2sv import RenderedImagery
     from .params import Run
     from .plots import Figures
+
 
 __all__ = ["begin", "command", "count", "finish", "quote", "say", "scenes", "stop", "viewer"]
 
@@ -27,7 +28,8 @@ def begin(name: str, parameters: Mapping[str, Any]) -> "tuple[Run, Figures]":
     value from the profile's file. Returns the checked settings, and the place for the notebook's figures.
     """
     from . import params
-    from ._run import benchmarks, by_hand
+    from ._pipeline import benchmarks
+    from ._pipeline.status import begin_interactive
     from .plots import Figures
 
     global _store_record
@@ -39,7 +41,7 @@ def begin(name: str, parameters: Mapping[str, Any]) -> "tuple[Run, Figures]":
     given = {key: None if ismodule(value) else value for key, value in given.items()}
     run = params.load(**given | keys)
     if not journal.kept_by_runner and not run.shard:
-        _store_record = by_hand.begin(run, name, given)
+        _store_record = begin_interactive(run, name, given)
     for notice in journal.current().notices:
         show_text(notice, "font-size: 14px; background: #fff3cd; color: #222; padding: .4em .8em")
     return run, Figures(run.figures, name[:2])
@@ -59,7 +61,7 @@ def command(run: "Run", only: str = "", verb: str = "run") -> str:
     It has the profile, the folder and any changed settings of the notebook that began with `run`. With another `verb`,
     such as "annotate", it is that command.
     """
-    from ._run import benchmarks
+    from ._pipeline import benchmarks
 
     needed = set(filter(None, only.split(",")))
     for name, stage in sorted(benchmarks.named(run.benchmark).stages.items(), reverse=True):
@@ -74,8 +76,8 @@ def viewer(results: "Run | Path | str", out: Path | str = ".", **filters: str) -
 
     `out` is where a named profile's data/ is. `filters` are those of the viewer's links, such as `item` and `outcome`.
     """
-    from ._run.results import Results
-    from ._run.viewer.widget import Viewer
+    from ._pipeline.results import Results
+    from ._pipeline.widget import Viewer
 
     return Viewer(Results.find(results if isinstance(results, str | Path) else results.data, out), filters)
 

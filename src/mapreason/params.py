@@ -1,14 +1,16 @@
-"""Profiles: the papermill parameter files that say what a run does."""
+"""Profiles: the papermill parameter files that say what a run does, read and checked."""
 
 import ast
+import difflib
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import pandas as pd
+import yaml
 from pydantic import (
     Field,
     NonNegativeInt,
@@ -20,35 +22,130 @@ from pydantic import (
     model_validator,
 )
 
-from ._core.errors import InputError
-from ._core.paths import find, root, shipped
-from ._core.settings import InputFile, Settings, listed
-from ._core.shard import parse_shard
+from ._io.errors import InputError
+from ._io.files import atomic_write, find, read_text, refuse_larger, root, shipped
+from ._io.settings import InputFile, Settings, listed, parse_shard
 from ._migrations import as_built
-from ._run import benchmarks
-from ._run.profile_file import named_profile, no_such_profile, read_profile
-from .evaluation._backends import AnyModel
-from .evaluation._backends.baselines import ConstantModel, RandomModel
-from .evaluation._backends.python_model import as_model
-from .evaluation._backends.transformers_model import TransformersModel
-from .evaluation._models import Model, open_accounts
-from .m2sv._adapt.trace_settings import Traces
-from .m2sv._explain.settings import Failures, Matching, Probing
-from .m2sv._imagery.rendering_settings import Rendering
-from .m2sv._imagery.settings import Sources
-from .m2sv._locate.settings import Locating, chosen_models
-from .m2sv._release.settings import Hub, PredictionsFile
-from .m2sv._sampling.settings import Sampling
-from .m2sv._skills.settings import Lessons, Skills, climbers
-from .mapqa._curation.settings import Curating
-from .mapqa._fetch.settings import Maps
-from .mapqa._judging.settings import GPT_4O, Calibrating, View, Writer
-from .mapqa._sheets.settings import Sheets
-from .study._settings import Study
-from .training._settings import Rl, Sft
-from .transfer._settings import Transfer
+from ._pipeline import benchmarks
+from .evaluation import AnyModel, ConstantModel, Model, RandomModel, TransformersModel, as_model, open_accounts
+from .m2sv import (
+    Failures,
+    Hub,
+    Lessons,
+    Locating,
+    Matching,
+    PredictionsFile,
+    Probing,
+    Rendering,
+    Sampling,
+    Skills,
+    Sources,
+    Traces,
+    chosen_models,
+    skill_models,
+)
+from .mapqa import GPT_4O, Calibrating, Curating, Maps, Sheets, View, Writer
+from .study import Study
+from .training import Rl, Sft
+from .transfer import Transfer
 
 __all__ = ["Run", "load", "published"]
+
+# Reading a profile's YAML, and the --set changes to it.
+
+MAX_MEGABYTES = 1
+KEPT = "profile.yml"
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses what YAML would misread unseen: a key given twice, and a number that it takes for base 8 or 60."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        if node.tag.endswith(":int") and re.fullmatch(r"[-+]?(0+[1-7][0-7]+|\d+(:\d+)+)", node.value):
+            advice = "put it in quotes" if ":" in node.value else f"write {int(node.value)}"
+            problem = f"{node.value} would not be read as a decimal number; {advice}"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        return super().construct_scalar(node)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _parse(text: str, origin: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        # PyYAML's own message quotes the line, which might hold a secret.
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError, RecursionError):
+        raise InputError(f"{origin}: not valid YAML text") from None
+
+
+def read_profile(path: Path) -> dict[str, Any]:
+    """The keys of a profile file, unchecked."""
+    refuse_larger(path, MAX_MEGABYTES, "a profile")
+    values = _parse(read_text(path), str(path))
+    if not isinstance(values, dict):
+        raise InputError(f"{path}: a profile is a set of `key: value` lines")
+    return values
+
+
+def named_profile(name: str, out: Path | str) -> Path:
+    """The profile of this name in params/, or else the settings that its last run kept under `out`."""
+    listed = find(f"params/{name}.yml")
+    return listed if listed.is_file() else root() / Path(out).expanduser() / "data" / name / KEPT
+
+
+def no_such_profile(name: str, out: Path | str = ".") -> str:
+    """The nearest name of those in params/ and the runs that have kept their settings under `out`, or else them all."""
+    listed = {path.stem for base in (root(), shipped()) for path in base.glob("params/*.yml")}
+    names = sorted(listed | {path.parent.name for path in (root() / Path(out).expanduser()).glob(f"data/*/{KEPT}")})
+    nearest = difflib.get_close_matches(name.lower(), names, n=1) or difflib.get_close_matches(name, names, n=1)
+    return f"did you mean '{nearest[0]}'?" if nearest else f"the profiles are {', '.join(names)}"
+
+
+def keep_profile(values: dict[str, Any], path: Path) -> list[str]:
+    """Keep a run's settings, and return the keys in which they differ from any that were kept before."""
+    kept = {key: value for key, value in values.items() if key not in ("out", "shard")}
+    earlier = read_profile(path) if path.is_file() else kept
+    atomic_write(path, yaml.safe_dump(kept, sort_keys=False, allow_unicode=True))
+    return [key for key in kept | earlier if kept.get(key) != earlier.get(key)]
+
+
+def apply_change(values: dict[str, Any], change: str) -> None:
+    """Apply one `dotted.key=value`. A number picks an entry of a list, and the next number adds one."""
+    dotted, equals, text = change.partition("=")
+    if not equals:
+        raise InputError("--set takes dotted.key=value, as in --set sampling.max_per_place=50")
+    *parents, last = dotted.strip().split(".")
+    holder: Any = values
+    for key, following in zip(parents, [*parents[1:], last], strict=False):
+        slot = _slot(holder, key, dotted)
+        if holder[slot] is None:
+            holder[slot] = [] if following.isdecimal() else {}
+        holder = holder[slot]
+    holder[_slot(holder, last, dotted)] = _parse(text, f"--set {dotted}")
+
+
+def _slot(holder: Any, key: str, dotted: str) -> str | int:
+    """Where `key` is in a block or list, adding an empty entry if it is new."""
+    if isinstance(holder, dict):
+        holder.setdefault(key, None)
+        return key
+    if not isinstance(holder, list):
+        raise InputError(f"--set {dotted}: what stands before '{key}' is a single value, with no keys inside it")
+    if not key.isdecimal() or int(key) > len(holder):
+        raise InputError(f"--set {dotted}: '{key}' must be a place in the list, from 0 to {len(holder)}")
+    if int(key) == len(holder):
+        holder.append(None)
+    return int(key)
+
 
 # Each says what a benchmark is made of, and so belongs to one profile's folder.
 _SOURCE_KEYS = {"extracts", "places", "blueprint", "release", "questions"}
@@ -132,11 +229,6 @@ class Run(Settings):
         return self.out / "data" / "_downloads"
 
     @property
-    def builds(self) -> bool:
-        """The first name of `builds_benchmark`."""
-        return self.builds_benchmark
-
-    @property
     def builds_benchmark(self) -> bool:
         """Whether this profile builds its own benchmark, as opposed to using the authors'."""
         # Only notebook 01 is given `blueprint`. The others know of it by the copy that it leaves.
@@ -189,7 +281,7 @@ class Run(Settings):
     @classmethod
     def _names_or_city_list(cls, given: Any) -> Any:
         if isinstance(given, str) and Path(given).suffix.lower() in (".txt", ".csv", ".tsv"):
-            from .osm._places import read_places
+            from .osm import read_places
 
             return read_places(find(given))
         return listed(given)
@@ -249,7 +341,7 @@ class Run(Settings):
         for model in (model for model in self.models if model.describe()["run"] in self.probes.models):
             model.require_direct("probes.models takes runs that are asked directly, once")
         chosen_models(self.locate, self.models)
-        climbers(self.skills, self.models)
+        skill_models(self.skills, self.models)
         return self
 
     def _models_by_role(self) -> dict[str, list[Model]]:
@@ -284,7 +376,7 @@ def load(profile: str = "quickstart", **parameters: Any) -> Run:
             raise InputError(f"there is no profile '{profile}', and no run of that name; {hint}")
     stored = read_profile(path) if None in parameters.values() and path.is_file() else {}
     values = {key: stored.get(key) if value is None else value for key, value in parameters.items()}
-    run = _checked({"profile": profile, **values}, "the notebook's parameters")
+    run = checked_run({"profile": profile, **values}, "the notebook's parameters")
     run._loaded = {key: value is not None for key, value in parameters.items()}
     return run
 
@@ -314,7 +406,7 @@ def published(table: str) -> pd.DataFrame:
     return pd.read_csv(shipped() / "data" / "published" / f"{table}.csv")
 
 
-def _checked(values: Mapping[str, Any], origin: str) -> Run:
+def checked_run(values: Mapping[str, Any], origin: str) -> Run:
     try:
         run = Run.model_validate(
             {key: value for key, value in values.items() if value is not None or key not in Run.model_fields}

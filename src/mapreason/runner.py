@@ -1,30 +1,94 @@
-"""Running a profile's notebooks through papermill."""
+"""Running a profile's notebooks through papermill, after checking all that can be checked."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from ._core.errors import InputError, NotebookError
-from ._core.files import locked
-from ._core.journal import Journal
-from ._core.paths import root
-from ._run import leaderboard, report, status
-from ._run.bill import Bill, spent_so_far
-from ._run.by_hand import profile_digests
-from ._run.checks import check_inputs, prove_models
-from ._run.kernels import kernels
-from ._run.plan import Plan, make_plan
-from ._run.profile_file import KEPT, keep_profile, named_profile
-from ._run.record import complete
-from ._run.standing import Harm, Standings
+from ._io.errors import InputError, NotebookError
+from ._io.files import locked, root
+from ._io.journal import Journal
+from ._pipeline import benchmarks, report, status
+from ._pipeline.execute import kernels
+from ._pipeline.plan import Plan, make_plan
+from ._pipeline.records import complete
+from ._pipeline.results import as_text, current_leaderboard, for_people, save_leaderboard
+from ._pipeline.status import NotebookStatuses, Severity, profile_digests
+from .evaluation import Model, OpenAIModel, prove
 from .notebook import count
-from .params import Run
+from .params import KEPT, Run, keep_profile, named_profile
 
 __all__ = ["NotebookError", "dry_run", "run"]
+
+# What can be refused before any notebook runs, and so before any time or money is spent.
+
+RENDERING = "02_rendering"
+
+
+def check_inputs(plan: Plan, due: Collection[str] | None = None) -> None:
+    """Refuse a missing key or model, a bad prompt or unreadable predictions now, and not hours into the run.
+
+    With `due`, only for the notebooks of these names.
+    """
+    benchmarks.named(plan.run.benchmark).check(plan.run, _keys_used(plan, due))
+
+
+def prove_models(plan: Plan, due: Collection[str], standings: NotebookStatuses) -> None:
+    """Put one cheap request to each hosted model that the `due` notebooks would ask.
+
+    Before imagery is bought, those of the profile's later notebooks are proven too, if their keys are at hand.
+    """
+    run, used = plan.run, _keys_used(plan, due)
+    is_paid = any(hasattr(each, "dollars_per_1000") for each in run.imagery.used)
+    buying = is_paid and RENDERING in due
+    buying = buying and (
+        standings[RENDERING].harm == Severity.WRONG or not (run.data / "dataset/manifest.json").exists()
+    )
+    if buying:
+        used |= {key for name in plan.usual for key in plan.parameters.get(name, ())}
+    teaches = run.traces.source_for(run.builds_benchmark) == "teacher"
+    has_proposals = (run.data / "curation").exists()
+    seeing: dict[str, list[Any]] = {
+        "models": _with_their_others(run.models),
+        "experiments": _with_their_others(run.experiments),
+        "failures": run.failures.taggers,
+        "curation": [run.curation.proposer],
+    }
+    seeing["traces"] = [run.traces.teacher] * teaches
+    reading: dict[str, list[Any]] = {
+        "judge": [run.judge],
+        "extractor": [run.extractor],
+        "curation": run.curation.blind * has_proposals,
+    }
+    models, readers = (
+        [model for key in each if key in used for model in each[key] if _is_hosted_with_key(model)]
+        for each in (seeing, reading)
+    )
+    # A thousand shards would each prove them again.
+    prove(models, run.data, buying and not run.shard, readers)
+
+
+def _with_their_others(models: list[Model]) -> list[Model]:
+    return [each for model in models for each in (model, *(model.solver.other_models() if model.solver else ()))]
+
+
+def _is_hosted_with_key(model: object) -> bool:
+    if isinstance(model, OpenAIModel):
+        with suppress(InputError):
+            model.check()
+            return True
+    return False
+
+
+def _keys_used(plan: Plan, due: Collection[str] | None) -> set[str]:
+    # Without its block, notebook 14 asks no model and fetches nothing, so none is checked or proven for it.
+    steps = {path.stem: keys for path, keys in plan.steps.items() if plan.run.locate or path.stem != "14_locate"}
+    return {key for name, keys in steps.items() if due is None or name in due for key in keys}
+
 
 # The shards of an array start together, and each holds the profile's lock for a moment.
 SHARD_START_WAIT_S = 10
@@ -37,8 +101,10 @@ def run(
 
     The arguments are those of `mapreason run`; `changes` are its --set values.
     """
+    from ._pipeline.bill import spent_so_far
+
     plan = make_plan(profile, only, changes, out)
-    standings, force = status.standings_of(plan), force or bool(plan.run.shard)
+    standings, force = status.statuses_of(plan), force or bool(plan.run.shard)
     try:
         status.refuse_stale_inputs(plan, standings)
     except InputError:
@@ -73,13 +139,15 @@ def dry_run(
     profile: str, only: str | None = None, changes: Sequence[str] = (), out: str | None = None, force: bool = False
 ) -> str:
     """The bill of `run` with these arguments, as text. It needs no key, and sends and writes nothing."""
+    from ._pipeline.bill import Bill
+
     plan = make_plan(profile, only, changes, out)
-    standings = status.standings_of(plan)
+    standings = status.statuses_of(plan)
     due = status.due_steps(plan, standings, force or bool(plan.run.shard))
     outdated = [
         name[:2]
         for name, stage in standings.benchmark.stages.items()
-        if standings[name].harm == Harm.WRONG or not all((plan.run.data / each).exists() for each in stage.writes)
+        if standings[name].harm == Severity.WRONG or not all((plan.run.data / each).exists() for each in stage.writes)
     ]
     bill = Bill(plan.run, [path.name[:2] for path in plan.steps], [name[:2] for name in due], outdated)
     if standings.benchmark.bill is None:
@@ -88,19 +156,19 @@ def dry_run(
     return str(bill)
 
 
-def _write_report(plan: Plan, standings: Standings) -> tuple[pd.DataFrame, Path, list[str]]:
+def _write_report(plan: Plan, standings: NotebookStatuses) -> tuple[pd.DataFrame, Path, list[str]]:
     """Returns the leaderboard as people read it, the index, and the names of any stale figures."""
     standings.look_again()
-    board, stale_figures = leaderboard.current(standings), []
+    board, stale_figures = current_leaderboard(standings), []
     if not plan.run.shard:
-        if leaderboard.save(board, standings):
+        if save_leaderboard(board, standings):
             print("There are no scores now. leaderboard.csv holds those of an earlier run, marked as stale.")
         stale_figures = report.list_stale_figures(plan, standings)
-    shown = leaderboard.for_people(board, standings.benchmark)
+    shown = for_people(board, standings.benchmark)
     return shown, report.write_index(plan, standings, shown), stale_figures
 
 
-def _print_stale(plan: Plan, standings: Standings, figures: list[str]) -> None:
+def _print_stale(plan: Plan, standings: NotebookStatuses, figures: list[str]) -> None:
     if stale := status.stale(plan, standings):
         print(*(f"{name} is stale: {standings[name].why}" for name in stale), sep="\n")
         print(f"To mend this: {plan.command(stale)}")
@@ -118,14 +186,14 @@ def _keep_settings(plan: Plan) -> None:
             print(f"Changed since its last run: {', '.join(changed)}.")
 
 
-def _execute_all(plan: Plan, standings: Standings, force: bool, manager: type) -> None:
+def _execute_all(plan: Plan, standings: NotebookStatuses, force: bool, manager: type) -> None:
     earlier, announced, write_html = _leaderboard_saved_at(plan.run), False, None
     with ExitStack() as pages:
         for number, notebook in enumerate(plan.steps, start=1):
             if not force and not status.is_due(notebook.stem, standings):
                 print(f"[{number}/{len(plan.steps)}] {notebook.stem} is current", flush=True)
                 continue
-            from ._run.execute import html_copies
+            from ._pipeline.execute import html_copies
 
             print(f"[{number}/{len(plan.steps)}] {notebook.stem}", flush=True)
             started, write_html = time.monotonic(), write_html or pages.enter_context(html_copies(plan.run))
@@ -134,14 +202,14 @@ def _execute_all(plan: Plan, standings: Standings, force: bool, manager: type) -
             standings.look_again()
             # A first result should not wait for the slow notebooks that may follow.
             if not announced and number < len(plan.steps) and _leaderboard_saved_at(plan.run) != earlier:
-                board = leaderboard.for_people(leaderboard.current(standings), standings.benchmark)
+                board = for_people(current_leaderboard(standings), standings.benchmark)
                 announced = _print_leaderboard(board)
 
 
 def _execute_and_record(
-    plan: Plan, standings: Standings, notebook: Path, manager: type, write_html: Callable[[Path], None]
+    plan: Plan, standings: NotebookStatuses, notebook: Path, manager: type, write_html: Callable[[Path], None]
 ) -> str:
-    from ._run.execute import execute
+    from ._pipeline.execute import execute
 
     run, name, parameters = plan.run, notebook.stem, plan.steps[notebook]
     record, journal = standings.begin(name, parameters, plan.command)
@@ -184,5 +252,5 @@ def _locked(run: Run) -> ExitStack:
 
 def _print_leaderboard(board: pd.DataFrame) -> bool:
     if len(board):
-        print(f"\n{leaderboard.as_text(board)}\n", flush=True)
+        print(f"\n{as_text(board)}\n", flush=True)
     return bool(len(board))

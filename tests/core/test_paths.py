@@ -3,7 +3,7 @@
 import nbformat
 import pytest
 
-from mapreason._core.paths import without_paths
+from mapreason._io.files import without_paths
 
 
 @pytest.fixture(autouse=True)

@@ -15,14 +15,13 @@ from picture_files import GREY, MISREAD, SEEN, SOUND, STORED, raster, saved, tif
 from PIL import Image
 
 from mapreason import InputError, mapqa
-from mapreason._core.files import file_digest
-from mapreason._core.pictures import open_picture, read_header
-from mapreason.evaluation import OpenAIModel
-from mapreason.evaluation._images import for_server, image_digests, media_type, refuse_damaged
-from mapreason.mapqa._asking.maps import map_size
-from mapreason.mapqa._asking.views import map_images
-from mapreason.mapqa._judging.people import pyramids
-from mapreason.study._server.images import for_browser
+from mapreason._io.files import file_digest
+from mapreason._io.pictures import open_picture, read_header
+from mapreason.evaluation import OpenAIModel, image_digests, refuse_damaged
+from mapreason.evaluation.images import for_server, media_type
+from mapreason.mapqa.maps import map_images, map_size
+from mapreason.mapqa.people import pyramids
+from mapreason.study.app import for_browser
 
 FILES = MISREAD | SOUND
 MODEL = OpenAIModel(model="m")

@@ -11,13 +11,13 @@ from picture_files import MISREAD, SEEN
 from PIL import Image
 
 from mapreason import evaluation
-from mapreason.evaluation._exchange import Request
+from mapreason.evaluation import Request
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["big-endian.tif", "turned-mpo.jpg"])
 def test_hosted_and_local_models_see_a_deep_or_turned_picture_rightly(tmp_path, name):
-    from mapreason.evaluation._backends.transformers_backend import load_images
+    from mapreason.evaluation import load_images
 
     (path := tmp_path / name).write_bytes(MISREAD[name]())
     with serving(lambda request: completion("A")) as server:

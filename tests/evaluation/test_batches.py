@@ -9,8 +9,8 @@ import pytest
 from fake_servers import completion, failure, serving
 
 from mapreason import InputError, evaluation
-from mapreason.evaluation import _batches
-from mapreason.evaluation._backends import openai_batch
+from mapreason.evaluation import batches
+from mapreason.evaluation.backends import openai
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:m\W")
 PRICES = {"input_price": 500, "output_price": 5000}  # The fake's usual reply costs $1.
@@ -75,7 +75,7 @@ def provided(folder):
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(_batches, "FIRST_WAIT_S", 0.001)
+    monkeypatch.setattr(batches, "FIRST_WAIT_S", 0.001)
 
 
 def test_replies_cost_half_and_failed_or_expired_rows_are_sent_again(tmp_path):
@@ -95,7 +95,7 @@ def test_a_run_that_is_stopped_while_it_waits_fetches_the_same_job(tmp_path, mon
 
     with provided(tmp_path) as (provider, ask):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(_batches.time, "sleep", stopped)
+            patch.setattr(batches.time, "sleep", stopped)
             ask()
         assert set(ask(**later).status) == {"complete"} and len(provider.jobs) == 1
 
@@ -113,7 +113,7 @@ def test_a_job_whose_id_never_arrived_is_found_and_one_that_was_refused_is_start
 
 
 def test_files_keep_to_the_providers_limit_and_jobs_to_the_cap(tmp_path, monkeypatch):
-    monkeypatch.setattr(openai_batch, "MAX_REQUESTS", 3)
+    monkeypatch.setattr(openai, "MAX_REQUESTS", 3)
     with provided(tmp_path) as (provider, ask):
         assert set(ask(7).status) == {"complete"} and len(provider.jobs) == 3
         capped = ask(20, max_dollars=6, max_tokens=100)

@@ -8,7 +8,7 @@ from m2sv_items import make_items
 from PIL import Image
 
 from mapreason import evaluation, m2sv, mapqa, params
-from mapreason.evaluation._budget import spending
+from mapreason.evaluation import spending
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*it is blank", "ignore:.*spending cap")
 

@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mapreason import m2sv, mapqa
-from mapreason.evaluation._replies.cleaning import clean_reply
-from mapreason.m2sv._explain.failure_modes import read_tags
-from mapreason.mapqa._judging.rules import final_answer
+from mapreason.evaluation import clean_reply, final_answer
+from mapreason.m2sv.failures import read_tags
 
 THOUGHTS = [
     ("<think>", "</think>"),

@@ -149,7 +149,7 @@ def test_replies_from_before_the_account_ran_dry_are_kept(tmp_path, ask):
     ],
 )
 def test_a_glitch_is_retried_and_never_scored(tmp_path, ask, monkeypatch, glitch):
-    monkeypatch.setattr("mapreason.evaluation._backends.openai_backend.MAX_WAIT_S", 0)
+    monkeypatch.setattr("mapreason.evaluation.backends.openai.MAX_WAIT_S", 0)
     glitches = [glitch]
     with serving(lambda request: glitches.pop() if glitches else completion("B")) as server:
         scores = ask(server, make_items(tmp_path, "B"))

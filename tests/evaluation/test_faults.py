@@ -23,10 +23,11 @@ from PIL import Image
 
 import mapreason
 from mapreason import InputError, evaluation, m2sv
-from mapreason._core.files import write_whole
-from mapreason._core.tables import write_csv
-from mapreason.evaluation import _images, _log
-from mapreason.evaluation._backends import weights
+from mapreason._io.files import atomic_write
+from mapreason._io.tables import write_csv
+from mapreason.evaluation import images as _images
+from mapreason.evaluation import log as _log
+from mapreason.evaluation.backends import transformers
 
 
 def questions(count, images=()):
@@ -80,9 +81,9 @@ def test_nothing_is_paid_for_on_a_disk_that_is_nearly_full(server, tmp_path):
 
 
 def test_a_file_that_does_not_fit_is_named_and_the_earlier_one_stays(tmp_path):
-    write_whole(tmp_path / "kept.txt", "before")
+    atomic_write(tmp_path / "kept.txt", "before")
     with files_limited_to(1000), pytest.raises(OSError, match=r"kept\.txt"):
-        write_whole(tmp_path / "kept.txt", "x" * 2000)
+        atomic_write(tmp_path / "kept.txt", "x" * 2000)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["before"]
 
 
@@ -289,8 +290,8 @@ def test_while_the_hub_is_down_a_model_is_refused_by_name_unless_it_is_cached(hu
 def test_a_download_moves_one_bar_and_says_when_the_disk_is_full(hub, monkeypatch, capsys):
     with files_limited_to(1_000_000), pytest.raises(InputError, match="make room for it, or set HF_HOME"):
         hub.model.identity()
-    bar = weights.tqdm(file=io.StringIO())
-    monkeypatch.setattr(weights, "progress", lambda **_: bar)
+    bar = transformers.tqdm(file=io.StringIO())
+    monkeypatch.setattr(transformers, "progress", lambda **_: bar)
     capsys.readouterr()
     hub.model.identity()
     assert (bar.n, bar.total, capsys.readouterr().err) == (3, 3, "")
@@ -309,7 +310,7 @@ def test_a_commit_that_leaves_the_model_files_alone_keeps_the_identity_that_the_
     snapshot_download("some/model")
     commit("a", README_md=b"two", LICENSE_txt=b"free")
     assert hub.model.identity()["weights"] == f"some/model@{'d' * 40}"
-    assert weights.weights_version(weights.weights_folder("some/model")) == f"some/model@{'d' * 40}"
+    assert transformers.weights_version(transformers.weights_folder("some/model")) == f"some/model@{'d' * 40}"
     assert hub.model.model_copy(update={"revision": COMMIT}).identity()["weights"] == f"some/model@{COMMIT}"
     for letter, changed in [("e", "model_safetensors"), ("f", "config_json"), ("b", "template_jinja")]:
         commit(letter, **{changed: b"[]"})

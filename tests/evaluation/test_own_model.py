@@ -15,9 +15,8 @@ from m2sv_items import make_items
 from openai import OpenAI
 
 from mapreason import InputError, evaluation, m2sv, mapqa, params
-from mapreason._core import journal
-from mapreason._run.digests import Digests
-from mapreason._run.record import with_digests
+from mapreason._io import journal
+from mapreason._pipeline.records import Digests, with_digests
 from mapreason.evaluation import PythonModel, Reply
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*it is blank")

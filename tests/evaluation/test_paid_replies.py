@@ -20,8 +20,8 @@ from hypothesis import strategies as st
 
 import mapreason
 from mapreason import InputError, evaluation
-from mapreason.evaluation._backends.openai_backend import OpenAIBackend
-from mapreason.evaluation._backends.openai_replies import read_response
+from mapreason.evaluation.backends.openai import OpenAIBackend
+from mapreason.evaluation.backends.openai_replies import read_response
 
 KEY = "sk-test/0123456789abcdef"
 PRICES = {"input_price": 1000, "output_price": 10_000}  # The fake's usual reply costs $2.

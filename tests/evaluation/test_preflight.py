@@ -12,7 +12,7 @@ from fake_servers import completion, failure, serving
 
 import mapreason
 from mapreason import InputError, evaluation
-from mapreason.evaluation._preflight import prove
+from mapreason.evaluation import prove
 
 KEY = "sk-test-0123456789abcdef"
 ANSWERS = {
@@ -81,7 +81,7 @@ def test_a_proof_lasts_a_day_but_imagery_needs_a_fresh_one(server, tmp_path, mon
     for buying_imagery, expected in [(False, ["fine"]), (False, []), (True, ["fine"])]:
         prove([server.model("fine")], tmp_path, buying_imagery)
         assert asked(server) == expected
-    monkeypatch.setattr("mapreason.evaluation._preflight.PROOF_LASTS", timedelta(0))
+    monkeypatch.setattr("mapreason.evaluation.preflight.PROOF_LASTS", timedelta(0))
     prove([server.model("fine")], tmp_path)
     assert asked(server) == ["fine"]
 

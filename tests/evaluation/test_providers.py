@@ -96,7 +96,7 @@ def test_a_server_that_refuses_a_picture_after_a_call_goes_on_in_text_and_buys_n
 
 
 def test_a_malformed_call_is_retried(tmp_path, monkeypatch):
-    monkeypatch.setattr("mapreason.evaluation._backends.openai_backend.MAX_WAIT_S", 0)
+    monkeypatch.setattr("mapreason.evaluation.backends.openai.MAX_WAIT_S", 0)
     replies = iter([completion(None, "function_call_filter: MALFORMED_FUNCTION_CALL"), ANSWER])
     with serving(lambda request: next(replies)) as server:
         assert ask(server, tmp_path, answers="A").correct.all()

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from mapreason import InputError, evaluation
-from mapreason.evaluation._backends.weights import weights_folder
+from mapreason.evaluation import weights_folder
 
 pytestmark = pytest.mark.model
 
@@ -25,18 +25,18 @@ def smol(**settings):
 @pytest.fixture(scope="module", autouse=True)
 def loaded_once():
     """Loading is most of what these tests cost, so the back end keeps what it has loaded without an adapter."""
-    from mapreason.evaluation._backends import transformers_backend as transformers
+    from mapreason.evaluation.backends import local
 
-    load, prepare = cache(transformers.load_network), cache(transformers.load_processor)
+    load, prepare = cache(local.load_network), cache(local.load_processor)
 
     def network(model):
         return load.__wrapped__(model) if model.adapter else load(smol(load_in_4bit=model.load_in_4bit))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(transformers, "load_network", network)
-        patch.setattr(transformers, "load_processor", lambda model: prepare(smol(image_size=model.image_size)))
+        patch.setattr(local, "load_network", network)
+        patch.setattr(local, "load_processor", lambda model: prepare(smol(image_size=model.image_size)))
         # With torch loaded, each full collection takes about a second.
-        patch.setattr(transformers, "gc", SimpleNamespace(collect=lambda: None))
+        patch.setattr(local, "gc", SimpleNamespace(collect=lambda: None))
         yield
 
 
@@ -100,7 +100,7 @@ def test_an_adapter_changes_the_scores_and_new_weights_are_new_work(choices, tmp
     import peft
     import torch
 
-    from mapreason.evaluation._backends.transformers_backend import load_network
+    from mapreason.evaluation import load_network
 
     base = evaluation.evaluate(smol(scoring="letters"), choices[:1], tmp_path)
     config = peft.LoraConfig(r=2, target_modules=r".*text_model.*\.v_proj", init_lora_weights=False)
@@ -120,7 +120,7 @@ def test_an_adapter_changes_the_scores_and_new_weights_are_new_work(choices, tmp
 
 
 def test_it_still_sees_in_four_bits(colours, tmp_path):
-    from mapreason.evaluation._backends.transformers_backend import load_network
+    from mapreason.evaluation import load_network
 
     assert "Linear4bit" in {type(layer).__name__ for layer in load_network(smol(load_in_4bit=True)).modules()}
     assert "red" in evaluation.evaluate(smol(load_in_4bit=True, max_tokens=8), colours[:1], tmp_path).raw[0].lower()
@@ -133,7 +133,7 @@ def test_an_image_size_that_the_model_cannot_take_is_refused(colours, tmp_path):
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
-    from mapreason.evaluation._backends.transformers_backend import load_processor
+    from mapreason.evaluation import load_processor
 
     folder = tmp_path_factory.mktemp("served")
     load_processor(smol()).save_pretrained(folder)

@@ -20,7 +20,7 @@ from PIL import Image
 import mapreason
 from mapreason import InputError, evaluation, m2sv, mapqa, params
 from mapreason.evaluation import OpenAIModel, PythonModel, Reply
-from mapreason.evaluation._solvers.zoom_tools import calls_in, fault_of, look
+from mapreason.evaluation.solvers.zoom import calls_in, fault_of, look
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*it is blank", r"ignore:m\W")
 CROP = {"image": 2, "left": 0, "top": 0, "right": 500, "bottom": 250}

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mapreason import evaluation
-from mapreason.evaluation._budget import Budget
-from mapreason.evaluation._exchange import BilledReply, Request
-from mapreason.evaluation._ledger import Ledger
-from mapreason.evaluation._log import logged
+from mapreason.evaluation import Request
+from mapreason.evaluation.budget import Budget, Ledger
+from mapreason.evaluation.log import logged
+from mapreason.evaluation.request import BilledReply
 
 PRICES = {"input_price": 1, "output_price": 10}
 pytestmark = pytest.mark.filterwarnings("ignore:fake")
@@ -78,7 +78,7 @@ def test_a_run_far_from_its_cap_keeps_all_its_requests_in_flight(tmp_path, setti
 
 
 def test_billed_failures_use_up_the_cap_across_runs_and_names(tmp_path, monkeypatch):
-    monkeypatch.setattr("mapreason.evaluation._backends.openai_backend.MAX_WAIT_S", 0)
+    monkeypatch.setattr("mapreason.evaluation.backends.openai.MAX_WAIT_S", 0)
     with serving(lambda request: completion("", finish="abort", usage=(1, 100_000))) as server:
         for name in ("first", "first", "second"):
             assert ask(server, 9, tmp_path, max_dollars=4.5, name=name).dollars.sum() == pytest.approx(4, abs=0.01)

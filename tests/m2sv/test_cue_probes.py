@@ -11,9 +11,9 @@ from osm_files import towards
 from PIL import Image
 
 from mapreason import InputError, evaluation, m2sv, stats
-from mapreason._core.files import fingerprint
-from mapreason.m2sv._explain.settings import Matching, Probing
-from mapreason.osm._place_settings import Fetching
+from mapreason._io.files import fingerprint
+from mapreason.m2sv import Matching, Probing
+from mapreason.osm import Fetching
 
 pytestmark = pytest.mark.slow
 RENDERING = m2sv.Rendering(size=160, workers=1, cues={"wall_colours": "unrelated"})

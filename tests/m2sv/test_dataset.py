@@ -12,9 +12,9 @@ from osm_files import Town
 from PIL import Image
 
 from mapreason import InputError, m2sv
-from mapreason._core.files import file_digest
-from mapreason.m2sv._dataset import card
-from mapreason.m2sv._imagery import rendered
+from mapreason._io.files import file_digest
+from mapreason.m2sv import dataset_card
+from mapreason.m2sv.imagery import rendered
 
 IMAGES = ["image_map", "image_sv", "image_base"]
 SPLITS = ["test", "train", "validation"]
@@ -69,7 +69,7 @@ def test_each_data_set_has_its_own_name_and_settings_on_its_card_and_in_its_expo
 
 def test_a_card_gives_no_folder_password_or_query():
     settings = {"url": "https://me:secret@tiles.example/{z}.jpg?key=secret", "path": "private/panoramas", "workers": 2}
-    assert card._shaping(settings) == {"url": "https://tiles.example/{z}.jpg", "path": "panoramas"}
+    assert dataset_card._shaping(settings) == {"url": "https://tiles.example/{z}.jpg", "path": "panoramas"}
 
 
 def test_the_data_set_follows_its_blueprint(tmp_path, built, monkeypatch):

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from statsmodels.discrete.conditional_models import ConditionalLogit
 
 from mapreason import m2sv
-from mapreason.m2sv._explain.directions import compass_point
+from mapreason.m2sv.failures import compass_point
 
 
 def answers(*rows):

@@ -9,7 +9,7 @@ from fake_servers import completion, failure, serving
 from mapreason import InputError
 from mapreason.evaluation import ConstantModel, OpenAIModel
 from mapreason.m2sv import combine, extract_letters
-from mapreason.m2sv._scoring.scores import ITEM_COLUMNS, PERSON, score
+from mapreason.m2sv.tasks.arrows import ITEM_COLUMNS, PERSON, score
 
 NORTH, EAST = "Everything favours the arm marked B.", "The arm marked C wins."
 OURS = {"model": "m", "prompt": "default", "scoring": "generate", "image_size": "as stored"}

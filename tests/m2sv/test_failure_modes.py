@@ -17,7 +17,7 @@ from playwright.sync_api import expect
 from study_support import Visitor
 
 from mapreason import InputError, evaluation, m2sv, runner, study
-from mapreason.m2sv._explain.failure_modes import read_tags
+from mapreason.m2sv.failures import read_tags
 
 TRACE = (
     "Along **arrow B** the park is on the left,\nand the shadows fall to the north. <img src=x> {0} costs $5 or $6. "

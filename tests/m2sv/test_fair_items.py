@@ -12,8 +12,8 @@ from scipy.stats import chi2_contingency
 
 import mapreason
 from mapreason import InputError, m2sv, params
-from mapreason.m2sv._dataset.asking import in_asking_order
-from mapreason.osm._scene.scene import Scene
+from mapreason.m2sv.dataset_card import in_asking_order
+from mapreason.osm import Scene
 
 SMALL = m2sv.Rendering(size=64, workers=1)
 ALL_TEST = {"train_share": 0, "validation_share": 0, "test_share": 1, "items_per_junction": "every_arm"}

@@ -10,8 +10,8 @@ from osm_files import Town, towards
 
 from mapreason import InputError, m2sv, osm
 from mapreason.m2sv import Sampling
-from mapreason.m2sv._geometry import angle_between
-from mapreason.m2sv._sampling.junctions import screen
+from mapreason.m2sv.geometry import angle_between
+from mapreason.m2sv.sites import screen
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from osm_files import Town
 from toy_town import ToyImagery, junction
 
 from mapreason import m2sv
-from mapreason.m2sv._imagery.sources.orthophotos_settings import PRESETS
+from mapreason.m2sv.imagery.orthophotos import PRESETS
 
 
 def exported(folder, imagery):

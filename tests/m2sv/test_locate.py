@@ -16,15 +16,12 @@ from photo_support import world_fixture  # noqa: F401
 from PIL import Image
 
 from mapreason import InputError, evaluation, m2sv, params
-from mapreason._run.checks import _keys_used
-from mapreason._run.plan import make_plan
-from mapreason.m2sv._locate.cameras import held_out, read_photographs, standing
-from mapreason.m2sv._locate.grid import border, with_grid
-from mapreason.m2sv._locate.ground import square_for
-from mapreason.m2sv._locate.measures import with_errors
-from mapreason.m2sv._locate.planned import planned_requests
-from mapreason.m2sv._review import may_share
-from mapreason.osm._scene.style import SURFACE_COLOURS, Surface
+from mapreason._pipeline.plan import make_plan
+from mapreason.m2sv import may_share, planned_requests, read_photographs
+from mapreason.m2sv.tasks.locate_answers import border, with_errors, with_grid
+from mapreason.m2sv.tasks.locate_items import held_out, square_for, standing
+from mapreason.osm.surfaces import SURFACE_COLOURS, Surface
+from mapreason.runner import _keys_used
 
 SMALL = m2sv.Rendering(size=64)
 SETTINGS = m2sv.Locating(widths_m=[100, 250], cameras=6, metres_per_pixel=0.625)
@@ -169,7 +166,7 @@ def test_a_profile_without_the_block_asks_and_buys_nothing(extracts, tmp_path):
 
 
 def test_a_town_with_nothing_to_see_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("mapreason.m2sv._locate.pictures.PATIENCE", 5)
+    monkeypatch.setattr("mapreason.m2sv.tasks.locate_items.PATIENCE", 5)
     with pytest.raises(InputError, match=r"0 of 6 cameras.*locate\.min_buildings"):
         m2sv.Locate(tmp_path, bare := {"Bare": Town().grid(2, 2).save(tmp_path / "bare.osm")}, SETTINGS, SMALL)
     roads_alone = m2sv.Rendering(**SMALL.model_dump() | {"cues": {"buildings": "off"}})
@@ -255,9 +252,9 @@ def test_the_search_finds_a_view_that_is_the_maps_own_wedge(tmp_path, fov):
     import torch
     from scipy.spatial import KDTree
 
-    from mapreason.m2sv._locate.search import Searching
-    from mapreason.m2sv._matcher.network import _networks
-    from mapreason.m2sv._matcher.strips import COLUMNS, ROWS, view_points, wedge_points
+    from mapreason.m2sv.matcher_network import _networks
+    from mapreason.m2sv.shortcuts import COLUMNS, ROWS, view_points, wedge_points
+    from mapreason.m2sv.tasks.locate_search import Searching
 
     torch.manual_seed(0)
     (networks := _networks())["view"].load_state_dict(networks["wedge"].state_dict())

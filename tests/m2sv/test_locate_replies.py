@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 from mapreason import m2sv
-from mapreason.m2sv._locate.measures import chance_of, median_errors, with_errors
-from mapreason.m2sv._locate.replies import Pose
+from mapreason.m2sv.tasks.locate_answers import Pose, chance_of, median_errors, with_errors
 
 FORMS = [
     "Final answer: x={x}, y={y}, heading={h}",

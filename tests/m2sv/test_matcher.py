@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from pyproj import Proj
 
 from mapreason import InputError, evaluation, m2sv, stats
-from mapreason._core.files import fingerprint
-from mapreason.evaluation._keys import keyed
-from mapreason.m2sv._explain.settings import Matching, Probing
-from mapreason.m2sv._matcher.poses import road_poses
-from mapreason.m2sv._matcher.strips import DETAILS, load_small, view_points, wedge_points
+from mapreason._io.files import fingerprint
+from mapreason.evaluation import keyed
+from mapreason.m2sv import Matching, Probing
+from mapreason.m2sv.matcher import road_poses
+from mapreason.m2sv.shortcuts import DETAILS, load_small, view_points, wedge_points
 
 STEPS = 60
 
@@ -109,7 +109,7 @@ def test_it_answers_the_probes_that_turn_its_maps(trained):
 
 
 def test_the_samples_that_are_shown_are_those_that_the_networks_get(trained):
-    from mapreason.m2sv._matcher.network import _band, _sample
+    from mapreason.m2sv.matcher_network import _band, _sample
 
     item = trained[2].iloc[0]
     band, wedges = trained[0].samples(item["image_map"], item["image_sv"], item["azimuths"])

@@ -18,10 +18,10 @@ from reported_run import faults
 from study_support import Visitor
 
 from mapreason import InputError, evaluation, m2sv, notebook, params, runner, study
-from mapreason._core import journal as _journal
-from mapreason._run.kernels import kernels
+from mapreason._io import journal as _journal
+from mapreason._pipeline.execute import kernels
 from mapreason.cli import main
-from mapreason.m2sv._dataset.items import _in_asking_order
+from mapreason.m2sv.dataset_card import in_asking_order
 
 pytestmark = pytest.mark.slow
 LEADERBOARD = "dataset source run model prompt scoring n clusters accuracy low high chance unparsed truncated errors"
@@ -156,13 +156,14 @@ def test_items_visit_every_junction_before_any_twice(profile):
 
 @pytest.mark.parametrize("every_arm", [True, False])
 @pytest.mark.parametrize("seed", range(3))
-def test_no_letter_is_favoured_however_few_items_are_asked(every_arm, seed):
+def test_no_letter_is_favoured_however_few_items_are_asked(every_arm, seed, tmp_path):
     rows = [
         {"cluster": str(junction), "options": list("ABC"), "answer": answer}
         for junction in range(60)
         for answer in ("ABC" if every_arm else "ABC"[junction % 3])
     ]
-    running = pd.get_dummies(_in_asking_order(pd.DataFrame(rows), seed).answer).cumsum()
+    items = pd.DataFrame(rows).assign(id=[f"item{number}" for number in range(len(rows))])
+    running = pd.get_dummies(in_asking_order(items, seed, tmp_path).answer).cumsum()
     assert (running.max(axis="columns") - running.min(axis="columns")).max() == 1
 
 
@@ -223,7 +224,7 @@ def test_a_change_makes_stale_just_the_notebooks_that_rest_on_it(moved, tmp_path
     assert list(after()) == ["03", "04", "09"] and after()["03"] == "annotations.sqlite has new answers"
     next(tmp_path.glob("data/small/dataset/test/street-*.jpg")).write_bytes(b"another picture")
     assert after()["02"] == "its dataset was changed after it ran" and "results of 02 have changed" in after()["04"]
-    monkeypatch.setattr("mapreason._run.digests.Digests.package", "another release")
+    monkeypatch.setattr("mapreason._pipeline.records.Digests.package", "another release")
     assert after()["01"] == "the package's code has changed"
 
 

@@ -19,11 +19,11 @@ from photo_support import contents, item, studio_fixture, world_fixture  # noqa:
 from PIL import ExifTags, Image
 
 from mapreason import InputError, m2sv
-from mapreason._core import http
-from mapreason._core.files import write_whole
-from mapreason._core.service import Service
-from mapreason.m2sv._imagery.source import flat_colour, inspect_picture
-from mapreason.m2sv._sampling.deal import deal
+from mapreason._io import http
+from mapreason._io.files import atomic_write
+from mapreason._io.http import Service
+from mapreason.m2sv.imagery.base import flat_colour, inspect_picture
+from mapreason.m2sv.sampling import assign_answers
 
 ROWS = [item(n) for n in range(3)]
 DAMAGE = {
@@ -81,10 +81,10 @@ def test_a_full_disk_stops_the_paying_at_once(studio, world, monkeypatch):
     def filling(path, content):
         if world.billed.total() > 4:
             raise OSError(errno.ENOSPC, "No space left on device")
-        write_whole(path, content)
+        atomic_write(path, content)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left"):
-        patch.setattr("mapreason._core.service.write_whole", filling)
+        patch.setattr("mapreason._io.http.atomic_write", filling)
         studio.build(rows, concurrency=2)
     assert world.billed.total() <= 6
     assert len(studio.build(rows)) == 12 and world.billed.total() <= 26
@@ -140,7 +140,7 @@ def test_a_deal_is_even_and_no_even_deal_changes_fewer(earlier, seed):
     def even(answers):
         return np.ptp(np.bincount(answers, minlength=3)) <= 1
 
-    dealt = deal(np.array(earlier), 3, np.random.default_rng(seed))
+    dealt = assign_answers(np.array(earlier), 3, np.random.default_rng(seed))
     best = max(np.equal(each, earlier).sum() for each in itertools.product(range(3), repeat=len(earlier)) if even(each))
     assert even(dealt) and (dealt == earlier).sum() == best
 

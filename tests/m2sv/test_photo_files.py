@@ -16,7 +16,7 @@ from photo_support import item, studio_fixture, world_fixture  # noqa: F401
 from PIL import Image
 
 from mapreason import InputError, m2sv
-from mapreason.m2sv._imagery.panorama_views import cut_view
+from mapreason.m2sv.imagery.panoramas import cut_view
 
 
 def save(path, image, lat=60, lng=25, exif_heading=None, north="T", elements=False, **gpano):

@@ -19,11 +19,11 @@ from osm_files import Town
 from photo_support import contents, item, studio_fixture, world_fixture  # noqa: F401
 
 from mapreason import InputError, m2sv, params, runner
-from mapreason._run import checks, kernels
-from mapreason._run import plan as _plan
-from mapreason.m2sv._dataset import workers as _dataset_workers
-from mapreason.m2sv._dataset.images import Job
-from mapreason.m2sv._sampling.quotas import fill_quotas
+from mapreason._pipeline import execute
+from mapreason._pipeline import plan as _plan
+from mapreason.m2sv import dataset_images
+from mapreason.m2sv.dataset_images import Job
+from mapreason.m2sv.sampling import fill_quotas
 
 ROWS = [item(n) for n in range(12)]
 
@@ -97,7 +97,7 @@ def test_images_made_while_others_download_are_the_same_and_none_is_paid_twice(
     rows = [item(n, id=f"{n}-{labels[0]}", labels=labels) for n in range(8) for labels in turns]
     studio.build(rows, *sources, folder="in turn", cache="another cache")
     paid, world.failing = world.billed.total(), 0.1
-    monkeypatch.setattr(_dataset_workers, "make_images", None)  # Only a worker has it now.
+    monkeypatch.setattr(dataset_images, "make_images", None)  # Only a worker has it now.
     assert studio.build(rows, *sources, rendering={"workers": 2}).attrs["drawn"] == 8 + 2 * len(rows)
     assert contents(studio.folder) == contents(tmp_path / "in turn") and world.billed.total() == 2 * paid
 
@@ -105,8 +105,8 @@ def test_images_made_while_others_download_are_the_same_and_none_is_paid_twice(
 @pytest.mark.slow
 def test_no_batch_waits_for_a_base_that_another_makes(studio, tmp_path, monkeypatch):
     base, batches = tmp_path / "base.jpg", []
-    monkeypatch.setattr(_dataset_workers, "make_images", lambda _, jobs: batches.append(jobs) or {})
-    with _dataset_workers.Workers(studio.imagery()) as workers:
+    monkeypatch.setattr(dataset_images, "make_images", lambda _, jobs: batches.append(jobs) or {})
+    with dataset_images.Workers(studio.imagery()) as workers:
         for name in ("first", "second", "first"):
             workers.submit([Job("image_base", base, {}, base), Job("image_map", tmp_path / name, {}, base)])
         workers.finish()
@@ -225,7 +225,7 @@ def test_shards_share_a_profile_with_each_other_but_not_with_a_whole_run(tmp_pat
 def test_a_profile_is_refused_before_any_work(studio, world, tmp_path, changes, message):
     google = [f"imagery.street={json.dumps(studio.at['google'])}", "imagery.accept_google_terms=true"]
     with pytest.raises(InputError, match=message) as refused:
-        checks.check_inputs(_plan.make_plan("quickstart", "01,02", [*google, *changes], str(tmp_path)))
+        runner.check_inputs(_plan.make_plan("quickstart", "01,02", [*google, *changes], str(tmp_path)))
     assert not world.seen and "hush" not in str(refused.value)
 
 
@@ -233,7 +233,7 @@ def test_the_open_profile_needs_no_key(tmp_path, monkeypatch):
     for name in fake_imagery.ENVIRONMENT:
         monkeypatch.delenv(name, raising=False)
     plan = _plan.make_plan("open", "01,02", out=str(tmp_path))
-    checks.check_inputs(plan)
+    runner.check_inputs(plan)
     assert all(params.load(**given).imagery == plan.run.imagery for given in plan.steps.values())
     assert plan.run.imagery.overhead.licence and not plan.run.imagery.draws
 
@@ -241,7 +241,7 @@ def test_the_open_profile_needs_no_key(tmp_path, monkeypatch):
 @pytest.fixture
 def one_kernel(monkeypatch):
     """Most of a short notebook's time goes on imports, so these runs share a kernel."""
-    manager = kernels._OwnKernel()
+    manager = execute._OwnKernel()
     monkeypatch.setattr(papermill, "execute_notebook", partial(papermill.execute_notebook, km=manager))
     yield
     if manager.has_kernel:

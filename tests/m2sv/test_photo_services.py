@@ -12,10 +12,11 @@ from photo_support import contents, item, studio_fixture, world_fixture  # noqa:
 from PIL import Image
 
 from mapreason import InputError, m2sv
-from mapreason._core import http
-from mapreason._core.service import FAILURES_TO_STOP, Service
-from mapreason.m2sv._imagery.sources.google import sign
-from mapreason.m2sv._imagery.sources.orthophotos_settings import PRESETS
+from mapreason._io import http
+from mapreason._io.http import FAILURES_TO_STOP, Service
+from mapreason.m2sv.geometry import WGS84
+from mapreason.m2sv.imagery.google import sign
+from mapreason.m2sv.imagery.orthophotos import PRESETS
 
 
 def asked(world, name):
@@ -116,7 +117,7 @@ def test_a_fault_of_the_whole_service_stops_the_run(studio, world, path, reply, 
 
 
 def test_too_many_unsigned_requests_are_refused_before_any_is_paid(studio, world, monkeypatch):
-    monkeypatch.setattr("mapreason.m2sv._imagery.sources.google.UNSIGNED_PER_DAY", 1)
+    monkeypatch.setattr("mapreason.m2sv.imagery.google.UNSIGNED_PER_DAY", 1)
     rows = [item(0), item(1)]
     m2sv.estimate(studio.write(rows), studio.imagery(), studio.folder)
     with monkeypatch.context() as patch, pytest.raises(InputError, match="must be signed; set GOOGLE_MAPS_SIGNING"):
@@ -236,7 +237,7 @@ def test_mapillary_splits_a_dense_box_and_renews_an_expired_link(studio, world):
 @pytest.mark.parametrize("overhead", ["xyz", "tms", "wms", "export"])
 @pytest.mark.parametrize(("lat", "lng"), [(60, 25), (-33.9, -70.6)])
 def test_orthophotos_are_north_up_and_in_true_metres(studio, world, overhead, lat, lng):
-    lng_mark, lat_mark, _ = m2sv._geometry.WGS84.fwd(lng, lat, math.degrees(math.atan2(40, 20)), math.hypot(40, 20))
+    lng_mark, lat_mark, _ = WGS84.fwd(lng, lat, math.degrees(math.atan2(40, 20)), math.hypot(40, 20))
     world.mark = (lat_mark, lng_mark)
     image = studio.imagery("google", overhead, rendering={"size": 320}).overhead(item(lat=lat, lng=lng))
     assert spot(image, POLES[0]) == pytest.approx((0.75, 0.375), abs=0.006)

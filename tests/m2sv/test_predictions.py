@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from m2sv_items import make_items
 
 from mapreason import InputError, evaluation, m2sv, read_predictions
-from mapreason._core.tables import read_table, write_csv
+from mapreason._io.tables import read_table, write_csv
 
 BLUEPRINT = pd.DataFrame(
     {"id": ["11", "12", "13"], "cluster": list("xyz"), "answer": list("ABC"), "azimuths": [[0, 90, 180]] * 3}

@@ -10,9 +10,9 @@ from fake_servers import completion, passing_the_proof, serving
 from made_up_release import ITEMS, STUDIED, make_hub_copy, make_release
 
 from mapreason import InputError, evaluation, m2sv, runner
-from mapreason._core import http
-from mapreason._run.results import Results
-from mapreason.m2sv._release.settings import Hub
+from mapreason._io import http
+from mapreason._pipeline.results import Results
+from mapreason.m2sv import Hub
 
 BLUEPRINT, GEMINI = "blueprints/11k/validation.jsonl", "past_results/2026-01-23/gemini-3-pro.json"
 

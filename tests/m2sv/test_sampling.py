@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from scipy.stats import chi2_contingency, chisquare
 
 from mapreason import InputError, m2sv
-from mapreason.m2sv._sampling.sample import FILTERS
-from mapreason.m2sv._sampling.splits import assign_splits
+from mapreason.m2sv.sampling import FILTERS
+from mapreason.m2sv.sites import assign_splits
 
 # The made-up towns have no buildings.
 Sampling = partial(m2sv.Sampling, min_building_share=0)

@@ -4,7 +4,7 @@ import pytest
 from m2sv_items import make_items
 
 from mapreason import InputError, evaluation, m2sv
-from mapreason.m2sv._adapt.seen_junctions import unseen
+from mapreason.m2sv.tasks.arrows import unseen
 
 
 def trained_on(folder, items):

@@ -14,11 +14,9 @@ from osm_files import towards
 from PIL import Image, ImageColor
 
 from mapreason import InputError, evaluation, m2sv, params, training
-from mapreason.m2sv._geometry import angle_between
-from mapreason.m2sv._imagery.arrows import _COLOURS
-from mapreason.m2sv._skills.copies import Copy, copies_of
-from mapreason.m2sv._skills.replies import letter_given
-from mapreason.m2sv._skills.rungs import COMPASS, RUNGS
+from mapreason.m2sv.geometry import angle_between
+from mapreason.m2sv.imagery.arrows import _COLOURS
+from mapreason.m2sv.tasks.skills import COMPASS, RUNGS, Copy, copies_of, letter_given
 
 ON_ANY_IMAGERY = ["count", "compass", "left_of", "opposite", "task"]
 EVERY_CHANGE = ["turn", "mirror", "letters"]
@@ -208,7 +206,7 @@ def test_difficulty_follows_the_rung_the_symmetry_or_how_often_the_student_misse
         "status": "complete",
         "option_probabilities": [{"A": 0.7, "B": 0.1, "C": 0.1, "D": 0.1}] * len(examples),
     }
-    monkeypatch.setattr("mapreason.m2sv._skills.teaching.solve", lambda _, x, __: x[["id"]][::-1].assign(**fond_of_a))
+    monkeypatch.setattr("mapreason.m2sv.tasks.skills.solve", lambda _, x, __: x[["id"]][::-1].assign(**fond_of_a))
     assert list(hardness("pass_rate")) == pytest.approx([0.3 if x == "A" else 0.9 for x in examples.answer])
 
 
@@ -217,7 +215,7 @@ def test_no_model_but_a_baseline_climbs_unless_the_profile_says_so():
 
     def names(**keys):
         run = params.Run(profile="any", models=models, **keys)
-        return [model.describe()["run"] for model in m2sv.climbers(run.skills, run.models)]
+        return [model.describe()["run"] for model in m2sv.skill_models(run.skills, run.models)]
 
     assert (names(), names(skills={}), names(skills={"models": "Paid"})) == (["Random"], ["Random", "Paid"], ["Paid"])
     with pytest.raises(ValueError, match="no run in `models` is called 'Payd'"):

@@ -14,11 +14,10 @@ from made_up_release import make_hub_copy, make_release
 from osm_files import Town
 
 from mapreason import InputError, evaluation, m2sv
-from mapreason.m2sv._release.settings import Hub
-from mapreason.osm._cues import Cues
-from mapreason.osm._render.landmarks import COLOUR_NAMES, _chief, landmarks
-from mapreason.osm._scene.scene import Scene
-from mapreason.osm._scene.style import BUILDING_COLOURS
+from mapreason.m2sv import Hub
+from mapreason.osm import Cues, Scene, landmarks
+from mapreason.osm.camera import COLOUR_NAMES, _chief
+from mapreason.osm.surfaces import BUILDING_COLOURS
 
 SPLITS = ["train", "validation", "test"]
 

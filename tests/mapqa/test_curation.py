@@ -29,12 +29,12 @@ from PIL import Image
 from study_support import Visitor, overview
 
 from mapreason import InputError, cli, evaluation, mapqa, study
-from mapreason.mapqa._curation import grading, proposals, qualifying
-from mapreason.mapqa._curation import states as _curation_states
-from mapreason.mapqa._curation.marking import Marker
-from mapreason.mapqa._curation.settings import Curating
-from mapreason.mapqa._judging.people import answering_task
-from mapreason.study._server import seats
+from mapreason.mapqa import Curating, answering_task, proposals
+from mapreason.mapqa import curation as grading
+from mapreason.mapqa import proposals as _curation_states
+from mapreason.mapqa import proposals as qualifying
+from mapreason.mapqa.curation import Marker
+from mapreason.study import store
 
 DECISIONS = {
     PARK: {"decision": "accept", "question": PARK, "answer": "Oak Park"},
@@ -232,7 +232,7 @@ def test_a_seat_outlives_a_restart_and_lapses_and_a_late_answer_is_kept_but_not_
     with serve(curation.answering_task(), tmp_path) as page:
         assert sit(page, "B", typed)[0] == held["view"]["question"]
         assert held["view"]["question"] not in sit(page, "C", typed)
-        monkeypatch.setattr(seats, "HOLD_SECONDS", 0)
+        monkeypatch.setattr(store, "HOLD_SECONDS", 0)
         assert sit(page, "C", typed) == [held["view"]["question"]]
         assert Visitor(page.url, "A").answer(held, typed("Late")).json["kept"]
     assert curation.compare().people[1:].map(sorted).tolist() == [["B", "C"]] * 5

@@ -27,7 +27,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from mapreason import mapqa, study
-from mapreason.mapqa._judging.people import answering_task
+from mapreason.mapqa import answering_task
 
 
 def items(page, first, last):

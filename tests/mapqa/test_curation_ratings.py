@@ -9,8 +9,8 @@ from PIL import Image
 from study_support import Visitor
 
 from mapreason import mapqa
-from mapreason.mapqa._judging.people import answering_task
-from mapreason.study._tasks.verdict import VerdictTask
+from mapreason.mapqa import answering_task
+from mapreason.study import VerdictTask
 
 
 def scores(runs=("secret-a", "secret-b"), each=10):

@@ -13,23 +13,22 @@ from picture_files import GREY, tiff_of, turned
 from PIL import Image
 
 from mapreason import InputError, mapqa
-from mapreason._core import http
-from mapreason._core.files import fingerprint
-from mapreason.mapqa._fetch import hosts
-from mapreason.mapqa._fetch.settings import Maps
+from mapreason._io import http
+from mapreason._io.files import fingerprint
+from mapreason.mapqa import Maps, fetching
 
 ITEM = "https://www.loc.gov/item/farms/"
 VIEWER = "https://www.loc.gov/resource/g1.farms/"
 CHART = "https://web.archive.org/web/20241107010203/https://aeronav.faa.gov/visual/Chart.pdf"
 DIRECT = "https://maps.example/park.jpg"
 SCAN = "https://tile.loc.gov/image-services/iiif/service:gmd:charts-0002/full/full/0/default.jpg"
-REAL_PER_MINUTE = dict(hosts.PER_MINUTE)
+REAL_PER_MINUTE = dict(fetching.PER_MINUTE)
 
 
 @pytest.fixture(autouse=True)
 def server(monkeypatch):
     monkeypatch.setattr(http, "FIRST_WAIT_S", 0)
-    monkeypatch.setattr(hosts, "PER_MINUTE", dict.fromkeys(REAL_PER_MINUTE, 1e9))
+    monkeypatch.setattr(fetching, "PER_MINUTE", dict.fromkeys(REAL_PER_MINUTE, 1e9))
     with archives() as server:
         yield server
 
@@ -200,7 +199,7 @@ def test_a_block_by_one_of_the_librarys_hosts_is_waited_out_even_across_restarts
     assert fetch(*maps, download=False).to_retry == []
     assert len(server.asked) == 5
 
-    monkeypatch.setattr(hosts, "BLOCK_S", 0)
+    monkeypatch.setattr(fetching, "BLOCK_S", 0)
     assert len(fetch(*maps).questions) == 5
     assert len(server.asked) == 9
 
@@ -379,10 +378,10 @@ def test_the_librarys_rates_hold_across_restarts_and_redirects(server, fetch, mo
         def sleep(self, seconds):
             self.now += seconds
 
-    clock, sent, request = Clock(), [], http.Client._request
-    monkeypatch.setattr(hosts, "time", clock)
-    monkeypatch.setattr(hosts, "PER_MINUTE", REAL_PER_MINUTE)
-    monkeypatch.setattr(http.Client, "_request", lambda *given: sent.append(clock.now) or request(*given))
+    clock, sent, request = Clock(), [], http.HttpClient._request
+    monkeypatch.setattr(fetching, "time", clock)
+    monkeypatch.setattr(fetching, "PER_MINUTE", REAL_PER_MINUTE)
+    monkeypatch.setattr(http.HttpClient, "_request", lambda *given: sent.append(clock.now) or request(*given))
     server.replies["/item/moved/"] = (301, b"", {"Location": "/item/farms/?fo=json"})
     for url in (f"{VIEWER}?sp=1", "https://www.loc.gov/item/moved/", *(f"https://tile.loc.gov/{n}.jpg" for n in "ab")):
         fetch(url)

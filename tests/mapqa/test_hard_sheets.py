@@ -12,13 +12,11 @@ import pytest
 import shapely
 from PIL import Image, ImageDraw
 
-from mapreason.mapqa._judging.rules import rule_verdict
-from mapreason.mapqa._sheets.drawing import MARGIN, TOP, draw_sheet
-from mapreason.mapqa._sheets.ground import Thing
-from mapreason.mapqa._sheets.hard_layout import lay_out_hard
-from mapreason.mapqa._sheets.hard_questions import WORDINGS, ask_hard
-from mapreason.mapqa._sheets.routes import Roads
-from mapreason.mapqa._sheets.style import font
+from mapreason.evaluation import rule_verdict
+from mapreason.mapqa.sheet_ground import Thing, font
+from mapreason.mapqa.sheet_layout import lay_out_hard
+from mapreason.mapqa.sheet_questions import HARD_WORDINGS, Roads, ask_hard
+from mapreason.mapqa.sheets import MARGIN, TOP, draw_sheet
 
 METRES_PER_PIXEL = 0.3
 AVENUES = {"Ash Avenue": -1200, "Birch Avenue": -400, "Cedar Avenue": 400, "Damson Avenue": 1200}
@@ -56,7 +54,7 @@ def town(seed):
 def check(question, answer, layout, graph):
     form, words = next(
         (form, match.groupdict())
-        for form, (wording,) in WORDINGS.items()
+        for form, (wording,) in HARD_WORDINGS.items()
         if (match := re.fullmatch(re.sub(r"\\{(\w+)\\}", r"(?P<\1>.+?)", re.escape(wording)), question))
     )
     symbols = {complex(symbol.at.x, symbol.at.y): symbol for symbol in layout.symbols}
@@ -110,7 +108,7 @@ def check(question, answer, layout, graph):
 def test_answers_agree_with_the_plan():
     layout, graph = town(1)
     asked = ask_hard(layout, 40, random.Random(1), Counter())
-    assert {check(question, answer, layout, graph) for _, question, answer in asked} == WORDINGS.keys()
+    assert {check(question, answer, layout, graph) for _, question, answer in asked} == HARD_WORDINGS.keys()
     assert len(set(layout.marks.values())) == len(layout.marks) == 2 * len({mark[:2] for mark in layout.marks.values()})
 
 

@@ -13,12 +13,10 @@ from PIL import Image
 from stand_in import StandIn
 
 from mapreason import InputError, mapqa, params
-from mapreason.evaluation import OpenAIModel
-from mapreason.evaluation._exchange import Reply
-from mapreason.evaluation._solvers.vote import majority
-from mapreason.mapqa._asking.task import MapTask
-from mapreason.mapqa._judging.rules import final_answer, rule_verdict
-from mapreason.mapqa._judging.scores import guess_rates
+from mapreason.evaluation import OpenAIModel, Reply, final_answer, rule_verdict
+from mapreason.evaluation.solvers.builtin import majority
+from mapreason.mapqa.asking import MapContext
+from mapreason.mapqa.judging import guess_rates
 
 FAR, MANY, WAY = "How far is it from A to B?", "How many bridges cross the river?", "Which way is the mill?"
 NEARER = "Which is nearer the mill, Oak Park or Elm Park?"
@@ -299,7 +297,7 @@ def test_a_calibrated_interval_allows_for_unknowns_and_needs_five_maps():
 
 def test_a_vote_joins_equal_lengths_in_any_unit():
     replies = [Reply(raw=raw) for raw in ("300 m", "800 m", "0.8 km", "300 m", "800 metres")]
-    won = majority(None, MapTask(pd.DataFrame(), ""), replies)
+    won = majority(None, MapContext(pd.DataFrame(), ""), replies)
     assert (won.raw, won.confidence) == ("800 m", 0.6)
 
 

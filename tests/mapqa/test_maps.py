@@ -13,9 +13,9 @@ from PIL import Image
 
 from mapreason import InputError, mapqa
 from mapreason.evaluation import OpenAIModel, RandomModel
-from mapreason.mapqa._asking import maps as _maps
-from mapreason.mapqa._asking import views
-from mapreason.mapqa._asking.layout import Cut, lay_out
+from mapreason.mapqa import maps as _maps
+from mapreason.mapqa import maps as views
+from mapreason.mapqa.maps import Cut, lay_out
 
 SIZES = st.tuples(st.integers(1, 12_000), st.integers(1, 12_000))
 

@@ -13,9 +13,10 @@ from PIL import Image
 from study_support import Visitor
 
 from mapreason import InputError, mapqa, params, runner, study
-from mapreason._run.checks import check_inputs
-from mapreason._run.plan import make_plan
-from mapreason.mapqa._judging.people import ANSWERS, RATINGS, answering_task
+from mapreason._pipeline.plan import make_plan
+from mapreason.mapqa import answering_task
+from mapreason.mapqa.people import ANSWERS, RATINGS
+from mapreason.runner import check_inputs
 
 pytestmark = pytest.mark.slow
 LEADERBOARD = (

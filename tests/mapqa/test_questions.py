@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mapreason import InputError, mapqa, params, plots
-from mapreason.mapqa._fetch import hosts
-from mapreason.mapqa._questions.saved_set import version
+from mapreason.mapqa import fetching
+from mapreason.mapqa.questions import version
 
 ANSWERS = ["None", "NA", "null", "nan", "007", "1,200", "3.50", "=1+1", "'=x", "1e3", "TRUE", "0", "a; b", "a\nb", "#1"]
 
@@ -261,7 +261,7 @@ def run_notebook(repository, tmp_path, monkeypatch):
                 scope |= {"profile": "mine", "out": tmp_path, **parameters}
         return mapqa.load_questions(tmp_path / "data/mine")
 
-    monkeypatch.setattr(hosts, "PER_MINUTE", dict.fromkeys(hosts.PER_MINUTE, 1e9))
+    monkeypatch.setattr(fetching, "PER_MINUTE", dict.fromkeys(fetching.PER_MINUTE, 1e9))
     monkeypatch.setattr(plots.Figures, "save", lambda self, figure, *_, **__: plots.plt.close(figure))  # It is slow.
     with archives() as run.server, pd.option_context("display.max_rows", 60):
         yield run

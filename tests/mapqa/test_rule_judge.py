@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mapreason import mapqa
-from mapreason.mapqa._judging.rules import rule_verdict
+from mapreason.evaluation import rule_verdict
 
 FAR, MANY, TOWN = "How far is the mill from the ford?", "How many bridges cross the river?", "Which town is nearest?"
 

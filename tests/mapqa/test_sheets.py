@@ -19,13 +19,20 @@ from PIL import Image, ImageColor
 from scipy import ndimage
 
 from mapreason import InputError, mapqa
-from mapreason.mapqa._sheets import sheets
-from mapreason.mapqa._sheets.drawing import HEIGHT, MARGIN, TOP
-from mapreason.mapqa._sheets.ground import NEATLINE, Ground, Thing, frames
-from mapreason.mapqa._sheets.layout import lay_out
-from mapreason.mapqa._sheets.questions import WORDINGS, ask_about
-from mapreason.mapqa._sheets.settings import Sheets
-from mapreason.mapqa._sheets.style import MAP_HEIGHT, MAP_WIDTH, SYMBOL_COLOURS, label_text
+from mapreason.mapqa import Sheets, sheets
+from mapreason.mapqa.sheet_ground import (
+    MAP_HEIGHT,
+    MAP_WIDTH,
+    NEATLINE,
+    SYMBOL_COLOURS,
+    Ground,
+    Thing,
+    frames,
+    label_text,
+)
+from mapreason.mapqa.sheet_layout import lay_out
+from mapreason.mapqa.sheet_questions import WORDINGS, ask_about
+from mapreason.mapqa.sheets import HEIGHT, MARGIN, TOP
 
 AVENUES = {"Ash Avenue": 100, "Birch Avenue": 260, "Cedar Avenue": 420}
 STREETS = {"Dock Street": 90, "Elm Street": 310}
@@ -230,14 +237,14 @@ def test_a_damaged_or_outdated_set_is_replaced_whole(town, drawn, tmp_path):
 
 @pytest.mark.slow
 def test_an_interrupted_set_has_no_questions(town, drawn, tmp_path, monkeypatch):
-    def full_disk(path, content, write=sheets.write_whole):
+    def full_disk(path, content, write=sheets.atomic_write):
         if path.suffix == ".png":
             raise OSError("no space left")
         write(path, content)
 
     folder = shutil.copytree(drawn.parent, tmp_path / "sheets")
     with monkeypatch.context() as patch, pytest.raises(OSError, match="no space"):
-        patch.setattr(sheets, "write_whole", full_disk)
+        patch.setattr(sheets, "atomic_write", full_disk)
         mapqa.draw_sheets([town], folder, ONE, 1)
     assert not (folder / "questions.jsonl").exists()
     mapqa.draw_sheets([town], folder, ONE, 0)

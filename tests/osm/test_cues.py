@@ -11,13 +11,10 @@ from hypothesis import strategies as st
 from scipy.stats import chi2_contingency
 
 from mapreason import InputError, m2sv, params
-from mapreason.osm import _compiling
-from mapreason.osm._cues import Cues
-from mapreason.osm._render.canvas import Canvas, rings_path
-from mapreason.osm._render.raster import Raster
-from mapreason.osm._scene.cued import standing, wall_colours
-from mapreason.osm._scene.shapes import Shapes, noise
-from mapreason.osm._scene.trimming import Trimming
+from mapreason.osm import Canvas, Cues, Shapes, rings_path, shapes
+from mapreason.osm.raster import Raster
+from mapreason.osm.scene import standing, wall_colours
+from mapreason.osm.shapes import Trimming, noise
 
 pytestmark = pytest.mark.slow  # The first test to draw waits for the compiler.
 
@@ -135,7 +132,7 @@ def test_a_forest_of_many_corners_costs_a_picture_only_those_near_it():
 
 def test_code_is_compiled_where_no_cache_can_be_written(monkeypatch):
     monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
-    assert _compiling.compiled(lambda x: x + 1)(1) == 2
+    assert shapes.compiled(lambda x: x + 1)(1) == 2
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from osm_files import Town
 
 from mapreason import InputError, m2sv, osm
-from mapreason._core.files import file_digest
-from mapreason.osm._extract import extract_digest, read_ways
-from mapreason.osm._tagged_features import read_tagged_features
+from mapreason._io.files import file_digest
+from mapreason.osm import extract_digest, read_tagged_features
+from mapreason.osm.extract import read_ways
 
 TOWN = Town()
 PLACES = {1: (0, 0), 2: (0, 100), 3: (100, 0), 4: (0, -100), 5: (-100, 0), 6: (20, 20), 7: (40, 20), 8: (40, 40)}

@@ -15,10 +15,10 @@ import shapely
 from osm_files import Town
 
 from mapreason import InputError, m2sv, osm
-from mapreason._core import http
+from mapreason._io import http
 from mapreason.m2sv import Sampling
-from mapreason.osm import _download
-from mapreason.osm._places import read_places
+from mapreason.osm import places as _download
+from mapreason.osm import read_places
 
 TOWN = Town().grid(10, 10)
 SCENERY = [

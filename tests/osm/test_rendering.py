@@ -11,15 +11,12 @@ from osm_files import towards
 from PIL import Image
 
 from mapreason import InputError, m2sv
-from mapreason.m2sv._imagery.arrows import draw_arrows
-from mapreason.osm._render.street_camera import EYE_M, NEAR_M, Camera
-from mapreason.osm._render.street_order import Uprights, painting_order
-from mapreason.osm._roads import ROADS
-from mapreason.osm._scene.features import number
-from mapreason.osm._scene.roads import road_width
-from mapreason.osm._scene.scene import Scene
-from mapreason.osm._scene.shapes import Shapes
-from mapreason.osm._scene.style import BARE_GROUND, SURFACE_COLOURS, Surface
+from mapreason.m2sv.imagery.arrows import draw_arrows
+from mapreason.osm import NEAR_M, Scene, Shapes
+from mapreason.osm.camera import EYE_M, Camera, Uprights, painting_order
+from mapreason.osm.extract import number
+from mapreason.osm.roads import ROADS
+from mapreason.osm.surfaces import BARE_GROUND, SURFACE_COLOURS, Surface, road_width
 
 FOCAL = SIZE / 2 / math.tan(math.radians(60))
 

@@ -10,7 +10,7 @@ from curation_support import save_seeds, sit, typed
 from study_support import Visitor, overview
 
 from mapreason import cli, mapqa, params, study
-from mapreason._run.record import Record
+from mapreason._pipeline.records import Record
 
 pytestmark = pytest.mark.slow
 

@@ -15,14 +15,14 @@ from PIL import Image
 from reported_run import LOOKER, TALKER, scored, talk
 
 from mapreason import evaluation, m2sv, params, plots
-from mapreason._core import latex
-from mapreason._core.files import write_whole
-from mapreason._core.last_leaderboard import NOT_DOWNLOADED, read_leaderboard, with_lost_rows
-from mapreason._core.review import Review
-from mapreason._core.tables import write_csv
-from mapreason._run import methods
-from mapreason._run.results import Results
+from mapreason._io import tables
+from mapreason._io.files import atomic_write
+from mapreason._io.journal import NOT_DOWNLOADED, with_lost_rows
+from mapreason._io.tables import read_leaderboard, write_csv
+from mapreason._pipeline import methods
+from mapreason._pipeline.results import Results
 from mapreason.cli import main
+from mapreason.evaluation import Review
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(the model is down|failed or):UserWarning")
 
@@ -95,7 +95,7 @@ def test_methods_name_every_setting_that_is_not_the_default(tmp_path):
     given = {"rendering": {"cues": {"parked_cars": 0.5, "shadows": True}}, "rl": {"beta": 0.5}}
     given |= {"analysis": {"expert": "Ann Lee", "min_bin": 3}, "release": "https://ann:secret@example.org/a?key=1"}
     keys = params.Run(**given).model_dump(mode="json", exclude={"out"}) | {"student": student}
-    write_whole(tmp_path / "records/04_zero_shot_eval.json", json.dumps({"keys": keys}))
+    atomic_write(tmp_path / "records/04_zero_shot_eval.json", json.dumps({"keys": keys}))
     (told,) = methods._settings(Results(tmp_path, "m2sv", Review(pd.DataFrame(), pd.DataFrame())))
     assert told.partition(": ")[2].rstrip(".").split("; ") == [
         "analysis.min_bin 3",
@@ -165,7 +165,7 @@ def test_a_table_says_once_what_its_rows_share_and_the_leaderboard_names_failure
 @given(st.text('\\{}%$&#^_~\n[*-"<`|a é通≥\0'))
 def test_escaped_text_holds_no_command_group_or_comment_of_its_own(text):
     ours = r"\\anyscript\{[^\x00-\x7f]\}\{[0-9A-F]+\}|\\[&%$#_{}]|\\text[a-z]+\{\"?\}|\$(-|\\[a-z]+)\$|\{[\[*]?\}"
-    assert not set(re.sub(ours, "", latex.escape(text))) & set("\\{}%$&#^_~\n")
+    assert not set(re.sub(ours, "", tables.escape(text))) & set("\\{}%$&#^_~\n")
 
 
 def test_rows_that_only_a_failed_download_lacks_stay_on_the_leaderboard_marked(tmp_path):

@@ -9,7 +9,7 @@ import yaml
 from study_support import Visitor, make_task, overview, saved, start
 
 from mapreason import m2sv, params, runner, study
-from mapreason._run import report_pages
+from mapreason._pipeline import pages
 from mapreason.cli import main
 
 ANN, ZOE = "Annika Lindqvist", "Zoë O'Callaghan"
@@ -46,7 +46,7 @@ def test_pseudonyms_stay_as_people_join_and_the_researcher_has_the_key(tmp_path)
 )
 def test_a_name_in_the_settings_is_withheld_however_it_is_quoted(text, tmp_path):
     run = params.Run(out=tmp_path, analysis={"expert": ZOE}, study={"contact": "ann@example.org"})
-    shown = report_pages.without_names(text, run)
+    shown = pages.without_names(text, run)
     assert "withheld" in shown and "Callaghan" not in shown and "ann@" not in shown
 
 

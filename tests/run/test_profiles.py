@@ -7,9 +7,9 @@ import nbformat
 import pytest
 
 from mapreason import InputError, params
-from mapreason._run import benchmarks
-from mapreason._run.checks import check_inputs
-from mapreason._run.plan import make_plan
+from mapreason._pipeline import benchmarks
+from mapreason._pipeline.plan import make_plan
+from mapreason.runner import check_inputs
 
 
 @pytest.fixture(autouse=True)

@@ -17,10 +17,10 @@ from playwright.sync_api import expect
 from reported_run import ITEMS, LOOKER, MARKUP, SWAP, TALKER, faults, scored, with_page, write_report
 
 from mapreason import InputError, m2sv, mapqa, notebook
-from mapreason._core import journal
-from mapreason._run.plan import make_plan
-from mapreason._run.results import Results
-from mapreason._run.viewer import pack
+from mapreason._io import journal
+from mapreason._pipeline import viewer
+from mapreason._pipeline.plan import make_plan
+from mapreason._pipeline.results import Results
 from mapreason.cli import _parser
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(the model is down|failed or):UserWarning")]
@@ -87,7 +87,7 @@ def test_an_unchanged_report_is_left_alone_and_every_page_of_a_stale_one_says_so
         return {path: path.stat().st_mtime_ns for path in made.glob("data/mine/notebooks/**/*.*")}
 
     before = files()
-    monkeypatch.setattr(pack.Pack, "__init__", lambda *_: pytest.fail("the items were packed again"))
+    monkeypatch.setattr(viewer.Pack, "__init__", lambda *_: pytest.fail("the items were packed again"))
     report = write_report(made)
     assert files() == before and not [path for path in report.glob("*.html") if "Stale: " in path.read_text()]
     write_report(made, "seed=1")
@@ -231,10 +231,10 @@ def test_the_widget_sends_parts_and_images_when_asked_and_keeps_none_in_its_stat
 
 
 def test_each_reply_is_in_its_own_items_part_however_the_parts_are_cut(made, monkeypatch):
-    monkeypatch.setattr(pack, "MAX_PART_ITEMS", 5)
+    monkeypatch.setattr(viewer, "MAX_PART_ITEMS", 5)
     results = Results.find(made)
     review = replace(results.review, scores=results.review.scores.sample(frac=1, random_state=0))
-    packed = pack.Pack(review, results.folder, lambda path, is_ours: path.name)
+    packed = viewer.Pack(review, results.folder, lambda path, is_ours: path.name)
     index, items = packed.index(), [item for number in range(packed.parts) for item in packed.part(number)]
     found = [
         (item_id, index["runs"][reply["run"]]["name"], reply.get("raw", ""))

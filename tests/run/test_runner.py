@@ -18,13 +18,13 @@ import pytest
 from fake_servers import completion, serving
 
 from mapreason import InputError, params
-from mapreason._run import kernels
-from mapreason._run.plan import make_plan
+from mapreason._pipeline import execute
+from mapreason._pipeline.plan import make_plan
 from mapreason.cli import main
 
 pytestmark = pytest.mark.slow
-FORKS = kernels.FORKS
-ON_LINUX = pytest.mark.skipif(not kernels.FORKS, reason="kernels are forked only on Linux")
+FORKS = execute.FORKS
+ON_LINUX = pytest.mark.skipif(not execute.FORKS, reason="kernels are forked only on Linux")
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +33,7 @@ def project(tmp_path, monkeypatch):
     (folder / "notebooks").mkdir(parents=True)
     (folder / "mine.yml").write_text("limit: 5\n")
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(kernels, "COMMON_MODULES", ())  # These notebooks need none.
+    monkeypatch.setattr(execute, "COMMON_MODULES", ())  # These notebooks need none.
     return folder
 
 
@@ -62,17 +62,17 @@ def test_a_misspelt_parameter_is_refused(project, capsys):
     assert "did you mean 'limit'" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("forks", sorted({False, kernels.FORKS}))
+@pytest.mark.parametrize("forks", sorted({False, execute.FORKS}))
 def test_parameters_arrive_in_our_own_interpreter_whatever_kernel_is_named(
     project, tmp_path, monkeypatch, capsys, forks
 ):
-    monkeypatch.setattr(kernels, "FORKS", forks)
+    monkeypatch.setattr(execute, "FORKS", forks)
     impostor = tmp_path / "jupyter/kernels/python3/kernel.json"
     impostor.parent.mkdir(parents=True)
     impostor.write_text(json.dumps({"argv": ["false"], "display_name": "another", "language": "python"}))
     (project / "my_helpers.py").touch()
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
-    bar = "from mapreason._core.progress import *\nimport time\nouter = progress(description='outer')\n"
+    bar = "from mapreason._io.errors import *\nimport time\nouter = progress(description='outer')\n"
     bar += "for _ in progress('abc', description='x'): time.sleep(0.6)"
     write_notebook(
         "01_first",
@@ -105,7 +105,7 @@ def test_a_stop_is_no_failure_and_a_failure_names_notebook_cell_and_cause(projec
 
 @ON_LINUX
 def test_libraries_imported_ahead_leave_each_notebook_a_new_kernel(project, monkeypatch, capfd):
-    monkeypatch.setattr(kernels, "COMMON_MODULES", ("pandas", "matplotlib.pyplot", "ipykernel.debugger", "missing"))
+    monkeypatch.setattr(execute, "COMMON_MODULES", ("pandas", "matplotlib.pyplot", "ipykernel.debugger", "missing"))
     look = """
 import json, sys
 ahead, names = "pandas" in sys.modules, [name for name in dir() if not name.startswith("_")]
@@ -127,8 +127,8 @@ plt.plot([1, 2]);"""
 
 
 def test_the_leaderboard_is_printed_after_the_first_notebook_that_saves_it(project, monkeypatch, capsys):
-    monkeypatch.setattr("mapreason._run.leaderboard.as_text", lambda board: "Leaderboard")
-    monkeypatch.setattr("mapreason._run.leaderboard.for_people", lambda *_: pd.DataFrame({"run": ["a"]}))
+    monkeypatch.setattr("mapreason._pipeline.results.as_text", lambda board: "Leaderboard")
+    monkeypatch.setattr("mapreason._pipeline.results.for_people", lambda *_: pd.DataFrame({"run": ["a"]}))
     (saved := project / "figures/mine/leaderboard.csv").parent.mkdir(parents=True)
     saved.write_text("from an earlier run")
     os.utime(saved, (0, 0))
@@ -147,7 +147,9 @@ def test_a_dead_kernel_is_reported(capsys):
 
 
 def running_until(sign):
-    start = "import sys, mapreason._run.kernels as k, mapreason.cli as c; k.COMMON_MODULES = (); sys.exit(c.main())"
+    start = (
+        "import sys, mapreason._pipeline.execute as k, mapreason.cli as c; k.COMMON_MODULES = (); sys.exit(c.main())"
+    )
     command = [sys.executable, "-c", start, "run", "mine.yml"]
     process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
     while not sign.exists() and process.poll() is None:
@@ -261,7 +263,7 @@ def test_force_executes_what_is_current_and_a_failed_run_is_not_current(project,
     write_notebook("01_first", "import os; assert not os.path.exists('broken')")
     assert executed(capsys) == ["01"]
     (project / "broken").touch()
-    monkeypatch.setattr("mapreason._run.report.write_index", lambda *_: 1 / 0)
+    monkeypatch.setattr("mapreason._pipeline.report.write_index", lambda *_: 1 / 0)
     assert main(["run", "mine.yml", "--force"]) == 1
     assert "AssertionError" in capsys.readouterr().err
     assert states(capsys) == {"01": "stale: its last run did not finish"}
@@ -307,4 +309,4 @@ def test_bare_papermill_does_not_pour_a_nameless_file_into_the_default_profile(m
 def test_a_misspelt_profile_is_refused_with_the_near_name_but_a_new_one_with_streets_is_not():
     with pytest.raises(InputError, match="did you mean 'quickstart'"):
         params.load("quickstrat", out=".", seed=None)
-    assert params.load("quickstart2", out=".", seed=None, extracts=["data/test.osm.pbf"]).builds
+    assert params.load("quickstart2", out=".", seed=None, extracts=["data/test.osm.pbf"]).builds_benchmark

@@ -16,9 +16,8 @@ from pydantic import ValidationError
 from study_support import Visitor, make_items, make_task, saved, start
 
 from mapreason import InputError, study
-from mapreason.study._server import order as _order
-from mapreason.study._server import serve
-from mapreason.study._tasks.task import Item
+from mapreason.study import Item, store
+from mapreason.study import server as serve
 
 
 @pytest.fixture
@@ -55,10 +54,10 @@ def test_order_depends_on_the_person_and_the_seed_alone(tmp_path):
 @given(st.lists(st.integers(1, 5), min_size=30, max_size=60), st.integers())
 def test_items_of_one_group_are_kept_apart(sizes, seed):
     items = [Item(f"{g}-{n}", (), (), {}, str(g), False, "") for g, size in enumerate(sizes) for n in range(size)]
-    remaining, seen = _order.shuffled(items, seed, "Ada"), []
-    assert remaining == _order.shuffled(reversed(items), seed, "Ada")
+    remaining, seen = store.shuffled(items, seed, "Ada"), []
+    assert remaining == store.shuffled(reversed(items), seed, "Ada")
     while remaining:
-        seen.append(_order.following(remaining, seen))
+        seen.append(store.following(remaining, seen))
         remaining.remove(seen[-1])
     assert sorted(item.id for item in seen) == sorted(item.id for item in items)
     assert all(len({item.group for item in seen[n : n + 4]}) == 4 for n in range(len(seen) - 3))

@@ -19,7 +19,7 @@ from proxy import proxying
 from study_support import Visitor, make_items, make_task, saved, start
 
 from mapreason import m2sv, study
-from mapreason.study._tasks.task import Task
+from mapreason.study.forms import Form
 
 
 @pytest.fixture
@@ -299,7 +299,7 @@ def test_another_kind_of_task_needs_only_a_class_and_a_script(page, link, tmp_pa
           return {};
         }""")
 
-    class Tags(Task):
+    class Tags(Form):
         kind, columns, script = "tags", ("question",), tmp_path / "tags.js"
 
         def content(self, row):

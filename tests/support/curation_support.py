@@ -9,7 +9,7 @@ from PIL import Image
 from study_support import Visitor
 
 from mapreason import evaluation, mapqa, study
-from mapreason.mapqa._curation.settings import Curating
+from mapreason.mapqa import Curating
 
 # Each proposed question, and what the two people answer.
 PROPOSED = {

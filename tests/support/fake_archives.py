@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, urlsplit
 from fake_servers import serving
 from PIL import Image
 
-from mapreason._core.connections import Connections
+from mapreason._io.http import Connections
 
 SCAN = (800, 600)
 COLOURS = ("red", "lime", "blue")  # Of sheets, and of a PDF's pages, from the first.

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from mapreason import m2sv
-from mapreason._core import http
+from mapreason._io import http
 
 
 def item(number=0, **changes):

@@ -13,9 +13,10 @@ from PIL import Image
 from toy_town import ToyImagery, junction
 
 from mapreason import evaluation, m2sv, notebook, plots, runner
-from mapreason._core import journal
-from mapreason._run import report_pages, status
-from mapreason._run.plan import make_plan
+from mapreason._io import journal
+from mapreason._pipeline import pages as report_pages
+from mapreason._pipeline import status
+from mapreason._pipeline.plan import make_plan
 
 ITEMS, TALKER, LOOKER = 12, "_talker & <b>co</b>", "Looker"
 MARKUP = "</script><img src=x onerror=alert(1)> $1 \\input{x} \u2028 通"
@@ -96,7 +97,7 @@ def with_page(folder, run, items, scores):
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"papermill": {}, "mapreason": {"ending": ""}}), path)
     # As an earlier release left it, so that the report has to write it again.
     path.with_suffix(".html").write_text('<script src="https://cdn.example/require.js"></script>')
-    assert not report_pages.is_ours(path.with_suffix(".html"))
+    assert not report_pages.is_our_page(path.with_suffix(".html"))
     record = run.data / "records/04_zero_shot_eval.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"by_hand": False, "keys": {"seed": 0}}))
 
@@ -104,7 +105,7 @@ def with_page(folder, run, items, scores):
 def write_report(folder, *changes):
     with chdir(folder):
         plan = make_plan("mine", changes=changes)
-        return runner._write_report(plan, status.standings_of(plan))[1].parent
+        return runner._write_report(plan, status.statuses_of(plan))[1].parent
 
 
 class Page(HTMLParser):

@@ -1,6 +1,6 @@
 from typing import Literal
 
-from mapreason.evaluation._models import Model
+from mapreason.evaluation import Model
 
 
 class StandIn(Model):

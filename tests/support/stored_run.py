@@ -206,9 +206,9 @@ def _write_models(folder):
     from safetensors.numpy import load_file, save_file
     from tiny_model import build_tiny_qwen
 
-    from mapreason.m2sv._matcher import network
+    from mapreason.m2sv import matcher_network
 
-    def coarse_fit(*arguments, fit=network.fit):
+    def coarse_fit(*arguments, fit=matcher_network.fit):
         weights, losses = fit(*arguments)
         return _coarse(weights), losses
 
@@ -221,7 +221,7 @@ def _write_models(folder):
     for name, train in {"SFT": lambda folder: tuned(folder)[0], "SFT+RL": rewarded}.items():
         m2sv.set_variant(folder, name, train(folder).checkpoints[1])
         _tidy(folder)
-    with mock.patch.object(network, "fit", coarse_fit):
+    with mock.patch.object(matcher_network, "fit", coarse_fit):
         matcher(folder)
 
 

@@ -13,9 +13,8 @@ import pandas as pd
 from PIL import Image, ImageColor, ImageDraw
 
 from mapreason import m2sv
-from mapreason.evaluation._exchange import Backend, Reply
-from mapreason.evaluation._models import Model
-from mapreason.m2sv._imagery.arrows import _COLOURS
+from mapreason.evaluation import Backend, Model, Reply
+from mapreason.m2sv.imagery.arrows import _COLOURS
 
 SIZE, ASIDE_DEG, REACH = 160, 17, 0.38
 SHAPES = ([0, 90, 180], [0, 90, 180, 270], [0, 100, 230], [0, 150])

@@ -11,9 +11,10 @@ import pytest
 import stored_run
 
 from mapreason import InputError, m2sv, training
-from mapreason._core.code_hash import CodeHash
-from mapreason._core.files import fingerprint
-from mapreason.training import _job, _runs
+from mapreason._io.code_hash import CodeHash
+from mapreason._io.files import fingerprint
+from mapreason.training import job as _job
+from mapreason.training import runs
 
 FILES = {
     "my_rewards.py": """
@@ -93,7 +94,7 @@ def written(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_every_value_that_a_reward_reads_counts_and_no_other(written):
     def digest(reward):
-        return _runs._reward_digest(reward, {"options": "AB", "answer": "A", "images": []})
+        return runs._reward_digest(reward, {"options": "AB", "answer": "A", "images": []})
 
     first = digest(written())
     for old in [*(f"0.{n}" for n in (*range(11, 20), 21, 22, 23)), "park", "box+"]:
@@ -106,7 +107,7 @@ def test_every_value_that_a_reward_reads_counts_and_no_other(written):
 def test_an_unchanged_reward_has_the_same_digest_after_use_and_in_a_new_process(written, tmp_path):
     reward = written()
     assert reward("left", {"options": "AB", "answer": "A"}) > 0
-    script = "import my_rewards, mapreason._core.code_hash as r; print(r.CodeHash(my_rewards.reward).digest)"
+    script = "import my_rewards, mapreason._io.code_hash as r; print(r.CodeHash(my_rewards.reward).digest)"
     environment = os.environ | {"PYTHONHASHSEED": "7", "PYTHONPATH": os.pathsep.join(sys.path)}
     printed = subprocess.check_output([sys.executable, "-B", "-c", script], env=environment, text=True)
     assert printed.strip() == CodeHash(reward).digest
@@ -126,7 +127,7 @@ def test_a_module_edited_since_its_import_is_refused(written, tmp_path):
     reward = written()
     (tmp_path / "my_rules.py").write_text(FILES["my_rules.py"].replace("0.22", "5"))
     with pytest.raises(InputError, match=r"my_rules\.py has changed.*reload"):
-        _runs._module_values(reward)
+        runs._module_values(reward)
 
 
 class LaunchedError(Exception):
@@ -138,7 +139,7 @@ def run(repository, tmp_path, monkeypatch):
     def launch(job):
         raise LaunchedError(job)
 
-    monkeypatch.setattr(_runs, "launch", launch)
+    monkeypatch.setattr(runs, "launch", launch)
     return stored_run.unpack(repository / "tests/stored/run-1", tmp_path / "run-1")
 
 
@@ -159,12 +160,12 @@ def stored_for(run, reward, examples=None):
     identity = {key: manifest[key] for key in ("start", "examples", "seed", "reward")}
     identity["settings"] = stored_run.profile(run).rl.identity()
     assert folder.name == f"rl-{fingerprint(identity)[:12]}"
-    identity |= {"reward": _runs._source(reward), "examples": examples or identity["examples"]}
+    identity |= {"reward": runs._source(reward), "examples": examples or identity["examples"]}
     return folder.rename(folder.with_name(f"rl-{fingerprint(identity)[:12]}"))
 
 
 def test_the_built_in_rewards_runs_outlive_a_better_parser(run, monkeypatch):
-    monkeypatch.setattr("mapreason.m2sv._adapt.training_items.parse_answer", lambda reply, n: "A")
+    monkeypatch.setattr("mapreason.m2sv.traces.parse_answer", lambda reply, n: "A")
     with warnings.catch_warnings(action="error", category=UserWarning):
         assert outcome(run, m2sv.reward).reused
 
@@ -199,7 +200,7 @@ def test_a_stored_run_that_never_saw_its_system_prompt_is_not_reused(run):
     job = outcome(run, m2sv.reward, system="Be brief.")
     assert {_job.request(row).system for row in job.train} == {"Be brief."}
     job.folder.rename(run / "aside")
-    old = stored_for(run, m2sv.reward, [_runs._examples_digest(rows) for rows in (job.train, [])])
+    old = stored_for(run, m2sv.reward, [runs._examples_digest(rows) for rows in (job.train, [])])
     assert outcome(run, m2sv.reward, system="Be brief.").folder != old
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mapreason import InputError, training
-from mapreason.training._curriculum import refuse_unschedulable, schedule
+from mapreason.training.job import refuse_unschedulable, schedule
 
 PREFERENCES = ["easy_first", "easy", "middle", "hard"]
 ROWS = [{"id": str(x), "difficulty": x // 20 / 2, "answer": "AB"[x % 5 < 2]} for x in range(60)]

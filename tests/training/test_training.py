@@ -18,8 +18,9 @@ from PIL import Image
 from tiny_model import build_tiny_qwen, colour_task, exact
 
 from mapreason import InputError, evaluation, m2sv, training
-from mapreason._core.files import lock_folder
-from mapreason.training import _job, _launch, _runs, _worker
+from mapreason._io.files import lock_folder
+from mapreason.training import job as _job
+from mapreason.training import runs, worker
 
 pytestmark = pytest.mark.model
 
@@ -36,7 +37,7 @@ def without_overheads():
     """For so small a model, a second thread and collecting the libraries' million objects cost more than the sums."""
     import torch
 
-    import mapreason.training._trainers  # noqa: F401
+    import mapreason.training.trainers  # noqa: F401
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -71,8 +72,8 @@ def here(home):
 
     def call(method, *arguments, folder=home / "runs"):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(_launch, "_follow", lambda job: _worker.main(job.folder))
-            patch.setattr(_worker, "_end_with_the_parent", lambda: None)
+            patch.setattr(runs, "_follow", lambda job: worker.main(job.folder))
+            patch.setattr(worker, "_end_with_the_parent", lambda: None)
             patch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
             return method(*arguments, folder)
 
@@ -102,7 +103,7 @@ def accuracy(home, task):
 
 @pytest.fixture
 def trainer_for(base, task, tmp_path, monkeypatch):
-    from mapreason.training._trainers import build_trainer
+    from mapreason.training.trainers import build_trainer
 
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
 
@@ -143,7 +144,7 @@ def test_grpo_learns_a_task_that_needs_the_image(here, guesser, task, accuracy):
 
 
 def test_training_sees_what_evaluation_sees_and_the_loss_only_the_completion(trainer_for, base, task, tmp_path):
-    from mapreason.evaluation._backends.transformers_backend import TransformersBackend
+    from mapreason.evaluation.backends.local import TransformersBackend
 
     Image.radial_gradient("L").save(tmp_path / "large.png")
     rows = task["train"].iloc[:1].assign(images=[[tmp_path / "large.png", task["train"].images[0][1]]])
@@ -159,7 +160,7 @@ def test_training_sees_what_evaluation_sees_and_the_loss_only_the_completion(tra
 
 
 def test_each_grpo_reply_keeps_its_own_two_images_in_order(trainer_for, task):
-    from mapreason.evaluation._backends.transformers_backend import load_images
+    from mapreason.evaluation import load_images
 
     rows = task["train"].iloc[[0, -1]].assign(system=["Be brief.", ""])
     trainer = trainer_for(changed(RL, batch_size=4, generations=2, max_steps=1), rows, lambda reply, row: len(reply))
@@ -250,7 +251,7 @@ def test_the_connector_alone_can_be_taught_in_the_order_of_a_schedule(here, gues
 
 
 def test_both_trainers_meet_the_examples_as_scheduled(trainer_for, task):
-    from mapreason.training._curriculum import schedule
+    from mapreason.training.job import schedule
 
     rows, shared = task["train"], {"balance": True, "max_steps": 3, "batch_size": 4}
     rows = rows.assign(completion=rows.id)
@@ -320,7 +321,7 @@ def test_tensorboard_gets_every_step_if_asked_and_the_time_left_is_told(here, ba
 def test_trl_takes_our_settings_for_vllm(vllm, mode, tmp_path):
     import trl
 
-    from mapreason.training._grpo import vllm_arguments
+    from mapreason.training.trainers import vllm_arguments
 
     for settings in (training.Rl(vllm=vllm), training.Rl(vllm=vllm, repetition_penalty=1.05)):
         sampling = {"top_p": settings.top_p, "repetition_penalty": settings.repetition_penalty}
@@ -330,7 +331,7 @@ def test_trl_takes_our_settings_for_vllm(vllm, mode, tmp_path):
 
 
 def test_a_missing_tracker_or_vllm_is_refused_with_what_to_install(here, base, task, monkeypatch):
-    monkeypatch.setattr("mapreason.training._settings.find_spec", lambda name: None)
+    monkeypatch.setattr("mapreason.training.settings.find_spec", lambda name: None)
     for settings, advice in (({"report_to": "wandb"}, "pip install wandb"), ({"vllm": True}, r"'trl\[vllm\]'")):
         with pytest.raises(InputError, match=advice):
             here(training.grpo, base, task["train"], exact, changed(RL, max_steps=7, **settings))
@@ -361,7 +362,7 @@ def test_a_run_that_is_taken_is_refused_and_one_finished_meanwhile_is_reused(her
     aside = result.rename(result.with_name("aside"))
     with lock_folder(taught.folder), pytest.raises(InputError, match="another process"):
         here(*arguments)
-    monkeypatch.setattr(_runs, "lock_folder", lambda folder: aside.rename(result) and lock_folder(folder))
+    monkeypatch.setattr(runs, "lock_folder", lambda folder: aside.rename(result) and lock_folder(folder))
     assert here(*arguments).reused
 
 
@@ -390,7 +391,7 @@ def test_a_checkpoint_that_did_not_fit_on_the_disk_is_made_again(here, base, tas
 
 
 def test_an_interrupted_model_drops_its_batch_at_once(base, task):
-    from mapreason.evaluation._backends.transformers_backend import TransformersBackend
+    from mapreason.evaluation.backends.local import TransformersBackend
 
     backend = TransformersBackend(base)
     backend.interrupt()
@@ -438,7 +439,7 @@ def test_a_killed_run_resumes_to_the_same_weights_and_is_then_reused_without_tor
 
 
 def test_an_interrupted_grpo_run_resumes_with_the_same_reference(here, guesser, task, tmp_path, monkeypatch):
-    from mapreason.training._watch import Watch
+    from mapreason.training.trainers import Watch
 
     def interrupt(*_, **__):
         raise KeyboardInterrupt

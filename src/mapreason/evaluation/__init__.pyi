@@ -1,30 +1,120 @@
-from ._backends.baselines import ConstantModel, RandomModel
-from ._backends.openai_model import OpenAIModel
-from ._backends.python_model import PythonModel
-from ._backends.transformers_model import TransformersModel
-from ._exchange import Backend, Reply, Request, Turn
-from ._loop import evaluate
-from ._models import Model
-from ._rounds import solve
-from ._solvers.solver import Task
-from ._sweeps import with_direct
-from ._tables import leaderboard, on_shared_items
+from .backends import AnyModel
+from .backends.baselines import ConstantModel, RandomModel
+from .backends.local import conversation, load_images, load_network, load_processor
+from .backends.openai import OpenAIModel
+from .backends.python import PythonModel, as_model
+from .backends.transformers import TransformersModel, cached_folder, weights_folder, weights_version
+from .budget import spending
+from .estimates import ASSUMPTIONS, Rates
+from .images import data_url, image_digests, refuse_damaged
+from .imported import (
+    bind_versions,
+    clean_ids,
+    item_version,
+    refuse_other_items,
+    refuse_other_versions,
+    refuse_repeated,
+    stated_versions,
+    statuses,
+    write_listing,
+)
+from .letters import parse_answer
+from .log import ANSWERS, LOG, MANIFEST, Row, read_log, read_manifest, standing_rows
+from .loop import NoReplyError, Reader, evaluate, model_key
+from .models import Model, open_accounts, with_direct
+from .preflight import prove
+from .rehearsal import dry_run, is_dry_run
+from .replies import BOX, REACH, RETRACTION, clean_reply, is_supposed, unboxed
+from .request import Backend, Reply, Request, Turn, keyed
+from .rounds import solve
+from .rules import final_answer, normalised, rule_verdict
+from .scores import (
+    TAG_COLUMNS,
+    Review,
+    first_samples,
+    leaderboard,
+    listed,
+    on_shared_items,
+    typed,
+    verdicts,
+    with_extras,
+)
+from .solvers.base import SolverContext
+from .solvers.builtin import FewShot, OwnSolver
 
 __all__ = [
+    "ANSWERS",
+    "ASSUMPTIONS",
+    "BOX",
+    "LOG",
+    "MANIFEST",
+    "REACH",
+    "RETRACTION",
+    "TAG_COLUMNS",
+    "AnyModel",
     "Backend",
     "ConstantModel",
+    "FewShot",
     "Model",
+    "NoReplyError",
     "OpenAIModel",
+    "OwnSolver",
     "PythonModel",
     "RandomModel",
+    "Rates",
+    "Reader",
     "Reply",
     "Request",
-    "Task",
+    "Review",
+    "Row",
+    "SolverContext",
     "TransformersModel",
     "Turn",
+    "as_model",
+    "bind_versions",
+    "cached_folder",
+    "clean_ids",
+    "clean_reply",
+    "conversation",
+    "data_url",
+    "dry_run",
     "evaluate",
+    "final_answer",
+    "first_samples",
+    "image_digests",
+    "is_dry_run",
+    "is_supposed",
+    "item_version",
+    "keyed",
     "leaderboard",
+    "listed",
+    "load_images",
+    "load_network",
+    "load_processor",
+    "model_key",
+    "normalised",
     "on_shared_items",
+    "open_accounts",
+    "parse_answer",
+    "prove",
+    "read_log",
+    "read_manifest",
+    "refuse_damaged",
+    "refuse_other_items",
+    "refuse_other_versions",
+    "refuse_repeated",
+    "rule_verdict",
     "solve",
+    "spending",
+    "standing_rows",
+    "stated_versions",
+    "statuses",
+    "typed",
+    "unboxed",
+    "verdicts",
+    "weights_folder",
+    "weights_version",
     "with_direct",
+    "with_extras",
+    "write_listing",
 ]

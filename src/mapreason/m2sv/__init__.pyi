@@ -1,54 +1,103 @@
-from ._adapt.trace_length import trace_length
-from ._adapt.trace_settings import Traces
-from ._adapt.trace_sources import gather_traces, scene_trace
-from ._adapt.training_items import choose_traces, evaluation_junctions, reward, save_traces, training_items
-from ._adapt.variants import read_variants, score_variants, set_variant
-from ._blueprint import read_blueprint, write_blueprint
-from ._dataset.build import build_dataset, estimate, read_dataset
-from ._dataset.export import export_dataset
-from ._dataset.items import built_items
-from ._dataset.sights import record_sights
-from ._explain.directions import arms, biases, error_geometry
-from ._explain.failure_modes import FAILURE_MODES, errors_to_tag, tag_by_model, tagging_task, tags_by_people
-from ._explain.gallery import Gallery
-from ._explain.probes import Probes, probe_findings
-from ._explain.redrawing import redraw
-from ._geometry import symmetry
-from ._imagery.photographs import Photographs
-from ._imagery.rendered import RenderedImagery
-from ._imagery.rendering_settings import Rendering
-from ._imagery.settings import Sources
-from ._locate.locate import Locate
-from ._locate.replies import parse_pose
-from ._locate.settings import Locating
-from ._matcher.model import Matcher, matcher_items
-from ._matcher.shortcuts import shortcut_baselines
-from ._release.release import Release
-from ._sampling.audit import audit
-from ._sampling.junctions import junctions
-from ._sampling.sample import sample
-from ._sampling.settings import Sampling
-from ._scoring.answers import parse_answer
-from ._scoring.extractor import extract_letters
-from ._scoring.imported import list_items, score_file
-from ._scoring.people import run_of_person, study_progress, study_scores, study_task
-from ._scoring.prompt import Prompt
-from ._scoring.scores import combine, evaluate, read_scores, save_scores
-from ._skills.copies import augment
-from ._skills.ladder import Ladder
-from ._skills.settings import Lessons, Skills, climbers
-from ._skills.teaching import Teaching, with_difficulty
+from .blueprint import audit, public_ids, read_blueprint, write_blueprint
+from .dataset import build_dataset, estimate, export_dataset, read_dataset
+from .dataset_images import record_sights
+from .failures import (
+    FAILURE_MODES,
+    TAGGER_PROMPT,
+    arms,
+    biases,
+    error_geometry,
+    errors_to_tag,
+    tag_by_model,
+    tagging_task,
+    tags_by_people,
+    trace_length,
+)
+from .geometry import symmetry
+from .imagery.base import Drawn, Rendering
+from .imagery.photographs import Photographs, Sources
+from .imagery.rendered import RenderedImagery
+from .matcher import Matcher, matcher_items
+from .predictions import EXTRACTOR_SYSTEM, extract_letters, parse_answer, read_replies
+from .release import Release
+from .reviews import FURTHER_FILES, Gallery, may_share, review
+from .sampling import FEW_JUNCTIONS, sample
+from .settings import (
+    Failures,
+    Hub,
+    Lessons,
+    Locating,
+    Matching,
+    PredictionsFile,
+    Probing,
+    Sampling,
+    Skills,
+    Traces,
+    chosen_models,
+    skill_models,
+)
+from .shortcuts import shortcut_baselines
+from .sites import junctions
+from .tasks.arrows import (
+    Prompt,
+    built_items,
+    built_pool,
+    combine,
+    evaluate,
+    list_items,
+    read_scores,
+    read_stages,
+    read_worked,
+    run_of_person,
+    save_scores,
+    score_file,
+    study_progress,
+    study_scores,
+    study_task,
+)
+from .tasks.locate import Locate, Planned, planned_requests
+from .tasks.locate_answers import parse_pose
+from .tasks.locate_items import read_photographs
+from .tasks.probe_kinds import CUE_CHANGES, PROBES, idle_probes
+from .tasks.probes import Probes, probe_findings, redraw
+from .tasks.skills import LOGS, Ladder, Teaching, augment, with_difficulty
+from .traces import (
+    choose_traces,
+    evaluation_junctions,
+    gather_traces,
+    read_variants,
+    reward,
+    save_traces,
+    scene_trace,
+    score_variants,
+    set_variant,
+    training_items,
+)
 
 __all__ = [
+    "CUE_CHANGES",
+    "EXTRACTOR_SYSTEM",
     "FAILURE_MODES",
+    "FEW_JUNCTIONS",
+    "FURTHER_FILES",
+    "LOGS",
+    "PROBES",
+    "TAGGER_PROMPT",
+    "Drawn",
+    "Failures",
     "Gallery",
+    "Hub",
     "Ladder",
     "Lessons",
     "Locate",
     "Locating",
     "Matcher",
+    "Matching",
     "Photographs",
+    "Planned",
+    "PredictionsFile",
     "Probes",
+    "Probing",
     "Prompt",
     "Release",
     "RenderedImagery",
@@ -64,8 +113,9 @@ __all__ = [
     "biases",
     "build_dataset",
     "built_items",
+    "built_pool",
     "choose_traces",
-    "climbers",
+    "chosen_models",
     "combine",
     "error_geometry",
     "errors_to_tag",
@@ -75,18 +125,27 @@ __all__ = [
     "export_dataset",
     "extract_letters",
     "gather_traces",
+    "idle_probes",
     "junctions",
     "list_items",
     "matcher_items",
+    "may_share",
     "parse_answer",
     "parse_pose",
+    "planned_requests",
     "probe_findings",
+    "public_ids",
     "read_blueprint",
     "read_dataset",
+    "read_photographs",
+    "read_replies",
     "read_scores",
+    "read_stages",
     "read_variants",
+    "read_worked",
     "record_sights",
     "redraw",
+    "review",
     "reward",
     "run_of_person",
     "sample",
@@ -97,6 +156,7 @@ __all__ = [
     "score_variants",
     "set_variant",
     "shortcut_baselines",
+    "skill_models",
     "study_progress",
     "study_scores",
     "study_task",

@@ -1,45 +1,90 @@
-from ._asking.ask import ask, show_map
-from ._asking.imported import import_answers, list_questions
-from ._asking.maps import tiles
-from ._curation.loop import Curation
-from ._fetch.fetch import fetch_maps
-from ._judging.calibration import BY_PEOPLE, Calibration, accuracy_table, calibrate
-from ._judging.judge import judge, judge_prompt, parse_verdict
-from ._judging.people import people_answers, rating_task, read_ratings
-from ._judging.scores import leaderboard, read_calibrations, read_replies, read_scores, save_replies, save_scores
-from ._questions.files import read_questions, write_questions
-from ._questions.release import release_file
-from ._questions.saved_set import load_questions, save_questions
-from ._sheets.sheets import draw_sheets
+from .asking import (
+    ZOOM,
+    ask,
+    import_answers,
+    instruction,
+    list_questions,
+    prepared_runs,
+    read_answers,
+    runs_of,
+    show_map,
+)
+from .calibration import BY_PEOPLE, Calibration, accuracy_table, calibrate
+from .curation import Curation
+from .fetching import fetch_maps
+from .judging import (
+    JUDGE_SYSTEM,
+    judge,
+    judge_prompt,
+    leaderboard,
+    may_share,
+    parse_verdict,
+    read_calibrations,
+    read_replies,
+    read_scores,
+    review,
+    save_replies,
+    save_scores,
+)
+from .maps import DEFAULT_TILE, tile_side, tiles
+from .people import answering_task, people_answers, question_ids, rating_ids, rating_task, read_ratings
+from .proposals import PROPOSAL_PROMPT, read_ledger
+from .questions import is_outdated, load_questions, read_questions, release_file, save_questions, write_questions
+from .settings import GPT_4O, Calibrating, Curating, Maps, Sheets, View, Writer, require_writer
+from .sheets import draw_sheets
 
 __all__ = [
     "BY_PEOPLE",
+    "DEFAULT_TILE",
+    "GPT_4O",
+    "JUDGE_SYSTEM",
+    "PROPOSAL_PROMPT",
+    "ZOOM",
+    "Calibrating",
     "Calibration",
+    "Curating",
     "Curation",
+    "Maps",
+    "Sheets",
+    "View",
+    "Writer",
     "accuracy_table",
+    "answering_task",
     "ask",
     "calibrate",
     "draw_sheets",
     "fetch_maps",
     "import_answers",
+    "instruction",
+    "is_outdated",
     "judge",
     "judge_prompt",
     "leaderboard",
     "list_questions",
     "load_questions",
+    "may_share",
     "parse_verdict",
     "people_answers",
+    "prepared_runs",
+    "question_ids",
+    "rating_ids",
     "rating_task",
+    "read_answers",
     "read_calibrations",
+    "read_ledger",
     "read_questions",
     "read_ratings",
     "read_replies",
     "read_scores",
     "release_file",
+    "require_writer",
+    "review",
+    "runs_of",
     "save_questions",
     "save_replies",
     "save_scores",
     "show_map",
+    "tile_side",
     "tiles",
     "write_questions",
 ]

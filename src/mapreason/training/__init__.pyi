@@ -1,7 +1,5 @@
-from ._export import merge
-from ._machine import needs
-from ._runs import grpo, sft
-from ._settings import Curriculum, Rl, Sft
-from ._trained import Trained
+from .job import RESULT, Trained
+from .runs import grpo, merge, needs, sft
+from .settings import Curriculum, Rl, Sft
 
-__all__ = ["Curriculum", "Rl", "Sft", "Trained", "grpo", "merge", "needs", "sft"]
+__all__ = ["RESULT", "Curriculum", "Rl", "Sft", "Trained", "grpo", "merge", "needs", "sft"]

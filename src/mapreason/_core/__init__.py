@@ -1,1 +1,0 @@
-"""What every part shares: errors, files, tables, settings, HTTP and pictures."""

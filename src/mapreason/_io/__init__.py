@@ -1,0 +1,1 @@
+"""What every package shares: errors, files, tables, settings, HTTP and pictures."""

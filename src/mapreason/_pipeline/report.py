@@ -1,0 +1,241 @@
+"""A run's report: a folder with its results, figures, items and notebooks."""
+
+import csv
+import json
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import pandas as pd
+from PIL import Image
+
+from .._io.display import read_about, title_and_number
+from .._io.errors import InputError
+from .._io.files import atomic_write
+from .._io.pictures import UNREADABLE
+from .._io.tables import as_typed, read_leaderboard, write_leaderboard_latex
+from . import status
+from .pages import NOT_COPIED, TEMPLATES, is_our_page, refresh_page, tidy_notebook, without_names, write_page
+from .plan import Plan
+from .results import CAVEAT, for_people
+from .status import NotebookStatuses, Severity
+from .viewer import write_viewer
+
+# A notebook's figures and tables as the report's index lists them, with a copy of each file that may be shared.
+
+FOLDER = "figures"
+LINKS = {".pdf": "PDF", ".png": "PNG", ".csv": "CSV", ".tex": "LaTeX", ".txt": "Caption"}
+SHOWN_ROWS = 30
+
+
+@dataclass
+class Entry:
+    """A figure if it has an `image`, and otherwise a table, of which `rows` are the first."""
+
+    name: str
+    title: str
+    paper: str
+    links: dict[str, str] = field(default_factory=dict)
+    image: str = ""
+    size: tuple[int, int] = (0, 0)
+    alt: str = ""
+    caption: str = ""
+    is_withheld: bool = False
+    rows: list[list[str]] = field(default_factory=list)
+    has_more: bool = False
+
+
+class Copies:
+    """The folder of figures inside a `report`."""
+
+    def __init__(self, report: Path) -> None:
+        self._report, self._kept = report, set[Path]()
+
+    def entries(self, files: list[Path], may_share: bool) -> list[Entry]:
+        stems = dict.fromkeys(file.with_suffix("") for file in files if file.suffix in LINKS and file.is_file())
+        return [self._entry(stem, set(files), may_share) for stem in stems]
+
+    def links(self, files: list[Path]) -> dict[str, str]:
+        return {LINKS[file.suffix]: self._copy(file) for file in files if file.is_file()}
+
+    def remove_others(self) -> None:
+        for path in set((self._report / FOLDER).glob("*.*")) - self._kept:
+            path.unlink()
+
+    def _entry(self, stem: Path, saved: set[Path], may_share: bool) -> Entry:
+        files = {end: file for end in LINKS if (file := Path(f"{stem}{end}")) in saved and file.is_file()}
+        entry = Entry(stem.name, *title_and_number(re.sub(r"^\d+_", "", stem.name)))
+        if png := files.get(".png"):
+            about = read_about(png)
+            entry.alt, entry.paper = about.alt or entry.title, about.paper or entry.paper
+            entry.is_withheld = not may_share and about.shows != "chart"
+            entry.caption = files[".txt"].read_text("utf-8", "replace") if ".txt" in files else f"{entry.title}."
+            with suppress(*UNREADABLE), Image.open(png) as image:
+                # The index has the caption as text. A chart has 150 dots to the inch, and a screen 100.
+                width, height = image.width, int(about.caption_at or image.height)
+                entry.size = (width * 2 // 3, height * 2 // 3) if ".pdf" in files else (width, height)
+        elif ".csv" in files:
+            with suppress(csv.Error), files[".csv"].open(encoding="utf-8", errors="replace", newline="") as lines:
+                rows = list(islice(csv.reader(lines), SHOWN_ROWS + 2))
+                entry.rows = [list(map(_rounded, row)) for row in rows[: SHOWN_ROWS + 1]]
+                entry.has_more = len(rows) > len(entry.rows)
+        for end, file in files.items():
+            stays = entry.is_withheld and end in (".png", ".pdf")
+            entry.links[LINKS[end]] = self._address(file) if stays else self._copy(file)
+        entry.image = entry.links.get("PNG", "")
+        return entry
+
+    def _copy(self, file: Path) -> str:
+        self._kept.add(copy := self._report / FOLDER / file.name)
+        atomic_write(copy, file.read_bytes())
+        return self._address(copy)
+
+    def _address(self, file: Path) -> str:
+        return quote(Path(os.path.relpath(file, self._report)).as_posix())
+
+
+def _rounded(cell: str) -> str:
+    with suppress(ValueError):
+        if len(cell.partition(".")[2]) > 3 and "_" not in cell:
+            return f"{float(cell):.3f}" if abs(float(cell)) >= 0.001 else f"{float(cell):.1e}"
+    return as_typed(cell)
+
+
+# What a run leaves for its reader: a folder with its results, items and notebooks, and word of what is stale.
+
+VIEWER = "items.html"
+STALE_FIGURES = "STALE.txt"
+STALE_HEADING = "These figures and tables are stale. `mapreason status` gives the command that mends them."
+
+
+def write_index(plan: Plan, standings: NotebookStatuses, board: pd.DataFrame) -> Path:
+    """Write the index and the item viewer, and put a warning on each page that is not current."""
+    run, folder = plan.run, plan.run._records / "notebooks"
+    copies, may_share = Copies(folder), standings.benchmark.may_share(run.data)
+    ran = [] if run.shard else [name for name in status.listed(plan, standings) if standings[name].record]
+    executed = [path.stem for path in folder.glob("*.ipynb") if path.with_suffix(".html").exists()]
+    for path in folder.glob("*.ipynb"):
+        if path.stem not in executed:  # Its kernel died, perhaps with imagery on show.
+            with suppress(ValueError):
+                tidy_notebook(path, run, may_share)
+    sections = [_section(name, plan, standings, copies, may_share) for name in sorted({*ran, *executed})]
+    saved = run.figures / "leaderboard.csv"
+    write_leaderboard_latex(saved)
+    links = copies.links([saved, saved.with_suffix(".tex")])
+    copies.remove_others()
+
+    try:
+        viewed, no_viewer = write_viewer(folder, standings, len(board) > 0 and not run.shard), ""
+    except InputError as error:
+        viewed, no_viewer = [], f"The items cannot be shown: {error}"
+    shared = {"profile": run.profile, "has_viewer": bool(viewed), "not_copied": NOT_COPIED}
+    header = TEMPLATES.get_template("header.html")
+    for section in sections:
+        if section["page"]:
+            told = header.render(shared, warning=section["warning"], name=section["name"])
+            refresh_page(folder / section["page"], told)
+    if viewed:
+        doubts = [f"Notebook {x['name']}. {x['warning']}" for x in sections if x["name"][:2] in viewed and x["harm"]]
+        atomic_write(folder / VIEWER, TEMPLATES.get_template(VIEWER).render(shared, warning=" ".join(doubts[:1])))
+    else:
+        (folder / VIEWER).unlink(missing_ok=True)
+    page = TEMPLATES.get_template("index.html").render(
+        shared,
+        title=standings.benchmark.title,
+        sections=sections,
+        boards=[*_by_dataset(board, is_current=True), *_by_dataset(_earlier_rows(saved, standings), is_current=False)],
+        links=links,
+        caveat=CAVEAT,
+        no_viewer=no_viewer,
+    )
+    atomic_write(folder / "index.html", page)
+    return folder / "index.html"
+
+
+def _section(name: str, plan: Plan, standings: NotebookStatuses, copies: Copies, may_share: bool) -> dict[str, Any]:
+    executed, standing = plan.run._records / "notebooks" / f"{name}.ipynb", standings[name]
+    page, cells, state = executed.with_suffix(".html"), [], "Run by hand."
+    if has_page := page.exists() and executed.exists():
+        if not is_our_page(page):
+            write_page(executed, plan.run, may_share)
+        notebook = json.loads(executed.read_bytes())
+        cells, ending = notebook["cells"], notebook["metadata"].get("mapreason", {}).get("ending")
+        when = (notebook["metadata"]["papermill"].get("end_time") or "")[:16].replace("T", " ")
+        state = f"Did not finish, {when} UTC." if ending is None else f"Ran {when} UTC. {ending}"
+    elif standing.record and not standing.record.by_hand:
+        state = "Did not finish."
+    texts = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "markdown")
+    shown_in = {
+        output.get("metadata", {}).get("mapreason", {}).get("figure"): cell.get("id", "")
+        for cell in cells
+        for output in cell.get("outputs", ())
+    }
+    made = standing.record.figures if standing.record and not plan.run.shard else ()
+    # A stale figure may show other imagery than the run now has.
+    entries = copies.entries(list(map(standings.digests.path, made)), may_share and standing.harm < Severity.WRONG)
+    order = {figure: place for place, figure in enumerate(shown_in)}
+    mend = without_names(plan.command([*status.stale(plan, standings), name]), plan.run)
+    return {
+        "name": name,
+        "title": next((text.splitlines()[0][2:] for text in texts if text.startswith("# ")), ""),
+        "page": page.name if has_page else "",
+        "state": state,
+        "harm": standing.harm,
+        "warning": "" if plan.run.shard else _warning(name, standings, mend, has_page),
+        "entries": sorted(entries, key=lambda entry: order.get(entry.name, len(order))),
+        "cells": shown_in,
+    }
+
+
+def _warning(name: str, standings: NotebookStatuses, command: str, has_page: bool) -> str:
+    standing = standings[name]
+    is_overtaken = has_page and standing.record and standing.record.by_hand
+    why = standing.why or ("it has since been run by hand" if is_overtaken else "")
+    return f"Stale: {why}. To mend this: {command}" if why else ""
+
+
+def _earlier_rows(saved: Path, standings: NotebookStatuses) -> pd.DataFrame:
+    """The rows of leaderboard.csv that have stayed for want of a successor."""
+    with suppress(OSError, ValueError, KeyError, AttributeError):
+        last = read_leaderboard(saved)
+        if len(earlier := last[last["note"].str.startswith("STALE: from an earlier run")]):
+            return for_people(earlier.assign(harm=Severity.NONE), standings.benchmark)
+    return pd.DataFrame()
+
+
+def _by_dataset(board: pd.DataFrame, is_current: bool) -> list[dict[str, Any]]:
+    groups = board.groupby(["dataset", "source"], sort=False) if "dataset" in board else ()
+    return [
+        {"dataset": name, "source": source, "is_current": is_current}
+        | {"rows": rows.drop(columns=["dataset", "source"]).to_dict("records")}
+        for (name, source), rows in groups
+    ]
+
+
+def list_stale_figures(plan: Plan, standings: NotebookStatuses) -> list[str]:
+    """Name, in a file beside them, the figures that no current notebook made. They stay until they have successors."""
+    found, lines = [], []
+    records = [standings[name].record for name in status.listed(plan, standings)]
+    claimed = {file for record in records if record for file in record.figures}
+    for name in status.listed(plan, standings):
+        standing = standings[name]
+        made = standing.record.figures if standing.record else {}
+        files = {*made, *standing.record.earlier_figures} if standing.record else set()
+        if standing.reasons and not standing.record:
+            files = set(map(standings.digests.name, plan.run.figures.glob(f"{name[:2]}_*"))) - claimed
+        paths = [standings.digests.path(file) for file in sorted(files) if standing.reasons or file not in made]
+        if names := [path.name for path in paths if path.exists()]:
+            why = standing.why or "its last run did not make these; delete them if you no longer need them"
+            lines += [f"\n{name}: {why}", *(f"  {each}" for each in names)]
+            found += names
+    listing = plan.run.figures / STALE_FIGURES
+    if found:
+        atomic_write(listing, "\n".join([STALE_HEADING, *lines, ""]))
+    elif listing.is_file() and listing.read_bytes().startswith(STALE_HEADING.encode()):
+        listing.unlink()
+    return found

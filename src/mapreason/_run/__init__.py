@@ -1,1 +1,0 @@
-"""What each notebook was made from, and whether it is still current."""

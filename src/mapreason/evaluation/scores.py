@@ -1,0 +1,146 @@
+"""The score table that every benchmark shares, and the tables that are made from it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from .._io.errors import InputError
+
+# The score table of every benchmark: one row for each run and item, with the same columns meaning the same things.
+
+TYPES = {
+    **dict.fromkeys(["dataset", "source", "id", "answer"], "str"),
+    **dict.fromkeys(["run", "model", "prompt", "scoring", "image_size", "served_model"], "str"),
+    **dict.fromkeys(["status", "raw", "reasoning", "error", "pred"], "str"),
+    **dict.fromkeys(["chance", "seconds", "input_tokens", "output_tokens", "dollars"], "float"),
+    **dict.fromkeys(["correct", "reused"], "boolean"),
+    **dict.fromkeys(["sample", "confidence", "calls", "tool_errors"], "float"),
+    **dict.fromkeys(["transcript", "note"], "str"),
+}
+# A table has these only if some run of it has repeats, a solver, or a `note` of what its server could not do.
+EXTRAS = ("sample", "confidence", "calls", "tool_errors", "transcript", "note")
+
+
+def with_extras(columns: Iterable[str], table: pd.DataFrame) -> list[str]:
+    return [*columns, *(name for name in EXTRAS if name in table)]
+
+
+def first_samples(scores: pd.DataFrame) -> pd.DataFrame:
+    """One row for each run and item."""
+    return scores[~(scores["sample"].astype(float) > 0)].reset_index(drop=True) if "sample" in scores else scores
+
+
+def typed(table: pd.DataFrame, columns: Iterable[str], own_types: Mapping[str, str]) -> pd.DataFrame:
+    """Just these `columns` of `table`, each of its type even if it is absent or there are no rows.
+
+    `own_types` are those of the columns that only one benchmark has.
+    """
+    types, chosen = TYPES | dict(own_types), table.reindex(columns=list(columns)).reset_index(drop=True)
+    chosen.attrs = {}  # Or pandas would copy them at every step.
+    return chosen.astype({name: types[name] for name in chosen if name in types})
+
+
+def verdicts(is_right: Iterable[bool], status: pd.Series) -> pd.Series:
+    """The `correct` column. A failed request is neither right nor wrong."""
+    return pd.Series(list(is_right), status.index, "boolean").mask(status == "error")
+
+
+# Tables over per-item scores, whatever the benchmark.
+#
+# Scores have one row for each run and item: dataset, source, run, model, prompt, scoring, id, cluster, chance, status,
+# pred and correct, and perhaps extracted.
+
+RUN_COLUMNS = ["dataset", "source", "run", "model", "prompt", "scoring"]
+MEASURES = ["n", "clusters", "accuracy", "low", "high", "chance", "unparsed", "truncated", "errors"]
+
+
+def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
+    """One row for each run, by the lower limit of its interval within its data set. Runs without one come last.
+
+    `n` counts the items with a known outcome, however many samples each has, and the faults count replies. Failed
+    requests (`errors`) and replies without a verdict (`undecided`) are unknown outcomes, which widen the interval.
+    Some columns are there only when a row needs them: `undecided`, `extracted` for the letters that an extractor model
+    read, `tool_errors` for the tool calls that could not be carried out, and `note`, which says why a row has
+    no interval, and repeats any `note` of the run's scores.
+    """
+    from ..stats import accuracy_table, has_few_clusters
+
+    if "id" in scores and len(twice := scores[scores.filter([*RUN_COLUMNS, "id", "sample"]).duplicated()]):
+        raise InputError(f"two runs are called '{twice['run'].iloc[0]}'; give each model a `name` of its own")
+    faults = scores[RUN_COLUMNS].assign(
+        unparsed=scores["status"].isin(["complete", "refused"]) & scores["pred"].isna(),
+        truncated=scores["status"] == "truncated",
+        errors=scores["status"] == "error",
+        undecided=scores["correct"].isna() & (scores["status"] != "error"),
+        extracted=scores["extracted"].astype("boolean").fillna(False).astype(bool) if "extracted" in scores else False,
+        tool_errors=scores["tool_errors"].fillna(0).astype(int) if "tool_errors" in scores else 0,
+    )
+    board = faults.groupby(RUN_COLUMNS, sort=False, as_index=False).sum()
+    board = board.merge(accuracy_table(scores, RUN_COLUMNS), on=RUN_COLUMNS, how="left")
+    board[["n", "clusters"]] = board[["n", "clusters"]].astype(int)
+    board["order"] = pd.factorize(board["dataset"])[0]
+    board["note"] = board["interval"].where(has_few_clusters(board), "")
+    if "note" in scores:
+        for *run, note in scores[[*RUN_COLUMNS, "note"]].dropna().drop_duplicates().itertuples(index=False):
+            own = (board[RUN_COLUMNS] == run).all(axis="columns")
+            board.loc[own, "note"] = (board["note"][own] + "; " + note).str.strip("; ")
+    ranked = board.sort_values(["order", "low", "accuracy"], ascending=[True, False, False], ignore_index=True)
+    needed = [name for name in ("undecided", "extracted", "tool_errors", "note") if any(board[name])]
+    return ranked[RUN_COLUMNS + MEASURES + needed]
+
+
+def on_shared_items(scores: pd.DataFrame, min_items: int = 1) -> pd.DataFrame:
+    """Arrange scores so that runs meet only on the same items.
+
+    Each set of at least `min_items` items that some run was asked becomes a `panel`, which holds every run that was
+    asked all of them, cut down to them. A run can thus be in several panels. The largest come first.
+    Failed requests stay in, as the unknown outcomes that they are.
+    """
+    parts, titles = [], set()
+    for dataset, rows in scores.groupby("dataset", sort=False):
+        asked = {run: frozenset(ids) for run, ids in rows.groupby("run", sort=False)["id"]}
+        provenance = rows["provenance"].iloc[0] if "provenance" in rows else ""
+        for items in sorted(dict.fromkeys(asked.values()), key=len, reverse=True):
+            if len(items) < min_items:
+                break
+            runs = [run for run, ids in asked.items() if ids >= items]
+            title = f"{dataset}, {'the same ' if len(runs) > 1 else ''}{len(items):,} items"
+            if title in titles:
+                title += f" (those of {next(run for run in runs if asked[run] == items)})"
+            titles.add(title)
+            panel = rows[rows["run"].isin(runs) & rows["id"].isin(items)]
+            parts.append(panel.assign(panel=f"{title}\n{provenance}".strip()))
+    return pd.concat(parts, ignore_index=True) if parts else scores.iloc[:0].assign(panel="")
+
+
+# A run's items and answers in one form for all benchmarks, as the viewer, `compare` and `methods` take them.
+
+TAG_COLUMNS = ["dataset", "run", "id", "mode", "tagger", "kind", "quote"]
+
+
+@dataclass(frozen=True)
+class Review:
+    """`scores` is the score table, with the number of the `notebook` that made each row.
+
+    `items` has a row for each `dataset` and `id` in it, with `question`, `answer`, `credit`, the paths of any `images`,
+    and `identity`: a text that is equal for the same question anywhere, whatever its pictures. It may have `arrows`,
+    from each letter to its degrees clockwise from the first image's top. `facets` are its columns to filter by, of
+    which each cell is a list of texts. `tags` are failure modes, in TAG_COLUMNS. `task` tells it all in a sentence or
+    two, which cite as [@key] the BibTeX entries of `_pipeline/static/references.bib`. `built_with` has the profile's
+    keys as the items were made, where the records of the notebooks may say otherwise.
+    """
+
+    scores: pd.DataFrame
+    items: pd.DataFrame
+    task: str = ""
+    image_names: tuple[str, ...] = ()
+    facets: tuple[str, ...] = ()
+    tags: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=TAG_COLUMNS))
+    built_with: dict[str, Any] = field(default_factory=dict)
+
+
+def listed(*columns: pd.Series) -> list[list[str]]:
+    """A facet's cells: for each row, those of its values in `columns` that are not blank."""
+    return [[text for text in row if isinstance(text, str) and text] for row in zip(*map(list, columns), strict=True)]

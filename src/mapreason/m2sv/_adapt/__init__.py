@@ -1,1 +1,0 @@
-"""Traces, training items and the adapted models of Table 2."""

@@ -1,1 +1,0 @@
-"""From a blueprint to a folder of images, and the items that are asked."""

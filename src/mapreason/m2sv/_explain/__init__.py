@@ -1,1 +1,0 @@
-"""Why models fail: directions, failure modes and probes."""

@@ -1,1 +1,0 @@
-"""Where an item's map and street view come from."""

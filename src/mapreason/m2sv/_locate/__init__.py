@@ -1,1 +1,0 @@
-"""Finding the camera on a map that has no arrows."""

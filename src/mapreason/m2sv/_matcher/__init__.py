@@ -1,1 +1,0 @@
-"""The small cross-view specialist."""

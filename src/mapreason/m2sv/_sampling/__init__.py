@@ -1,1 +1,0 @@
-"""From OpenStreetMap extracts to a blueprint of items."""

@@ -1,1 +1,0 @@
-"""Asking models and people, and scoring their letters."""

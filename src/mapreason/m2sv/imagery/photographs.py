@@ -1,0 +1,186 @@
+"""Choosing a source for each of an item's two images, and pairing them."""
+
+import copy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
+
+from PIL import Image
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from ..._io.files import fingerprint
+from ..._io.http import Service
+from ..._io.settings import Settings, one_of, parse_shard
+from ..._migrations import as_built
+from . import OVERHEADS, STREETS
+from .base import Drawn, Item, OverheadSource, Rendering, Source, SourceSettings, StreetSource, View
+
+# The `imagery` block of a profile: where street views and maps come from.
+
+
+def _named(given: Any) -> Any:
+    """`street: panoramax` is short for `street: {source: panoramax}`."""
+    given = {"source": given} if isinstance(given, str) else given
+    return given | {"source": str(given.get("source")).lower()} if isinstance(given, dict) else given
+
+
+if TYPE_CHECKING:
+    Street = SourceSettings
+    Overhead = SourceSettings
+else:
+    Street = Annotated[one_of("source", __package__, STREETS), BeforeValidator(_named)]
+    Overhead = Annotated[one_of("source", __package__, OVERHEADS), BeforeValidator(_named)]
+
+
+class Sources(Settings):
+    """Where an item's two images come from, and what may be spent on them. docs/photographs.md explains each key."""
+
+    street: Street = Drawn()
+    overhead: Overhead = Drawn()
+    overhead_by_place: dict[str, Overhead] = Field(default_factory=dict)
+    accept_google_terms: bool = False
+    max_dollars: float = Field(0, ge=0)
+    max_requests: PositiveInt | None = None
+    concurrency: int = Field(32, ge=1, le=256)
+    export: bool = False
+
+    def for_shard(self, shard: str) -> Self:
+        """The same sources with each rate limit divided, so that n shards together keep to it."""
+
+        def slowed(source: Any) -> Any:
+            if not hasattr(source, "requests_per_second"):
+                return source
+            return source.model_copy(update={"requests_per_second": source.requests_per_second / parse_shard(shard)[1]})
+
+        by_place = {place: slowed(source) for place, source in self.overhead_by_place.items()}
+        changes = {"street": slowed(self.street), "overhead": slowed(self.overhead), "overhead_by_place": by_place}
+        return self.model_copy(update=changes)
+
+    @property
+    def used(self) -> list[SourceSettings]:
+        return [self.street, self.overhead, *self.overhead_by_place.values()]
+
+    @property
+    def photographic(self) -> bool:
+        """Whether any image is a photograph."""
+        return not all(isinstance(each, Drawn) for each in self.used)
+
+    @property
+    def draws(self) -> bool:
+        """Whether any image is drawn, and so needs the extracts."""
+        return any(isinstance(each, Drawn) for each in self.used)
+
+
+# Imagery in which at least one of an item's two images is a photograph. Any two sources pair.
+
+# Raise this whenever the same downloads and settings would be cut differently, beyond the rounding of a colour.
+CUTTING_VERSION = 1
+_DRAWN = ("drawn from data © OpenStreetMap contributors", "ODbL-1.0")
+
+
+class Photographs:
+    """Street views and maps from `sources`, for `sample` and `build_dataset`. Downloads are kept in `cache`.
+
+    A camera stands at most `within_m` from its junction. `extracts` are needed only for an image that is drawn.
+    Making one sends no request, and refuses a missing key, unaccepted terms and unusable files.
+    """
+
+    def __init__(
+        self,
+        sources: Sources,
+        cache: str | Path,
+        settings: Rendering | None = None,
+        within_m: float = 5,
+        extracts: Mapping[str, str | Path] | None = None,
+    ) -> None:
+        self.sources, self.settings, self.within_m = sources, settings or Rendering(), within_m
+        self.cache = Path(cache).absolute() / "imagery"
+        for chosen in sources.used:
+            chosen.check(sources, self.settings)
+        if sources.draws:  # Otherwise each worker is spared the renderer's libraries.
+            from .rendered import RenderedImagery
+
+            self._drawn = RenderedImagery(extracts or {}, self.settings)
+        self.street = cast(StreetSource | None, sources.street.open(self.settings, self.cache))
+        self._overheads = self._open_overheads()
+        # The task is to place the street view, so that is the image which names a score.
+        self.source: Literal["rendered", "photographs"] = "photographs" if self.street else "rendered"
+
+    def as_built(self, dataset: Path | str) -> Self:
+        """The same, with the defaults that the data set in this folder keeps."""
+        other = copy.copy(self)
+        other.settings = as_built(self.settings, "rendering", Path(dataset))
+        if self.sources.draws:
+            other._drawn = self._drawn.as_built(dataset)
+        return other
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """Each file in a folder of panoramas that cannot be used, with the reason."""
+        return dict(self.street.skipped) if self.street else {}
+
+    def _open_overheads(self) -> dict[Overhead, OverheadSource | None]:
+        """The layers of one host share its service, and so its rate limit."""
+        services: dict[object, Service] = {}
+        opened = {}
+        for chosen in dict.fromkeys([self.sources.overhead, *self.sources.overhead_by_place.values()]):
+            source = opened[chosen] = cast(OverheadSource | None, chosen.open(self.settings, self.cache))
+            if source and (own := source.images):
+                source.images = services.setdefault((type(own), own.name, *own.key_variables), own)
+        return opened
+
+    def _chosen(self, item: Item) -> Overhead:
+        return self.sources.overhead_by_place.get(item.get("place", ""), self.sources.overhead)
+
+    def source_of(self, item: Item, view: View) -> Source | None:
+        """None for an image that is drawn."""
+        return self.street if view == "street" else self._overheads[self._chosen(item)]
+
+    def locate(self, item: Item) -> Item:
+        """The item with its `camera`, which may take a free request or two."""
+        if not self.street or "camera" in item:
+            return item
+        return {**item, "camera": self.street.camera(item, self.within_m)}
+
+    def overhead(self, item: Item) -> Image.Image:
+        """The north-up map centred on the item's `lat` and `lng`, without arrows."""
+        source = self.source_of(item, "overhead")
+        return source.image(item) if source else self._drawn.overhead(item)
+
+    def street_view(self, item: Item) -> Image.Image:
+        """The view from the item's panorama along `answer_heading`, in degrees clockwise from north."""
+        return self.street.image(self.locate(item)) if self.street else self._drawn.street_view(item)
+
+    def fingerprint(self, item: Item, view: View) -> str:
+        """A digest of everything that shapes one of the two images."""
+        if source := self.source_of(item, view):
+            return fingerprint(CUTTING_VERSION, source.identity(self.locate(item)), self.settings.size)
+        return self._drawn.fingerprint(item, view)
+
+    def _terms(self, item: Item) -> dict[str, tuple[str, str]]:
+        camera, overhead = self.locate(item).get("camera"), self._overheads[self._chosen(item)]
+        return {
+            "Street view": (camera.credit, camera.licence) if camera else _DRAWN,
+            "Map": (overhead.credit, overhead.licence) if overhead else _DRAWN,
+        }
+
+    def credit(self, item: Item) -> str:
+        """The attribution and licences that must travel with the item's images."""
+        terms = self._terms(item).items()
+        parts = [f"{name}: {credit} ({licence or 'not for sharing'})." for name, (credit, licence) in terms]
+        return " ".join([*parts, "Junctions: © OpenStreetMap contributors (ODbL-1.0)."])
+
+    def provenance(self, item: Item) -> dict[str, Any]:
+        """The further columns of a data set with photographs. An empty licence forbids sharing."""
+        (_, street_licence), (_, map_licence) = self._terms(item).values()
+        camera, named = self.locate(item).get("camera"), item.get("sv_pano_id")
+        return {
+            "sv_source": self.sources.street.source,
+            "map_source": self._chosen(item).source,
+            "sv_licence": street_licence,
+            "map_licence": map_licence,
+            "sv_pano_id": camera.id if camera else None,
+            "sv_date": camera.date if camera else None,
+            "sv_distance_m": round(camera.metres_from(item["lat"], item["lng"]), 3) if camera else None,
+            "sv_replaced": bool(camera and named and isinstance(named, str) and named != camera.id),
+        }

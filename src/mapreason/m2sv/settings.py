@@ -1,0 +1,308 @@
+"""m2sv's blocks of a profile. Those of its images are in `imagery`. Every profile imports this, so it stays light."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
+
+from .._io.files import find
+from .._io.settings import InputFile, Settings, listed
+from ..evaluation import AnyModel, Model
+from ..osm import Fetching
+from .tasks.probe_kinds import PROBES
+
+# The `sampling` block of a profile.
+
+
+class Sampling(Fetching):
+    """Which junctions become items, and how they are split. docs/sampling.md explains each key."""
+
+    min_arms: int = Field(default=2, ge=2, le=26)
+    max_arms: int = Field(default=7, ge=2, le=26)
+    min_angle_deg: float = Field(default=15, gt=0, le=180)
+    round_to_deg: int | None = Field(default=None, ge=1, le=90)
+    max_camera_offset_m: float = Field(default=5, ge=0, le=20)
+    min_spacing_m: float = Field(default=20, ge=0, le=2000)
+    min_building_share: float | None = Field(
+        default=None, ge=0, le=1, description="Of a junction's arms, with a building in view; all if views are drawn"
+    )
+    max_per_place: int | None = Field(default=625, ge=1)
+    total: int | None = Field(default=None, ge=1)
+    items_per_junction: Literal["auto", "one", "every_arm"] = "auto"
+    numbered_arms: bool = Field(default=False, description="Ids that tell the answer, to repeat a finished experiment")
+
+    split_by: Literal["auto", "place", "strips"] = "auto"
+    train_share: float = Field(default=0.5, ge=0, le=1)
+    validation_share: float = Field(default=0.1, ge=0, le=1)
+    test_share: float = Field(default=0.4, ge=0, le=1)
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """The share of each split that is wanted at all."""
+        shares = {"train": self.train_share, "validation": self.validation_share, "test": self.test_share}
+        return {split: share for split, share in shares.items() if share > 0}
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.min_arms > self.max_arms:
+            raise ValueError("min_arms is above max_arms")
+        if self.round_to_deg and 360 % self.round_to_deg:
+            raise ValueError("round_to_deg must divide 360, as 30 does")
+        if self.min_building_share and self.roads_only:
+            raise ValueError("min_building_share needs the buildings that roads_only leaves out")
+        if not math.isclose(total := sum(self.shares.values()), 1, abs_tol=0.011):
+            raise ValueError(f"train_share, validation_share and test_share add up to {total:g}, not 1")
+        return self
+
+
+# The `hub` and `predictions` keys of a profile.
+
+
+class Hub(Settings):
+    """Where the images of the authors' items come from, and which of the items to ask."""
+
+    dataset: str = Field("yosubshin/m2sv-20k", description="A name on the Hugging Face hub, or the folder of a copy")
+    items: Literal["table1", "all"] = "table1"
+
+
+class PredictionsFile(Settings):
+    """Answers made elsewhere, to be scored beside the rest. A bare path will do."""
+
+    path: InputFile
+    name: str = Field("", max_length=80)
+    prompt: str = Field("unknown", max_length=80, description="What to show as this run's prompt")
+    dataset: str | None = Field(None, description="By default, the data set that holds most of the file's ids")
+
+    @property
+    def run(self) -> str:
+        return self.name or self.path.stem
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_path(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str) else given
+
+
+# The `traces` block of a profile.
+
+
+class Traces(Settings):
+    """Where reasoning traces come from, and which are kept. docs/training.md explains each key."""
+
+    source: Literal["auto", "scene", "teacher", "file", "release", "hub"] = "auto"
+    teacher: AnyModel | None = None
+    file: InputFile | None = None
+    dataset: str = Field("yosubshin/m2sv-sft-11k", description="For the source 'hub': a name there, or a folder")
+    brief: bool = Field(False, description="Scene traces give only the view and the conclusion")
+    keep: Literal["correct", "all"] = "correct"
+    validation_share: float = Field(0.1, gt=0, lt=1, description="Held out where the items have no validation split")
+    avoid: list[str] = Field(default_factory=list, description="More evaluation sets: releases, or blueprint files")
+
+    def source_for(self, builds: bool) -> str:
+        """The source, with 'auto' settled for a profile that `builds` its benchmark or else uses the authors'."""
+        if self.source != "auto":
+            return self.source
+        return "teacher" if self.teacher else "file" if self.file else "scene" if builds else "release"
+
+    @field_validator("avoid", mode="before")
+    @classmethod
+    def _at_hand(cls, given: list[str] | str) -> list[str]:
+        names = [str(name) for name in (given if isinstance(given, list) else [given])]
+        if lost := [name for name in names if not (re.match(r"(?i)https?://", name) or find(name).exists())]:
+            raise ValueError(f"{lost[0]} is neither a file, a folder nor an http(s) address")
+        return names
+
+    @model_validator(mode="after")
+    def _source_is_given(self) -> Self:
+        if self.source in ("teacher", "file") and not getattr(self, self.source):
+            raise ValueError(f"the source is '{self.source}', so give traces.{self.source} too")
+        if self.source == "auto" and self.teacher and self.file:
+            raise ValueError("there is both a `teacher` and a `file`; say which in `source`")
+        return self
+
+
+# The `matcher`, `failures` and `probes` blocks of a profile.
+
+if TYPE_CHECKING:
+    Probe = str
+else:
+    Probe = Literal[*PROBES]
+MATCHER_RUN = "Cross-view matcher"
+
+
+class Matching(Settings):
+    """How the cross-view matcher is trained."""
+
+    steps: int = Field(500, ge=0, le=1_000_000, description="Batches to train on; 0 leaves the matcher out")
+    extra_views: int = Field(600, ge=0, le=100_000, description="Drawn along the training roads, if rendered")
+    detail: Literal["coarse", "fine"] = Field("coarse", description="`fine` sees more of the road's shape")
+
+
+class Failures(Settings):
+    """Which errors are tagged with failure modes, and by which models."""
+
+    per_run: int = Field(100, ge=1, le=20_000, description="The most errors of one run to tag")
+    taggers: Annotated[list[AnyModel], BeforeValidator(listed)] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _check_taggers(self) -> Self:
+        for tagger in self.taggers:
+            if tagger.describe()["scoring"] != "generate":
+                raise ValueError("a tagger must write its reply: use `backend: openai`, or `scoring: generate`")
+            if tagger.prompt:
+                raise ValueError("a tagger takes no `prompt`, since its reply is read in one fixed format")
+        names = Counter(tagger.describe()["run"] for tagger in self.taggers)
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"two taggers are called '{repeated[0]}'; give each its own `name`")
+        return self
+
+
+class Probing(Settings):
+    """Which models are asked changed copies of which items. The matcher is, whenever it has been trained."""
+
+    items: int = Field(200, ge=1, le=20_000)
+    models: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list, description="Run names")
+    only: Annotated[list[Probe], BeforeValidator(listed)] = Field(default_factory=list, description="By default, all")
+    twin_steps: int | None = Field(None, ge=0, le=1_000_000, description="To train the second matcher briefly")
+
+
+# The `locate` block of a profile, and whom it has asked.
+
+LOCATE_FOLDER = "locate"
+MAX_SIDE, MAX_PHOTOGRAPH_SIDE = 7000, 1600
+GUESS_RUN, SEARCH_RUN = "Random road position", "Cross-view matcher"
+_NEED_ARROWS = ("few_shot", "heading_up")
+
+
+class Locating(Settings):
+    """Which cameras are to be found, on which maps, and by whom. docs/locate.md explains each key."""
+
+    widths_m: list[Annotated[int, Field(ge=60, le=5000)]] = Field(default=[100, 250, 500, 1000, 2000], min_length=1)
+    cameras: int = Field(50, ge=1, le=20_000, description="Each is asked about at every width")
+    metres_per_pixel: PositiveFloat = Field(0.625, description="The coarsest that a map may be")
+    max_turn_deg: float = Field(45, ge=0, le=90, description="How far a camera may face away from its road's line")
+    min_buildings: int = Field(2, ge=0, le=20, description="In sight, in a drawn view")
+    within_m: list[PositiveFloat] = Field(default=[1, 3, 5, 10, 20], min_length=1)
+    within_deg: list[Annotated[float, Field(gt=0, le=180)]] = Field(default=[1, 3, 5, 10, 20], min_length=1)
+    models: list[str] | None = Field(None, description="Run names; by default all that can write a position")
+    photographs: InputFile | None = Field(None, description="A CSV file with image, lat, lng, heading and perhaps fov")
+
+    @field_validator("widths_m", "within_m", "within_deg", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: Any) -> Any:
+        return given.replace(",", " ").split() if isinstance(given, str) else listed(given)
+
+    @field_validator("widths_m", "within_m", "within_deg")
+    @classmethod
+    def _rising(cls, given: list[float]) -> list[float]:
+        return sorted(set(given))
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _names(cls, given: Any) -> Any:
+        return None if given is None else listed(given)
+
+    @field_validator("photographs", mode="before")
+    @classmethod
+    def _blank_is_none(cls, given: Any) -> Any:
+        return given or None
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if (side := self.side(widest := max(self.widths_m), 0)) > MAX_SIDE:
+            raise ValueError(
+                f"a map of {widest:,} m would be {side:,} px wide, and {MAX_SIDE:,} is the most; raise metres_per_pixel"
+            )
+        return self
+
+    def side(self, width_m: int, least: int) -> int:
+        """The pixels across the ground of a map."""
+        return max(least, round(width_m / self.metres_per_pixel))
+
+
+def why_unfit(model: Model) -> str:
+    """Why a model cannot be asked for a position, or "" if it can."""
+    if model.describe()["scoring"] != "generate":
+        return "it only picks a letter"
+    return f"`{model.solver.name}` is for arrows" if model.solver and model.solver.name in _NEED_ARROWS else ""
+
+
+def chosen_models(settings: Locating | None, models: Sequence[Model]) -> list[Model]:
+    """Those of a profile's `models` that are asked. A profile with no `locate` block has not agreed to pay for any."""
+    if settings is None:
+        return []
+    by_name = {model.describe()["run"]: model for model in models}
+    names = [name for name in by_name if not why_unfit(by_name[name])] if settings.models is None else settings.models
+    for name in names:
+        if name not in by_name:
+            raise ValueError(f"locate.models: no run in `models` is called '{name}'; there are {', '.join(by_name)}")
+        if cause := "a baseline has that name" if name in (GUESS_RUN, SEARCH_RUN) else why_unfit(by_name[name]):
+            raise ValueError(f"locate.models: '{name}' cannot be asked for a position, as {cause}")
+    return [by_name[name] for name in dict.fromkeys(names)]
+
+
+# The `skills` and `lessons` blocks of a profile.
+
+SKILLS_FOLDER = "skills"
+RungName = Literal["count", "compass", "left_of", "road", "building", "opposite", "task"]
+Change = Literal["turn", "mirror", "letters"]
+LADDER: tuple[RungName, ...] = get_args(RungName)
+_NEED_THE_TASK = ("few_shot", "heading_up")
+
+
+def _names(given: Any) -> Any:
+    names = given.replace(",", " ").split() if isinstance(given, str) else listed(given)
+    return list(dict.fromkeys(str(name).lower() for name in names))
+
+
+class Skills(Settings):
+    """Who climbs which rungs in notebook 15. docs/skills.md explains each key."""
+
+    rungs: list[RungName] = Field(default=list(LADDER), min_length=1)
+    items: int = Field(100, ge=4, le=20_000, description="The most test questions on a rung")
+    models: list[str] | None = Field(None, description="Run names; by default all that can be asked")
+    variants: bool = Field(False, description="Base, SFT and SFT+RL climb every rung, and not only those taught")
+
+    _rung_names = field_validator("rungs", mode="before")(_names)
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: Any) -> Any:
+        return None if given is None else listed(given)
+
+
+class Lessons(Settings):
+    """The rungs that notebooks 06 and 07 teach in place of the whole task. docs/training.md explains each key."""
+
+    sft: list[RungName] = Field(default_factory=list)
+    rl: list[RungName] = Field(default_factory=list)
+    examples: int = Field(1000, ge=4, le=200_000, description="The most training questions on a rung")
+    test_items: int = Field(100, ge=4, le=20_000, description="The most test questions on a rung")
+    augment: list[Change] = Field(default_factory=list)
+    copies: int = Field(4, ge=1, le=64, description="Changed copies of each training item, if `augment` is set")
+
+    _lists = field_validator("sft", "rl", "augment", mode="before")(_names)
+
+    @property
+    def taught(self) -> list[RungName]:
+        return [rung for rung in LADDER if rung in (*self.sft, *self.rl)]
+
+
+def skill_models(settings: Skills | None, models: Sequence[Model]) -> list[Model]:
+    """Those of a profile's `models` that are asked. Without a `skills` block it has agreed to pay for none."""
+    by_name = {model.describe()["run"]: model for model in models}
+    unfit = {name: x.solver.name for name, x in by_name.items() if x.solver and x.solver.name in _NEED_THE_TASK}
+    if settings is None:
+        return [model for model in models if model.describe()["scoring"] == "baseline" and not model.solver]
+    names = [name for name in by_name if name not in unfit] if settings.models is None else settings.models
+    for name in names:
+        if name not in by_name:
+            raise ValueError(f"skills.models: no run in `models` is called '{name}'; there are {', '.join(by_name)}")
+        if name in unfit:
+            raise ValueError(
+                f"skills.models: '{name}' cannot climb the ladder, as `{unfit[name]}` needs the whole task"
+            )
+    return [by_name[name] for name in dict.fromkeys(names)]

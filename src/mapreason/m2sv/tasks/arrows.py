@@ -1,0 +1,558 @@
+"""The main task: along which arrow does the street view face? Asking models and people, and scoring their letters."""
+
+import json
+import random
+import re
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ... import study
+from ..._io import formats
+from ..._io import journal as _journal
+from ..._io.errors import InputError
+from ..._io.files import atomic_write, file_digest, fingerprint, read_text
+from ..._io.settings import in_shard
+from ...evaluation import (
+    LOG,
+    MANIFEST,
+    Model,
+    Request,
+    SolverContext,
+    Turn,
+    as_model,
+    bind_versions,
+    first_samples,
+    image_digests,
+    item_version,
+    keyed,
+    parse_answer,
+    refuse_other_items,
+    refuse_other_versions,
+    refuse_repeated,
+    solve,
+    stated_versions,
+    typed,
+    with_extras,
+    write_listing,
+)
+from ...study import SERVED, pseudonym_of, recall
+from ..blueprint import public_ids
+from ..dataset import read_dataset
+from ..dataset_card import MATCHED_WALLS, as_asked, dataset_name, in_asking_order
+from ..predictions import graded, on_known_items, read_replies, with_own_ids
+from ..settings import PredictionsFile
+
+# The words put to a model with each pair of images.
+
+DEFAULT_PROMPT = (
+    "The first image is an overhead map of a road junction, with north at the top. Lettered arrows run from its "
+    "centre along the roads. The second image is a street view.\n\n"
+    "The camera stands at the centre of the map and looks along one of the arrows. The lettered circles only name "
+    "the arrows; they are not camera positions.\n\n"
+    "Compare lasting things, such as buildings, trees, open ground and the shape of the road, and note what lies to "
+    "the left and right along each arrow. Ignore things that come and go, such as vehicles, people, shadows and "
+    "weather.\n\n"
+    "Along which arrow does the camera look: {options}? Reason step by step, then end with "
+    '"Final answer: \\boxed{X}", where X is the arrow\'s letter.'
+)
+ANSWER_PREFIX = r"Final answer: \boxed{"
+MAX_PROMPT_CHARACTERS = 100_000
+# Braces after a LaTeX command, as in \boxed{letter}, are the prompt's own.
+_PLACEHOLDER = re.compile(r"(\\[a-z]+)?\{([a-z_]+)\}")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A prompt's text, in which {options} and {question} stand for an item's own, and the name shown beside scores."""
+
+    name: str = "default"
+    text: str = DEFAULT_PROMPT
+
+    @classmethod
+    def read(cls, path: Path | str | None = None) -> "Prompt":
+        """The prompt in a text file, or ours when there is none."""
+        if not path:
+            return cls()
+        text = read_text(Path(path)).strip()
+        if not 0 < len(text) <= MAX_PROMPT_CHARACTERS:
+            raise InputError(f"{path}: a prompt must have 1 to {MAX_PROMPT_CHARACTERS:,} characters")
+        for command, name in _PLACEHOLDER.findall(text):
+            if not command and name not in ("options", "question"):
+                raise InputError(
+                    f"{path}: {{{name}}} stands for nothing; a prompt may use {{options}} and {{question}}"
+                )
+        return cls(f"{Path(path).stem} {fingerprint(text)[:4]}", text)
+
+    def requests(self, items: pd.DataFrame) -> pd.DataFrame:
+        """What the evaluation loop needs to ask about each item."""
+        return pd.DataFrame(
+            {
+                "id": list(items["id"]),
+                "prompt": [self._fill(*each) for each in zip(items["question"], items["options"], strict=True)],
+                "images": list(zip(items["image_map"], items["image_sv"], strict=True)),
+                "options": list(items["options"]),
+                "answer_prefix": ANSWER_PREFIX,
+            }
+        )
+
+    def _fill(self, question: str, options: list[str]) -> str:
+        values = {"question": question, "options": f"{', '.join(options[:-1])} or {options[-1]}"}
+        return _PLACEHOLDER.sub(lambda found: found[0] if found[1] else values.get(found[2], found[0]), self.text)
+
+
+# The junctions that a model was trained on, which no test of it may hold, in this profile or in another.
+
+TRACES, NOTE = "traces.parquet", "junctions.json"
+
+
+def note_junctions(folder: Path, model: Model, base: Model | None) -> None:
+    """Keep the junctions beside a `model` trained from `base` in the run's `folder`, whose traces may change."""
+    for home in _training_runs(model):
+        if home.parents[1] == folder.resolve() and not (home / NOTE).exists() and (seen := _junctions(home)):
+            atomic_write(home / NOTE, json.dumps(sorted({*seen, *_seen_by(base)})))
+
+
+def unseen(model: Model, items: pd.DataFrame) -> pd.DataFrame:
+    """`items` less those at a junction that `model` was trained on. A train or validation split stays whole."""
+    seen = _seen_by(model)
+    if not seen:
+        return items
+    shared = items["cluster"].astype("str").isin(seen)
+    if "split" in items:
+        shared &= ~items["split"].isin(["train", "validation"])
+    name = model.describe()["run"]
+    if shared.any() and shared.all():
+        raise InputError(f"{name} was trained on every junction of these items, so they cannot test it")
+    if shared.any():
+        told = f"{shared.sum():,} of {len(items):,} items are left out, since it was trained on their junctions"
+        warnings.warn(f"{name}: {told}", stacklevel=2)
+    return items[~shared]
+
+
+def _seen_by(model: Model | None) -> set[str]:
+    return {junction for home in _training_runs(model) for junction in _junctions(home)}
+
+
+def _training_runs(model: Model | None) -> list[Path]:
+    """The folders in any profile's training/ that hold the model's weights or its adapter."""
+    paths = [Path(path).resolve() for key in ("model", "adapter") if (path := getattr(model, key, None))]
+    return [each for path in paths for each in (path, path.parent) if each.parent.name == "training" and each.is_dir()]
+
+
+def _junctions(home: Path) -> list[str]:
+    """Weights without a note, such as merged ones, go by their profile's traces."""
+    if (home / NOTE).exists():
+        return json.loads((home / NOTE).read_bytes())
+    if not (traces := home.parents[1] / TRACES).exists():
+        return []
+    saved = formats.TRACES.read_table(traces, "run notebook 05 of that profile again, which asks nothing twice")
+    return sorted(set(saved["cluster"].astype("str")))
+
+
+# What solvers know of m2sv: its letters, its worked examples, and its maps turned heading up.
+
+
+class ArrowTask(SolverContext):
+    """`examples` are the items that `few_shot` may show. By default they are the train split beside `items`."""
+
+    def __init__(self, items: pd.DataFrame, wording: Prompt, examples: pd.DataFrame | None = None) -> None:
+        known = items.filter(["id", "cluster", "image_map", "image_base", "azimuths", "labels"])
+        self._items = {str(row["id"]): row for row in known.to_dict("records")}
+        self._wording, self._examples = wording, examples
+        self._junctions = cache(self._by_junction)
+
+    def read(self, request: Request, text: str) -> str | None:
+        return parse_answer(text, len(request.options))
+
+    def examples(self, request: Request, count: int, seed: int, worked: Path | None = None) -> Sequence[Turn]:
+        item, junctions = self._items[request.id], self._junctions(worked)
+        chance = random.Random(f"examples {seed} {request.id}")
+        drawn = chance.sample(junctions, min(len(junctions), count + 2))
+        others = [rows for rows in drawn if not any(_shares_ground(row, item) for row in rows)][:count]
+        if len(others) < count:
+            raise InputError(
+                f"few_shot: {count} examples are wanted, and the training split has {len(others)} at other junctions"
+                + f" with a right reply in {worked}" * bool(worked)
+            )
+        return [turn for rows in others for turn in chance.choice(rows)["turns"]]
+
+    def heading_up(self, request: Request) -> Sequence[Path]:
+        from .probe_kinds import option_map
+
+        item = self._items[request.id]
+        if not isinstance(item.get("image_base"), Path | str):
+            raise InputError("heading_up needs the map without arrows, and this data set has its arrows burnt in")
+        azimuths = dict(zip(item["labels"], map(float, item["azimuths"]), strict=True))
+        return [self.draw(option_map, item["image_base"], -azimuths[x] % 360, 0, x) for x in request.options]
+
+    def _by_junction(self, worked: Path | None) -> list[list[dict[str, Any]]]:
+        pool = self._train_split() if self._examples is None else self._examples
+        replies = [f"{ANSWER_PREFIX}{answer}}}" for answer in pool["answer"]]
+        if worked:
+            replies = list(pool["id"].map(read_worked(worked)).fillna(""))
+        junctions: dict[str, list[dict[str, Any]]] = {}
+        for row, asked, reply in zip(
+            pool.to_dict("records"), self._wording.requests(pool).itertuples(), replies, strict=True
+        ):
+            if not worked or parse_answer(reply, len(row["options"])) == row["answer"]:
+                turns = [Turn("user", asked.prompt, asked.images), Turn("assistant", reply)]
+                junctions.setdefault(row["cluster"], []).append(row | {"turns": turns})
+        return list(junctions.values())
+
+    def _train_split(self) -> pd.DataFrame:
+        from ..dataset import read_dataset
+
+        folder = Path(next(iter(self._items.values()))["image_map"]).parents[1]
+        if not (folder / "train").is_dir():
+            raise InputError("few_shot needs a training split beside these items' images; or pass `examples`")
+        return read_dataset(folder).query("split == 'train'")
+
+
+def read_worked(path: Path) -> pd.Series:
+    """Written-out replies by id, from notebook 05's traces or any file of predictions."""
+    if path.suffix.lower() == ".parquet":
+        table = formats.TRACES.read_table(path, "run notebook 05 again").rename(columns={"completion": "raw"})
+        if not {"id", "raw"} <= set(table):
+            raise InputError(f"{path}: each row needs an `id` and a reply, as `raw` or `completion`")
+    else:
+        table = read_replies(path)
+    return table.drop_duplicates("id").set_index("id")["raw"]
+
+
+def _shares_ground(example: dict[str, Any], item: dict[str, Any]) -> bool:
+    maps = (
+        {Path(each[x]).name for x in ("image_map", "image_base") if pd.notna(each.get(x))} for each in (example, item)
+    )
+    return example["cluster"] == item["cluster"] or bool(set.intersection(*maps))
+
+
+# Per-item scores: making them from replies, and handing them from one notebook to the next.
+
+ITEM_COLUMNS = [
+    *("dataset", "source", "provenance", "id", "cluster", "place"),
+    *("azimuths", "labels", "n_options", "chance", "answer"),
+]
+_NEEDED = ("id", "image_map", "image_sv", "question", "options", "answer")
+_TEXT = ["run", "model", "prompt", "scoring", "image_size", "status", "raw", "reasoning", "error", "pred"]
+_NUMBERS = ["seconds", "position", "input_tokens", "output_tokens", "dollars"]
+COLUMNS = [*ITEM_COLUMNS, *_TEXT, "correct", *_NUMBERS, "reused"]
+_OWN_TYPES = {"place": "str", "position": "float", "n_options": "float", "extracted": "boolean"}
+PERSON = {"model": "person", "prompt": "none", "scoring": "person", "image_size": "as stored"}
+# The order of the files is the order of the runs, and so of their colours.
+FIRST_STAGE = "zero_shot"
+SAVED_BY = {"people": "03", FIRST_STAGE: "04", "adapted": "06", "matcher": "08"}
+
+
+class DirectedModel(Model):
+    """A model that reads no prompt, and is given each arrow's direction in degrees clockwise from the map's top."""
+
+
+def requests_for(model: Model, requests: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
+    """The `requests` about `items`, row for row, in the form that `model` takes."""
+    if not isinstance(model, DirectedModel):
+        return requests
+    directions = [dict(zip(row.labels, map(float, row.azimuths), strict=True)) for row in items.itertuples()]
+    return requests.assign(prompt="", answer_prefix="", given=[{"directions": each} for each in directions])
+
+
+def describe_items(items: pd.DataFrame) -> pd.DataFrame:
+    """Add each item's number of options and its chance of being guessed."""
+    counts = items["azimuths"].map(len, na_action="ignore").astype(float)
+    return items.assign(n_options=counts, chance=1 / counts)
+
+
+def score(replies: pd.DataFrame, items: pd.DataFrame, **about: str) -> pd.DataFrame:
+    """Grade `replies` against `items`. `about` gives the run, model, prompt, scoring and image_size."""
+    return graded(replies, items[ITEM_COLUMNS]).assign(**about).reindex(columns=with_extras(COLUMNS, replies))
+
+
+def combine(runs: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Several runs' scores as one table, which has its columns and their types even when it is empty."""
+    table = pd.concat([run for run in runs if len(run)] or [pd.DataFrame(columns=COLUMNS)], ignore_index=True)
+    blanks = {"raw": "", "reasoning": "", "error": "", "place": "", "extracted": False}
+    table = typed(table, table.columns, _OWN_TYPES).fillna(blanks)
+    if len(twice := table[table.filter(["dataset", "run", "id", "sample"]).duplicated()]):
+        raise InputError(
+            f"two runs on {twice['dataset'].iloc[0]} are called '{twice['run'].iloc[0]}'; give yours another `name`"
+        )
+    return table
+
+
+def evaluate(
+    model: Model | Callable,
+    items: pd.DataFrame,
+    folder: Path | str,
+    prompt: Path | str | None = None,
+    shard: str = "",
+    examples: pd.DataFrame | None = None,
+) -> pd.DataFrame:
+    """Ask `model` the first `model.limit` of `items`, with its own prompt file or else `prompt`, and score it.
+
+    `model` may be a function from a request to a reply, and `items` are rows of `built_items` or `read_dataset`.
+    Under a `limit` the latter are put in the order of the former, which spreads them over junctions and answers.
+    Replies are logged under `folder`/predictions, and none is asked for twice. A `shard`, such as "2/8", asks its
+    part of those items with its part of `max_dollars`, and keeps a log of its own, which later calls reuse.
+    The solver `few_shot` draws on `examples`, by default the train split of the items' own data set.
+    """
+    runs, models = [], as_model(model).swept()
+    items = _completed(items, spread=any(each.limit for each in models))
+    for each in models:
+        each, asked = share_of(each, unseen(each, items), shard)
+        wording, about = Prompt.read(each.prompt or prompt), each.describe()
+        about["prompt"] = "none" if about["scoring"] == "baseline" or isinstance(each, DirectedModel) else wording.name
+        about["prompt"] += f" + {each.solver.label()}" if each.solver else ""
+        requests, task = requests_for(each, wording.requests(asked), asked), ArrowTask(asked, wording, examples)
+        recorded = {"prompt": wording.name, "prompt_text": wording.text}
+        if len(asked) or not shard:
+            runs.append(score(solve(each, requests, Path(folder) / "predictions", recorded, task), asked, **about))
+    return runs[0] if len(runs) == 1 else combine(runs)
+
+
+def share_of(model: Model, items: pd.DataFrame, shard: str) -> tuple[Model, pd.DataFrame]:
+    """The items that a `shard` asks of `model`, and the model with that part of its budget."""
+    everything = items.iloc[: model.limit]
+    if not shard or everything.empty:
+        return model, everything
+    return model.in_shard(shard), everything.loc[in_shard(shard, everything["id"])]
+
+
+def _completed(items: pd.DataFrame, spread: bool) -> pd.DataFrame:
+    """With all that scoring needs, which is checked before anything is paid for."""
+    if absent := [name for name in _NEEDED if name not in items]:
+        raise InputError(f"the items lack the column(s) {', '.join(absent)}; give rows of `m2sv.read_dataset`")
+    if "dataset" not in items:  # Rows of `built_items` are already named and in order.
+        items = as_asked(items, spread)
+    counts = items["options"].map(len).astype(float)
+    defaults = {"source": "photographs", "provenance": "", "place": "", "cluster": items["id"], "azimuths": None}
+    defaults |= {"labels": items["options"], "n_options": counts, "chance": 1 / counts}
+    return items.assign(**{name: value for name, value in defaults.items() if name not in items}).astype({"id": "str"})
+
+
+def save_scores(scores: pd.DataFrame, folder: Path | str, stage: str) -> None:
+    """Keep one notebook's scores in the run's `folder`, in place of those that it saved before."""
+    folder = Path(folder)
+    formats.SCORES.write_table(scores, folder / "scores" / f"{stage}.parquet", benchmark=benchmark_version(folder))
+
+
+def read_scores(folder: Path | str, stages: Collection[str] | None = None, repeats: bool = True) -> pd.DataFrame:
+    """The saved scores in a run's `folder`, a row for each run and item, less any from an earlier benchmark.
+
+    With `stages`, only those saved under these names. A notebook does not get scores that it was told are stale.
+    A run with `samples` has a row for each `sample` of an item or, without `repeats`, for the first alone.
+    """
+    scores, journal = read_stages(Path(folder), stages), _journal.current()
+    left_out = journal.left_out if Path(journal.folder) == Path(folder).absolute() else []
+    scores = scores if repeats else first_samples(scores)
+    return scores[~scores["notebook"].isin(left_out)].drop(columns="notebook").reset_index(drop=True)
+
+
+def read_stages(folder: Path, stages: Collection[str] | None = None) -> pd.DataFrame:
+    """`read_scores`, stale or not, with the number of the `notebook` that each row depends on."""
+    current, found = benchmark_version(folder), []
+    for path in sorted(folder.glob("scores/*.parquet"), key=lambda path: (path.stem != FIRST_STAGE, path.stem)):
+        if stages is not None and path.stem not in stages:
+            continue
+        stage = formats.SCORES.read_table(path, "delete it and run the profile again, which asks nothing twice")
+        if stage.attrs.get("benchmark") == current and len(stage):
+            after_rl = stage["run"].str.endswith("(SFT+RL)") & (path.stem == "adapted")
+            found.append(stage.assign(notebook=after_rl.map({True: "07", False: SAVED_BY.get(path.stem, "")})))
+    return combine(found) if found else combine([]).assign(notebook="")
+
+
+def benchmark_version(folder: Path) -> str:
+    paths = (folder / "blueprint.jsonl", folder / "dataset" / "manifest.json")
+    return fingerprint([file_digest(path) for path in paths if path.exists()])
+
+
+# The items of a benchmark built here that models and people are asked.
+
+
+def built_items(folder: Path | str, seed: int, split: str = "test") -> pd.DataFrame:
+    """One split of the data set in a run's `folder`, in the order in which its items are asked.
+
+    The order is a seeded shuffle that visits every junction before it returns to any. The first n items are thus as
+    independent as n items can be, their answers are nearly balanced, and a lower `limit` is always part of a higher.
+    """
+    folder = Path(folder)
+    dataset = read_dataset(folder / "dataset")
+    blueprint = folder / "blueprint.jsonl"
+    if blueprint.exists() and dataset.attrs["blueprint"] != file_digest(blueprint):
+        raise InputError(f"{folder / 'dataset'} was built from an earlier blueprint; run notebook 02 again")
+    items = dataset[dataset["split"] == split]
+    if items.empty:
+        raise InputError(f"the benchmark has no {split} items; raise sampling.{split}_share, or use a larger extract")
+    name = dataset_name(folder / "dataset", split, dataset)
+    return describe_items(in_asking_order(items, seed, folder / "dataset").assign(dataset=name, provenance=""))
+
+
+def built_pool(folder: Path, seed: int) -> pd.DataFrame:
+    """The train and validation items together, mixed so that the first n hold some of each. There may be none."""
+    splits = set(read_dataset(folder / "dataset")["split"])
+    parts = [built_items(folder, seed, split) for split in ("train", "validation") if split in splits]
+    if "train" not in splits:
+        return pd.DataFrame()
+    mixed = pd.concat([part.set_axis(part.index / len(part)) for part in parts]).sort_index(kind="stable")
+    return mixed.reset_index(drop=True)
+
+
+# Answers made elsewhere: listing the items for them, and scoring them against the very items that were asked.
+
+IMAGES = ["image_map", "image_sv"]
+
+
+def list_items(items: pd.DataFrame, folder: Path | str) -> Path:
+    """List the `items` of the run in `folder` with their images and versions, but no answers. Returns the path."""
+    folder = Path(folder)
+    images = items[IMAGES].map(lambda path: Path(path).relative_to(folder).as_posix())
+    listing = items[["id", "question"]].join(images).assign(version=_versions(items).to_numpy())
+    return write_listing(listing, folder, folder / "blueprint.jsonl", public_ids(items))
+
+
+def score_file(file: PredictionsFile, items: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Score answers made elsewhere, and say what was wrong with any rows that were left out.
+
+    Answers to another version of an item built here, as after a new seed has dealt the letters again, are refused.
+    """
+    replies = with_own_ids(read_replies(file.path), items)
+    overlap = items["id"].isin(replies["id"]).groupby(items["dataset"], sort=False).sum()
+    if file.dataset:
+        overlap = overlap[overlap.index.isin([file.dataset, file.dataset + MATCHED_WALLS])]
+    if overlap.empty:
+        raise InputError(f"{file.path}: cannot be scored, as this run has no items of {file.dataset or 'any data set'}")
+    items = items[items["dataset"] == overlap.idxmax()]
+    check_versions(file.path, replies, items)
+    usable, problems = on_known_items(replies, items, str(file.path))
+    about = {"run": file.run, "model": file.run, "prompt": file.prompt, "scoring": "imported", "image_size": "unknown"}
+    return score(usable, items, **about), [f"{file.path.name}: {problem}" for problem in problems]
+
+
+def check_versions(path: Path, replies: pd.DataFrame, items: pd.DataFrame, remember: bool = True) -> None:
+    """Refuse `replies` to other versions of `items`. The authors' items never change, and are not checked.
+
+    Rows that do not say what they were asked are tied to these items, if we are to `remember` them.
+    """
+    if "image_map" not in items or not (manifest := Path(items["image_map"].iloc[0]).parents[1] / MANIFEST).is_file():
+        return
+    folder = manifest.parents[1]
+    replies = replies[replies["id"].isin(items["id"])].drop_duplicates("id", keep="last").set_index("id")
+    asked = items.set_index("id", drop=False).loc[replies.index].rename_axis(None)
+    if asked.empty:
+        return
+    if "key" in replies and (prompts := list(_prompts(path, folder, replies))):
+        now = {key for prompt in prompts for key in _keys(prompt, asked)}
+        return refuse_other_items(path, replies.index[~replies["key"].isin(now)], "the log's keys say so")
+    given = replies.reindex(columns=IMAGES).astype("str").fillna("")
+    stated, versions = stated_versions(replies), _versions(items)
+    for column in IMAGES:  # Our images are named for all that shaped them.
+        names = given[column].str.extract(r"((?:map|street)-[0-9a-f]{16}\.jpg)$")[0].dropna()
+        other = names.index[names != asked.loc[names.index, column].map(lambda image: Path(image).name)]
+        refuse_other_items(path, other, f"its `{column}` column names other files")
+        stated = stated.mask((stated == "") & stated.index.isin(names.index), versions)
+    refuse_other_versions(path, stated, versions)
+    if remember:
+        _refuse_if_scored_on_other_letters(path, replies["raw"][stated == ""], asked, folder)
+        answers = replies.get("pred", replies["raw"]).fillna("").astype(str).str.upper()
+        bind_versions(path, answers, stated, versions, folder, folder / "blueprint.jsonl")
+
+
+def _refuse_if_scored_on_other_letters(path: Path, raw: pd.Series, items: pd.DataFrame, folder: Path) -> None:
+    """The first release kept no versions, but its last scores still tell what a file was scored against."""
+    if (stored := folder / "scores" / f"{FIRST_STAGE}.parquet").exists() and len(raw):
+        last = formats.SCORES.read_table(stored, "delete it").query("scoring == 'imported'")
+        for _, rows in last[last["id"].isin(raw.index)].groupby("run"):
+            changed = rows["id"][rows["answer"] != rows["id"].map(items["answer"])]
+            refuse_repeated(path, raw.to_dict(), rows.set_index("id")["raw"].to_dict(), changed)
+
+
+def _versions(items: pd.DataFrame) -> pd.Series:
+    digests = image_digests([*items["image_map"], *items["image_sv"]])
+    rows = items[["id", *IMAGES]].itertuples(index=False)
+    return pd.Series({key: item_version(key, *(digests[each] for each in images)) for key, *images in rows})
+
+
+def _prompts(path: Path, folder: Path, replies: pd.DataFrame) -> Iterator[Prompt]:
+    """The prompt of our own log at `path`: by its manifest or, for a copy, by that of this run's log with its keys."""
+    beside, key = (path if path.is_dir() else path.parent) / MANIFEST, str(replies["key"].iloc[0]).encode()
+    logs = (log for log in folder.glob(f"predictions/*/{LOG}") if key in log.read_bytes())
+    for manifest in [beside] if beside.is_file() else (log.with_name(MANIFEST) for log in logs):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            yield Prompt(text=json.loads(manifest.read_bytes())["prompt_text"])
+
+
+def _keys(prompt: Prompt, items: pd.DataFrame) -> set[str]:
+    requests = prompt.requests(items)
+    return {*keyed(requests), *keyed(requests_for(DirectedModel(), requests, items))}
+
+
+# m2sv on the study page: what people are told and asked, and their answers as scores.
+
+DATABASE, NAME = "annotations.sqlite", "m2sv"
+QUESTION = "Along which arrow does the camera look?"
+INSTRUCTIONS = [
+    "Each question shows a map of a road junction, with north at the top, and a street view from that junction.",
+    "The camera stands where the arrows start, at the centre of the map, and looks along one. Choose that arrow.",
+    "The lettered circles only name the arrows. The camera is never on a circle.",
+    "Rely on lasting things, such as buildings, trees and the shape of the road. Cars, people and shadows come and go.",
+    "Your time on each question is recorded, but being right matters more than being quick.",
+]
+
+
+def study_task(items: pd.DataFrame, settings: study.Study) -> study.ChoiceTask:
+    """The study over the first of `items`, with practice on the last.
+
+    Each junction is shown once, since having seen one of its arms would rule that arm out the next time.
+    """
+    distinct = items.drop_duplicates("cluster")
+    scored = len(distinct) - settings.practice
+    if scored < 1:
+        raise InputError(f"there are only {len(distinct)} junction(s) to ask about; lower study.practice")
+    return _task(distinct.iloc[: min(scored, settings.items)], distinct.iloc[scored:])
+
+
+def _task(items: pd.DataFrame, practice: pd.DataFrame) -> study.ChoiceTask:
+    scored, unscored = (
+        part.assign(
+            images=[[*pair] for pair in zip(part["image_map"], part["image_sv"], strict=True)], question=QUESTION
+        )
+        for part in (items, practice)
+    )
+    return study.ChoiceTask(NAME, INSTRUCTIONS, scored, unscored, ["Map, north at the top", "Street view"])
+
+
+def study_progress(folder: Path | str, items: pd.DataFrame, settings: study.Study) -> pd.DataFrame:
+    """By each person's run, how many items they have `answered` of their `total`, as the researcher's page has it.
+
+    Their items are those that the page last served. For a study that has not noted them, `settings` say.
+    """
+    folder = Path(folder)
+    served = recall(folder / DATABASE, SERVED, {}).get(NAME, [])
+    ids = set(served) if served and set(served) <= set(items["id"]) else set(study_task(items, settings).items["id"])
+    answers = study.read_answers(folder / DATABASE, _task(items[items["id"].isin(ids)], items.iloc[:0]))
+    people = answers.drop_duplicates(["person", "id"]).groupby("person")["practice"]
+    # An item that someone practised on is never theirs to answer.
+    progress = pd.DataFrame({"answered": people.size() - people.sum(), "total": len(ids) - people.sum()})
+    return progress.rename("Volunteer {}".format).rename_axis("run")
+
+
+def run_of_person(folder: Path | str, name: str) -> str:
+    """The run of the volunteer with this name or pseudonym. Any other name, such as the authors' "Expert", stays."""
+    pseudonym = pseudonym_of(Path(folder) / DATABASE, name)
+    return f"Volunteer {pseudonym}" if pseudonym else name
+
+
+def study_scores(folder: Path | str, items: pd.DataFrame) -> pd.DataFrame:
+    """Each person's answers to any of `items` as a run. Practice is left out, and so is a time that a reload cut."""
+    answers = study.read_answers(Path(folder) / DATABASE, _task(items, items.iloc[:0]))
+    answers = answers[~answers["practice"]].drop_duplicates(["person", "id"])
+    replies = answers[["person", "id", "position"]].assign(
+        raw=answers["response"], status="complete", seconds=answers["seconds"].mask(answers["reshown"])
+    )
+    sittings = replies.groupby("person", sort=False)
+    return combine(score(rows, items, run=f"Volunteer {person}", **PERSON) for person, rows in sittings)

@@ -1,1 +1,0 @@
-"""Showing large maps to models, and taking in answers made elsewhere."""

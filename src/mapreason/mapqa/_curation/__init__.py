@@ -1,1 +1,0 @@
-"""New questions, proposed by a model and checked by people."""

@@ -1,1 +1,0 @@
-"""Getting each question's maps."""

@@ -1,1 +1,0 @@
-"""Verdicts on open answers, by rules, a model or people."""

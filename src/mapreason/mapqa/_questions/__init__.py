@@ -1,1 +1,0 @@
-"""Question files, and the set that a run asks."""

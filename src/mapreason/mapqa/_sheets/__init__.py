@@ -1,1 +1,0 @@
-"""Map sheets and their questions, drawn from OpenStreetMap."""

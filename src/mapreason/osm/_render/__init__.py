@@ -1,1 +1,0 @@
-"""Drawing a scene from above and from the street."""

@@ -1,1 +1,0 @@
-"""An extract's ground, roads, buildings and trees, in metres."""

@@ -1,0 +1,522 @@
+"""The forms that the study page can show."""
+
+import io
+import itertools
+import json
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+from zipfile import ZipFile
+
+import pandas as pd
+from PIL import Image
+
+from .._io import formats
+from .._io.errors import InputError
+from .._io.files import atomic_write, file_digest, fingerprint
+from .._io.pictures import UNREADABLE, any_size, jpeg, read_header
+
+# What every kind of task has in common. A kind is one subclass of `Form`, with a script and a style sheet.
+
+STATIC = Path(__file__).with_name("static")
+
+Content = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Item:
+    id: str
+    images: tuple[Path, ...]
+    digests: tuple[str, ...]
+    content: Content  # JSON that only the kind of task reads; it includes the right answer
+    group: str | None
+    practice: bool
+    fingerprint: str
+
+
+class Form(ABC):
+    """Instructions, practice items and scored items. Both frames have `id`, `images` and, optionally, `group`."""
+
+    kind: ClassVar[str]  # stored with every item, so it can never be renamed
+    columns: ClassVar[tuple[str, ...]]
+    script: ClassVar[Path]  # the page also loads the .css file of the same name
+    closing: ClassVar[str] = ""  # said to someone who has nothing left to answer
+    reveals: ClassVar[bool] = False  # whether it shows the right answers to another task's items
+
+    def __init__(
+        self, name: str, instructions: Sequence[str], items: pd.DataFrame, practice: pd.DataFrame | None = None
+    ) -> None:
+        if items.empty:
+            raise InputError(f"the study '{name}' has no items")
+        self.name = name
+        self.instructions = [instructions] if isinstance(instructions, str) else list(instructions)
+        self.items = items
+        self.practice = items.iloc[:0] if practice is None else practice
+        entries = [*self._read(self.practice, practice=True), *self._read(items, practice=False)]
+        _refuse_overlap(entries)
+        self.by_fingerprint = {item.fingerprint: item for item in entries}
+        self.ids = {key: item.id for key, item in self.by_fingerprint.items()}
+        # By fingerprint, the people of another database whose answers an item shows. It is never dealt to them.
+        self.authors: dict[str, Collection[str]] = {}
+
+    @abstractmethod
+    def content(self, row: dict[Any, Any]) -> Content:
+        """Everything in a row, images aside, that an answer depends on. Raises ValueError for a bad row."""
+
+    @abstractmethod
+    def view(self, content: Content) -> Content:
+        """What the browser may know before the answer."""
+
+    @abstractmethod
+    def mark(self, content: Content, response: Any) -> bool | None:
+        """Whether a response is right, or None if this kind cannot tell. Raises ValueError if it is no response."""
+
+    @abstractmethod
+    def feedback(self, content: Content) -> Content:
+        """What the browser is told once a practice item is answered."""
+
+    @staticmethod
+    def texts(content: Content, response: Any) -> dict[str, str]:
+        """More columns of the CSV, so that a row can be read alone. One with `flags` is shown to the researcher."""
+        return {}
+
+    def gist(self, response: Any) -> str:
+        """A response in a few words. Two people agree if theirs are equal."""
+        return response if isinstance(response, str) else json.dumps(response, sort_keys=True, ensure_ascii=False)
+
+    def digest(self, path: Path) -> str:
+        """A digest of an image's bytes. Raises ValueError if it is no image."""
+        try:
+            Image.open(path).close()
+            return file_digest(path)
+        except OSError as error:
+            raise ValueError(f"{path}: {error.strerror or 'not an image'}") from None
+
+    def identify(self, name: str, digests: Sequence[str], content: Content) -> str:
+        """An item's fingerprint. Answers stay with an item for as long as this is unchanged."""
+        return fingerprint(self.kind, name, digests, content)
+
+    def present(self, item: Item) -> Content:
+        """What the kind's script is given to draw."""
+        return self.view(item.content)
+
+    def priority(self, person: str, item: Item) -> float | None:
+        """A person gets the items with the lowest number first, and never one with None."""
+        return 0
+
+    def assignments(self, item: Item) -> int | None:
+        """How many different people answer an item, or None for everyone."""
+        return None
+
+    def part(self, item: Item) -> str:
+        """What is stored as the `task` of an answer to this item."""
+        return self.name
+
+    def all_authors(self) -> set[str]:
+        return set().union(*self.authors.values())
+
+    # The rest is for a task that follows what happens while it is served.
+
+    def opened(self, database: Path) -> None:  # noqa: B027
+        """Called once the task's `database` exists, before anyone is let in."""
+
+    def answered(self, person: str, item: Item) -> None:  # noqa: B027
+        """Called once an answer is stored. The person's next item waits for it to return."""
+
+    def waiting(self, person: str) -> str:
+        """Why a person who has nothing to answer should stay on the page, if they should."""
+        return ""
+
+    def standing(self, person: str) -> str:
+        """What the researcher is told of a person besides their progress."""
+        return ""
+
+    def trouble(self) -> str:
+        """What the researcher must know is going wrong."""
+        return ""
+
+    def _read(self, frame: pd.DataFrame, practice: bool) -> Iterator[Item]:
+        noun = "practice item" if practice else "item"
+        missing = [column for column in ("id", "images", *self.columns) if column not in frame]
+        if missing and len(frame):
+            raise InputError(f"the {noun}s of the study '{self.name}' lack the columns {', '.join(missing)}")
+        for row in frame.to_dict("records"):
+            try:
+                if not pd.api.types.is_list_like(row["images"]):
+                    raise ValueError("images must be a list of paths")
+                images = tuple(Path(path).resolve() for path in row["images"])
+                digests = tuple(self.digest(path) for path in images)
+                content = self.content(row)
+            except (ValueError, TypeError) as error:
+                raise InputError(f"{noun} {row['id']}: {error}") from None
+            name, group = str(row["id"]), None if pd.isna(row.get("group")) else str(row["group"])
+            yield Item(name, images, digests, content, group, practice, self.identify(name, digests, content))
+
+
+def _refuse_overlap(entries: list[Item]) -> None:
+    if repeated := [name for name, count in Counter(item.id for item in entries).items() if count > 1]:
+        raise InputError(f"item {repeated[0]} appears more than once among the items and practice items")
+    practised = {item.group for item in entries if item.practice} - {None}
+    if hinted := [item for item in entries if not item.practice and item.group in practised]:
+        raise InputError(
+            f"item {hinted[0].id} shares the group {hinted[0].group} with a practice item, whose feedback would "
+            "hint at its answer; take practice items from other groups"
+        )
+
+
+# Multiple choice: some images, a question, and one right option.
+
+
+class ChoiceTask(Form):
+    """A multiple-choice study.
+
+    `instructions` are paragraphs of plain text, and `captions` name each item's images in order. `items` and
+    `practice` have the columns id, images (a list of paths), question, options, answer (one of the options) and,
+    optionally, group: items of one group are kept apart in each person's order.
+    """
+
+    kind = "choice"
+    columns = ("question", "options", "answer")
+    script = STATIC / "kinds" / "choice.js"
+
+    def __init__(
+        self,
+        name: str,
+        instructions: Sequence[str],
+        items: pd.DataFrame,
+        practice: pd.DataFrame | None = None,
+        captions: Sequence[str] = (),
+    ) -> None:
+        super().__init__(name, instructions, items, practice)
+        self.captions = list(captions)
+
+    def content(self, row: dict[Any, Any]) -> Content:
+        if not isinstance(row["question"], str):
+            raise ValueError("the question must be text")
+        options = [str(option) for option in row["options"]] if pd.api.types.is_list_like(row["options"]) else []
+        if len(options) < 2 or len(set(options)) < len(options):
+            raise ValueError("options must be a list of two or more, all different")
+        if str(row["answer"]) not in options:
+            raise ValueError(f"the answer '{row['answer']}' is not among the options {', '.join(options)}")
+        return {"question": row["question"], "options": options, "answer": str(row["answer"])}
+
+    def view(self, content: Content) -> Content:
+        return {"question": content["question"], "options": content["options"], "captions": self.captions}
+
+    def mark(self, content: Content, response: Any) -> bool:
+        if response not in content["options"]:
+            raise ValueError("that is not one of the options")
+        return bool(response == content["answer"])
+
+    @staticmethod
+    def texts(content: Content, response: Any) -> dict[str, str]:
+        return {"question": content["question"]}
+
+    def feedback(self, content: Content) -> Content:
+        return {"answer": content["answer"]}
+
+
+# Tagging: some images beside a text, and any number of tags from a fixed list.
+
+
+class TaggingTask(Form):
+    """A study in which people tag texts. Nothing is right or wrong, so it has no practice.
+
+    `tags` maps each tag's name to its definition. `items` has the columns id, images (a list of paths, which may be
+    empty), context (a line shown above the text), text and, optionally, group. A response maps each chosen tag to the
+    passage that was selected for it, or to "".
+    """
+
+    kind = "tagging"
+    columns = ("context", "text")
+    script = STATIC / "kinds" / "tagging.js"
+    reveals = True
+
+    def __init__(
+        self,
+        name: str,
+        instructions: Sequence[str],
+        items: pd.DataFrame,
+        tags: Mapping[str, str],
+        captions: Sequence[str] = (),
+    ) -> None:
+        self.tags, self.captions = dict(tags), list(captions)
+        super().__init__(name, instructions, items)
+
+    def content(self, row: dict[Any, Any]) -> Content:
+        if not (isinstance(row["context"], str) and isinstance(row["text"], str)):
+            raise ValueError("the context and the text must be text")
+        # Definitions are left out, so that rewording one does not orphan what people have answered.
+        return {"context": row["context"], "text": row["text"], "tags": list(self.tags)}
+
+    def view(self, content: Content) -> Content:
+        tags = [{"name": name, "definition": self.tags[name]} for name in content["tags"]]
+        return {"context": content["context"], "text": content["text"], "tags": tags, "captions": self.captions}
+
+    def mark(self, content: Content, response: Any) -> None:
+        if not isinstance(response, dict) or not response.keys() <= set(content["tags"]):
+            raise ValueError("that is not a choice among the tags")
+        if not all(isinstance(passage, str) and passage in content["text"] for passage in response.values()):
+            raise ValueError("a quoted passage is not in the text")
+
+    @staticmethod
+    def texts(content: Content, response: Any) -> dict[str, str]:
+        return {"context": content["context"], "reply": content["text"]}
+
+    def gist(self, response: Any) -> str:
+        return "; ".join(sorted(response)) or "None of these"
+
+    def feedback(self, content: Content) -> Content:
+        return {}
+
+
+# Verdicts: a question, its reference answer and a candidate answer, which is right or wrong.
+
+
+class VerdictTask(Form):
+    """A study in which people grade answers, without learning whose they are or how anyone else graded them.
+
+    `items` has the columns id, images (empty lists), question, reference, candidate and, optionally, group. An item is
+    known by its three texts, whatever its id. A response is "right" or "wrong".
+    """
+
+    kind = "verdict"
+    columns = ("question", "reference", "candidate")
+    script = STATIC / "kinds" / "verdict.js"
+    reveals = True
+
+    @classmethod
+    def key(cls, question: str, reference: str, candidate: str) -> str:
+        """The fingerprint of the item with these texts."""
+        return fingerprint(cls.kind, question, reference, candidate)
+
+    def identify(self, name: str, digests: Sequence[str], content: Content) -> str:
+        return self.key(**content)
+
+    def content(self, row: dict[Any, Any]) -> Content:
+        if not all(isinstance(row[column], str) for column in self.columns):
+            raise ValueError("the question, the reference and the candidate must be text")
+        return {column: row[column] for column in self.columns}
+
+    def view(self, content: Content) -> Content:
+        return content
+
+    def mark(self, content: Content, response: Any) -> None:
+        if response not in ("right", "wrong"):
+            raise ValueError("a verdict is right or wrong")
+
+    @staticmethod
+    def texts(content: Content, response: Any) -> dict[str, str]:
+        return {"question": content["question"], "reference": content["reference"], "reply": content["candidate"]}
+
+    def feedback(self, content: Content) -> Content:
+        return {}
+
+
+# Large maps as the browser gets them: an overview, and tiles at each halving of the scale between it and the whole.
+#
+# A map is decoded once, when it is first asked for, into one archive. From then on a request reads a single tile.
+
+TILE = 512
+OVERVIEW = 2048  # its longest side, at most
+
+# One thread cuts every map, so that memory holds one of them however many people are online.
+_cutter = ThreadPoolExecutor(1, "map cutter")
+
+
+@dataclass(frozen=True)
+class Pyramids:
+    """The tiles kept in `folder`. `pixels` opens a map in RGB, and `size` gives its width and height without that."""
+
+    folder: Path
+    pixels: Callable[[Path], Image.Image]
+    size: Callable[[Path], tuple[int, int]]
+    _archives: dict[str, Path] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def read(self, path: Path, digest: str, place: tuple[int, int, int] | None) -> bytes:
+        """The JPEG at a level, column and row, or with None the overview. Level 0 is the map's own resolution."""
+        archive = self._archive(path, digest)
+        if not archive.exists():
+            _cutter.submit(self._cut, path, digest, archive).result()
+        with ZipFile(archive) as tiles:
+            return tiles.read("overview" if place is None else "{}/{}/{}".format(*place))
+
+    def _archive(self, path: Path, digest: str) -> Path:
+        if digest not in self._archives:
+            try:
+                with any_size():
+                    edition = read_header(path).edition
+            except UNREADABLE:
+                raise InputError(f"{path} has changed since the study was started; start it again") from None
+            self._archives[digest] = self.folder / f"{digest}{edition}-v{formats.ZOOM_CACHE.version}.zip"
+        return self._archives[digest]
+
+    def _cut(self, path: Path, digest: str, archive: Path) -> None:
+        if archive.exists():
+            return
+        if file_digest(path) != digest:
+            raise InputError(f"{path} has changed since the study was started; start it again")
+        image, level = self.pixels(path), 0
+        with ZipFile(whole := io.BytesIO(), "w") as tiles:
+            while max(image.size) > OVERVIEW:
+                for left, top in itertools.product(range(0, image.width, TILE), range(0, image.height, TILE)):
+                    tile = image.crop((left, top, min(left + TILE, image.width), min(top + TILE, image.height)))
+                    tiles.writestr(f"{level}/{left // TILE}/{top // TILE}", _jpeg(tile))
+                image, level = image.reduce(2), level + 1
+            tiles.writestr("overview", _jpeg(image))
+        atomic_write(archive, whole.getvalue())
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    image.info.clear()
+    return jpeg(image, 90)
+
+
+# What the kinds of task that show a zoomable map have in common.
+
+LONGEST_TEXT = 1000
+
+
+class MapForm(Form):
+    """A task whose images are maps of any size. Its items are known by what they show, whatever their ids."""
+
+    def __init__(self, name: str, instructions: Sequence[str], items: pd.DataFrame, maps: Pyramids) -> None:
+        self.maps = maps
+        self._sizes: dict[Path, tuple[int, int]] = {}
+        self._digests: dict[Path, str] = {}
+        super().__init__(name, instructions, items)
+
+    @classmethod
+    def key(cls, digests: Sequence[str], content: Content) -> str:
+        """The fingerprint of an item with these maps and this content."""
+        return fingerprint(cls.kind, digests, content)
+
+    def identify(self, name: str, digests: Sequence[str], content: Content) -> str:
+        return self.key(digests, content)
+
+    def digest(self, path: Path) -> str:
+        if path not in self._digests:
+            self._sizes[path], self._digests[path] = self.maps.size(path), file_digest(path)
+        return self._digests[path]
+
+    def present(self, item: Item) -> Content:
+        sizes = [self._sizes[path] for path in item.images]
+        maps = [{"width": width, "height": height, "tile": TILE, "overview": OVERVIEW} for width, height in sizes]
+        return self.view(item.content) | {"maps": maps, "longest": LONGEST_TEXT}
+
+    def feedback(self, content: Content) -> Content:
+        return {}
+
+
+def require_text(value: Any, what: str, needed: bool = True) -> None:
+    """Raise ValueError unless `value` is text that a person could have typed in a field."""
+    if not isinstance(value, str) or len(value) > LONGEST_TEXT or value != value.encode(errors="replace").decode():
+        raise ValueError(f"{what} must be text of at most {LONGEST_TEXT:,} characters")
+    if needed and not value.strip():
+        raise ValueError(f"{what} is empty")
+
+
+# Open answers: a zoomable map, a question, a typed answer, and flags for a bad question.
+
+
+class OpenTask(MapForm):
+    """A study in which people type their answers. It never holds the right ones, so correcting one orphans nothing.
+
+    `items` has the columns id, images, question and, optionally, group. `flags` maps each fault that a question may
+    have to its definition. A response has `answer`, `flags` (a list) and `why`, which a flag requires.
+    """
+
+    kind = "open"
+    columns = ("question",)
+    script = STATIC / "kinds" / "open.js"
+
+    def __init__(
+        self, name: str, instructions: Sequence[str], items: pd.DataFrame, maps: Pyramids, flags: Mapping[str, str]
+    ) -> None:
+        self.flags = dict(flags)
+        super().__init__(name, instructions, items, maps)
+
+    def content(self, row: dict[Any, Any]) -> Content:
+        if not isinstance(row["question"], str):
+            raise ValueError("the question must be text")
+        return {"question": row["question"]}
+
+    def view(self, content: Content) -> Content:
+        return content | {"flags": [{"name": name, "definition": text} for name, text in self.flags.items()]}
+
+    def mark(self, content: Content, response: Any) -> None:
+        if not isinstance(response, dict) or response.keys() != {"answer", "flags", "why"}:
+            raise ValueError("that is not an answer with its flags")
+        if not isinstance(response["flags"], list) or any(flag not in [*self.flags] for flag in response["flags"]):
+            raise ValueError("that is not a choice among the flags")
+        require_text(response["answer"], "the answer")
+        require_text(response["why"], "the explanation", needed=bool(response["flags"]))
+
+    @staticmethod
+    def texts(content: Content, response: Any) -> dict[str, str]:
+        flagged = {"flags": "; ".join(response["flags"]), "note": response["why"]}
+        return {"question": content["question"], "reply": response["answer"]} | flagged
+
+    def gist(self, response: Any) -> str:
+        return " ".join(response["answer"].casefold().split()).rstrip(".")
+
+
+# Review: a question on its map, what people answered, and a decision to accept, revise or reject it.
+
+
+class ReviewTask(MapForm):
+    """A study in which one person settles each question.
+
+    `items` has the columns id, images, question, answers (a list of responses to an `OpenTask`) and, optionally, the
+    people who gave them. A response has `decision` ("accept", "revise" or "reject"), and the `question` and `answer`
+    that are to stand.
+    """
+
+    kind = "review"
+    columns = ("question", "answers")
+    script = STATIC / "kinds" / "review.js"
+    reveals = True
+
+    def __init__(
+        self, name: str, instructions: Sequence[str], items: pd.DataFrame, maps: Pyramids, trouble: str = ""
+    ) -> None:
+        super().__init__(name, instructions, items, maps)
+        self._trouble = trouble
+        people = dict(zip(items["id"].astype(str), items.get("people", [()] * len(items)), strict=True))
+        self.authors = {key: people[name] for key, name in self.ids.items()}
+
+    def content(self, row: dict[Any, Any]) -> Content:
+        return {"question": row["question"], "answers": list(row["answers"])}
+
+    def view(self, content: Content) -> Content:
+        return content
+
+    def assignments(self, item: Item) -> int:
+        return 1
+
+    def trouble(self) -> str:
+        return self._trouble
+
+    def mark(self, content: Content, response: Any) -> None:
+        if not isinstance(response, dict) or response.keys() != {"decision", "question", "answer"}:
+            raise ValueError("that is not a decision with its question and answer")
+        if response["decision"] not in ("accept", "revise", "reject"):
+            raise ValueError("the decision must be accept, revise or reject")
+        for part in ("question", "answer"):
+            require_text(response[part], f"the {part}", needed=response["decision"] != "reject")
+        given = [(content["question"], each["answer"]) for each in content["answers"]]
+        if response["decision"] == "accept" and (response["question"], response["answer"]) not in given:
+            raise ValueError("accepting keeps the question and one of its answers")
+
+    @staticmethod
+    def texts(content: Content, response: Any) -> dict[str, str]:
+        given = {f"reply_{number}": each["answer"] for number, each in enumerate(content["answers"], 1)}
+        settled = {"final_question": response["question"], "final_answer": response["answer"]}
+        return {"question": content["question"], **given, "decision": response["decision"], **settled}
+
+    def gist(self, response: Any) -> str:
+        return f"{response['decision']}: {response['answer']}".removesuffix(": ")

@@ -1,6 +1,0 @@
-"""Scoring a model on other benchmarks: through lmms-eval, or any image-question data set through our own loop."""
-
-import lazy_loader
-
-# The public names are listed in __init__.pyi, and each is imported on first use.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
