@@ -1,3 +1,4 @@
+from .asking import evaluate_task, plan, score_replies, with_shuffled_images, without_images
 from .backends import AnyModel
 from .backends.baselines import ConstantModel, RandomModel
 from .backends.local import conversation, load_images, load_network, load_processor
@@ -10,7 +11,6 @@ from .images import data_url, image_digests, refuse_damaged
 from .imported import (
     bind_versions,
     clean_ids,
-    item_version,
     refuse_other_items,
     refuse_other_versions,
     refuse_repeated,
@@ -26,11 +26,13 @@ from .preflight import prove
 from .rehearsal import dry_run, is_dry_run
 from .replies import BOX, REACH, RETRACTION, clean_reply, is_supposed, unboxed
 from .request import Backend, Reply, Request, Turn, keyed
-from .rounds import solve
+from .rounds import plan_requests, solve
 from .rules import final_answer, normalised, rule_verdict
 from .scores import (
     TAG_COLUMNS,
     Review,
+    as_scores,
+    combine,
     first_samples,
     leaderboard,
     listed,
@@ -41,9 +43,11 @@ from .scores import (
 )
 from .solvers.base import SolverContext
 from .solvers.builtin import FewShot, OwnSolver
+from .task import ANSWER_PREFIX, Item, Task, item_version
 
 __all__ = [
     "ANSWERS",
+    "ANSWER_PREFIX",
     "ASSUMPTIONS",
     "BOX",
     "LOG",
@@ -55,6 +59,7 @@ __all__ = [
     "Backend",
     "ConstantModel",
     "FewShot",
+    "Item",
     "Model",
     "NoReplyError",
     "OpenAIModel",
@@ -68,17 +73,21 @@ __all__ = [
     "Review",
     "Row",
     "SolverContext",
+    "Task",
     "TransformersModel",
     "Turn",
     "as_model",
+    "as_scores",
     "bind_versions",
     "cached_folder",
     "clean_ids",
     "clean_reply",
+    "combine",
     "conversation",
     "data_url",
     "dry_run",
     "evaluate",
+    "evaluate_task",
     "final_answer",
     "first_samples",
     "image_digests",
@@ -96,6 +105,8 @@ __all__ = [
     "on_shared_items",
     "open_accounts",
     "parse_answer",
+    "plan",
+    "plan_requests",
     "prove",
     "read_log",
     "read_manifest",
@@ -104,6 +115,7 @@ __all__ = [
     "refuse_other_versions",
     "refuse_repeated",
     "rule_verdict",
+    "score_replies",
     "solve",
     "spending",
     "standing_rows",
@@ -116,5 +128,7 @@ __all__ = [
     "weights_version",
     "with_direct",
     "with_extras",
+    "with_shuffled_images",
+    "without_images",
     "write_listing",
 ]

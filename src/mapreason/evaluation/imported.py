@@ -69,11 +69,6 @@ def write_listing(
     return path
 
 
-def item_version(*parts: object) -> str:
-    """A digest of all that is shown of an item. The letter keeps a spreadsheet from taking it for a number."""
-    return f"v{fingerprint(*parts)[:10]}"
-
-
 def stated_versions(table: pd.DataFrame) -> pd.Series:
     """Each row's item version, or "". A `version` column may as well hold that of the model."""
     given = table.get("version", pd.Series("", table.index)).fillna("").astype(str).str.strip().str.lower()

@@ -26,7 +26,7 @@ from .images import Images
 from .log import ANSWERS, Row, workaround
 from .loop import Reader, as_table, evaluate, open_budget, open_log
 from .models import Model
-from .rehearsal import is_dry_run
+from .rehearsal import dry_run, is_dry_run
 from .request import Reply, Request, Turn, as_reply, keys_of, read_requests
 from .solvers.base import SolverContext, Solving
 from .solvers.builtin import OwnSolver
@@ -218,6 +218,19 @@ def solve(
         reader.conclude(must_succeed=not place)
     _report(model.describe()["run"], rounds.attempts, rows)
     return as_table(rows)
+
+
+def plan_requests(
+    model: Model,
+    requests: pd.DataFrame,
+    folder: Path,
+    about: Mapping[str, Any] | None = None,
+    task: SolverContext | None = None,
+) -> list[Reader]:
+    """What `solve` would find stored and would send, for each model that it asks. Nothing is sent or written."""
+    with dry_run() as readers, warnings.catch_warnings(action="ignore"):
+        solve(model, requests, folder, about, task)
+    return readers
 
 
 def repeated(requests: pd.DataFrame, samples: int) -> pd.DataFrame:

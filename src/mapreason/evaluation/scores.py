@@ -10,6 +10,13 @@ from .._io.errors import InputError
 
 # The score table of every benchmark: one row for each run and item, with the same columns meaning the same things.
 
+ITEM_COLUMNS = ["dataset", "source", "id", "cluster", "chance", "answer"]
+RUN_ABOUT = ["run", "model", "prompt", "scoring", "image_size"]
+REPLY_COLUMNS = [
+    *("status", "raw", "reasoning", "error", "pred", "correct"),
+    *("seconds", "input_tokens", "output_tokens", "dollars", "reused"),
+]
+COLUMNS = [*ITEM_COLUMNS, *RUN_ABOUT, *REPLY_COLUMNS]
 TYPES = {
     **dict.fromkeys(["dataset", "source", "id", "answer"], "str"),
     **dict.fromkeys(["run", "model", "prompt", "scoring", "image_size", "served_model"], "str"),
@@ -21,6 +28,22 @@ TYPES = {
 }
 # A table has these only if some run of it has repeats, a solver, or a `note` of what its server could not do.
 EXTRAS = ("sample", "confidence", "calls", "tool_errors", "transcript", "note")
+
+
+def as_scores(table: pd.DataFrame) -> pd.DataFrame:
+    """`table` with every column of the score table, each of its type, and then any further ones that it has."""
+    further = [name for name in table if name not in COLUMNS]
+    return typed(table, [*COLUMNS, *further], {}).fillna(dict.fromkeys(["raw", "reasoning", "error"], ""))
+
+
+def combine(runs: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Several runs' scores as one table, which has its columns and their types even when it is empty."""
+    table = as_scores(pd.concat([run for run in runs if len(run)] or [pd.DataFrame()], ignore_index=True))
+    twice = table[table.filter(["dataset", "run", "id", "sample", "person"]).duplicated()]
+    if len(twice):
+        dataset, run = twice[["dataset", "run"]].iloc[0]
+        raise InputError(f"two runs on {dataset} are called '{run}'; give yours another `name`")
+    return table
 
 
 def with_extras(columns: Iterable[str], table: pd.DataFrame) -> list[str]:
