@@ -26,10 +26,10 @@ from .preflight import prove
 from .rehearsal import dry_run, is_dry_run
 from .replies import BOX, REACH, RETRACTION, clean_reply, is_supposed, unboxed
 from .request import Backend, Reply, Request, Turn, keyed
+from .results import TAG_COLUMNS, Results, SavedTask, forget_results, read_results, save_results
 from .rounds import plan_requests, solve
 from .rules import final_answer, normalised, rule_verdict
 from .scores import (
-    TAG_COLUMNS,
     Review,
     as_scores,
     combine,
@@ -70,8 +70,10 @@ __all__ = [
     "Reader",
     "Reply",
     "Request",
+    "Results",
     "Review",
     "Row",
+    "SavedTask",
     "SolverContext",
     "Task",
     "TransformersModel",
@@ -90,6 +92,7 @@ __all__ = [
     "evaluate_task",
     "final_answer",
     "first_samples",
+    "forget_results",
     "image_digests",
     "is_dry_run",
     "is_supposed",
@@ -110,11 +113,13 @@ __all__ = [
     "prove",
     "read_log",
     "read_manifest",
+    "read_results",
     "refuse_damaged",
     "refuse_other_items",
     "refuse_other_versions",
     "refuse_repeated",
     "rule_verdict",
+    "save_results",
     "score_replies",
     "solve",
     "spending",
