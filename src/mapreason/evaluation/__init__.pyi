@@ -1,3 +1,4 @@
+from .answer_files import read_answer_file
 from .asking import evaluate_task, plan, score_replies, with_shuffled_images, without_images
 from .backends import AnyModel
 from .backends.baselines import ConstantModel, RandomModel
@@ -9,9 +10,17 @@ from .budget import spending
 from .estimates import ASSUMPTIONS, Rates
 from .images import data_url, image_digests, refuse_damaged
 from .imported import (
+    import_answers,
+    list_items,
+    on_known_items,
+    refuse_numbers,
+    refuse_other_items,
+    with_own_ids,
+    without_repeats,
+)
+from .imported_old import (
     bind_versions,
     clean_ids,
-    refuse_other_items,
     refuse_other_versions,
     refuse_repeated,
     stated_versions,
@@ -94,27 +103,32 @@ __all__ = [
     "first_samples",
     "forget_results",
     "image_digests",
+    "import_answers",
     "is_dry_run",
     "is_supposed",
     "item_version",
     "keyed",
     "leaderboard",
+    "list_items",
     "listed",
     "load_images",
     "load_network",
     "load_processor",
     "model_key",
     "normalised",
+    "on_known_items",
     "on_shared_items",
     "open_accounts",
     "parse_answer",
     "plan",
     "plan_requests",
     "prove",
+    "read_answer_file",
     "read_log",
     "read_manifest",
     "read_results",
     "refuse_damaged",
+    "refuse_numbers",
     "refuse_other_items",
     "refuse_other_versions",
     "refuse_repeated",
@@ -133,7 +147,9 @@ __all__ = [
     "weights_version",
     "with_direct",
     "with_extras",
+    "with_own_ids",
     "with_shuffled_images",
     "without_images",
+    "without_repeats",
     "write_listing",
 ]
