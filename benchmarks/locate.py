@@ -9,6 +9,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from mapreason import m2sv, params, stats
@@ -31,9 +32,9 @@ def main() -> None:
         task = m2sv.Locate(work, {options.unseen.name: options.unseen}, settings, rendering)
         search = PoseSearch(folder=Path(work, "locate/roads"), matcher=matcher, trained_width_m=rendering.map_width_m)
         scores = [task.ask(search).assign(views="own")]
-        views = task.items["image_sv"].tolist()
-        task.items["image_sv"] = views[len(settings.widths_m) :] + views[: len(settings.widths_m)]
-        scores.append(task.ask(search).assign(views="the next camera's"))
+        views = np.roll(task.items["image_sv"], -len(settings.widths_m))
+        swapped = task.items.assign(images=[list(pair) for pair in zip(task.items["image_map"], views, strict=True)])
+        scores.append(task.with_items(swapped).ask(search).assign(views="the next camera's"))
         recall = stats.accuracy_table(task.within(pd.concat(scores), metres=10), ["views", "width_m"])
     print(recall.rename(columns={"accuracy": "within 10 m"}).round(3).to_string(index=False))
 

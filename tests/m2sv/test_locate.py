@@ -65,7 +65,7 @@ def test_each_map_has_the_towns_roads_where_its_truth_says(task):
 
 def test_grid_lines_lie_at_their_metres(task):
     sheet = np.asarray(with_grid(Image.new("RGB", (400, 400), "white"), 250).convert("L"))
-    left, right, bottom, top = task.extent({"width_m": 250, "side": 400})
+    left, right, bottom, top = task.items.extent[task.items.width_m == 250].iloc[0]
     across, down = (np.flatnonzero(line[42:-42] < 230) + 42.5 for line in (sheet[60], sheet[:, 60]))
     assert left + across * (right - left) / len(sheet) == pytest.approx(range(25, 250, 25), abs=0.4)
     assert top - down * (top - bottom) / len(sheet) == pytest.approx(range(225, 0, -25), abs=0.4)

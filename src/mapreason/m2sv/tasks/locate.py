@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from ..._io import formats
 from ..._io.errors import InputError
 from ..._io.journal import write_headline
 from ..._io.tables import write_csv
-from ...evaluation import Backend, Model, Reply, Request, as_model, solve
+from ...evaluation import Backend, Item, Model, Reply, Request, Task, evaluate_task
 from ..blueprint import read_blueprint
 from ..geometry import compass
 from ..imagery.base import Rendering
@@ -22,8 +22,21 @@ from ..imagery.photographs import Sources
 from ..matcher import Matcher
 from ..settings import GUESS_RUN, LOCATE_FOLDER, MAX_PHOTOGRAPH_SIDE, SEARCH_RUN, Locating, chosen_models, why_unfit
 from ..shortcuts import DETAILS
-from .locate_answers import PROMPT, Pose, PoseTask, border, chance_of, median_errors, prompt, with_errors
-from .locate_items import Pictures, choose_cameras, make_items, read_photographs, road_points
+from .locate_answers import (
+    AGREE_DEG,
+    AGREE_M,
+    PROMPT,
+    Pose,
+    border,
+    chance_of,
+    extent,
+    median_errors,
+    parse_pose,
+    prompt,
+    turn_between,
+    with_errors,
+)
+from .locate_items import Pictures, choose_cameras, make_items, read_items, read_photographs, road_points
 
 # What notebook 14 would ask, from the settings alone.
 
@@ -101,7 +114,7 @@ class _Guessing(Backend):
         self._roads, self._seed = lru_cache(maxsize=1)(lambda name: np.load(folder / name)), seed
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
-        return [Reply(str(self._guess(each))) for each in requests]
+        return [Reply(f"Final answer: {self._guess(each)}") for each in requests]
 
     def _guess(self, request: Request) -> Pose:
         chance = random.Random(f"guess {self._seed} {request.id}")
@@ -130,16 +143,32 @@ class PoseSearch(Baseline):
         return Searching(weights, about["fov"], self.trained_width_m, self.folder, DETAILS[about["detail"]])
 
 
-# What notebook 14 works with: the items, asking a model about them, and scoring its answers.
+# The task.
+
+QUESTION = "Where on the map is the camera, and which way does the middle of the view face?"
+INSTRUCTIONS = (
+    "You will see an overhead map, with north at the top, and a street view that was taken somewhere on it.",
+    "Mark where the camera stands, and which way the middle of the view faces.",
+    "The camera stands on or beside a road, and need not look straight along it. Go by lasting things, such as "
+    "buildings, trees and the shape of the roads.",
+)
+_IMAGES = ["image_map", "image_sv"]
 
 
-class Locate:
+class Locate(Task):
     """Cameras to be found on maps with no arrows, for the run in `folder`. Making one makes any missing pictures.
 
     `items` has a row for each camera and width. Its `x` and `y` are metres east and north of the map's south-west
-    corner, and its `heading` is degrees clockwise from north. `extracts` gives each place's OSM file, and `imagery`
-    any sources of photographs, whose downloads are kept in `cache`.
+    corner, and its `heading` is degrees clockwise from north. Its `extent` is the left, right, bottom and top of the
+    map with its margins, in those metres. `extracts` gives each place's OSM file, and `imagery` any sources of
+    photographs, whose downloads are kept in `cache`.
+
+    An answer is `correct` within both `metres` and `degrees`, which are those of the settings' limits nearest to 10.
     """
+
+    logs = f"{LOCATE_FOLDER}/predictions"
+    captions = ("Map", "Street view")
+    facets: Mapping[str, str] = {"Map width": "width", "Place": "place"}
 
     def __init__(
         self,
@@ -153,17 +182,48 @@ class Locate:
     ) -> None:
         if settings is None and imagery and imagery.photographic:
             raise InputError("photographs can cost money, so they are fetched only for a profile with a `locate` block")
+        self._configure(folder, settings, rendering, seed)
+        files = {place: Path(path) for place, path in extracts.items()}
+        downloads, sources = Path(cache or self._folder), imagery or Sources()
+        pictures = Pictures(self._folder / "images", files, self.settings, self._rendering, sources, downloads)
+        plan = self._run / "blueprint.jsonl"
+        blueprint = read_blueprint(plan) if plan.exists() else None
+        roads = {place: road_points(path) for place, path in files.items()}
+        cameras = choose_cameras(roads, blueprint, self._rendering.map_width_m, self.settings, pictures, seed)
+        items = make_items(cameras, roads, self.settings, pictures, self._folder / "roads", seed)
+        for column in _IMAGES:
+            items[column] = [f"images/{path.name}" for path in items[column]]
+        write_csv(items, self._folder / "items.csv")
+        self._take(items)
+
+    @classmethod
+    def stored(cls, folder: Path | str, settings: Locating | None = None) -> Self | None:
+        """The task as it was last made for the run in `folder`, if it was. Nothing is drawn, fetched or written."""
+        task = cls.__new__(cls)
+        task._configure(folder, settings, None, 0)
+        listing = task._folder / "items.csv"
+        if not listing.is_file():
+            return None
+        task._take(read_items(listing))
+        return task
+
+    def _configure(self, folder: Path | str, settings: Locating | None, rendering: Rendering | None, seed: int) -> None:
         self._run, self._given, self._seed = Path(folder).absolute(), settings, seed
         self._folder, self._rendering = self._run / LOCATE_FOLDER, rendering or Rendering()
-        self.settings = settings = settings or Locating()
-        files, downloads = {place: Path(path) for place, path in extracts.items()}, Path(cache or self._folder)
-        pictures = Pictures(self._folder / "images", files, settings, self._rendering, imagery or Sources(), downloads)
-        blueprint = read_blueprint(path) if (path := self._run / "blueprint.jsonl").exists() else None
-        roads = {place: road_points(path) for place, path in files.items()}
-        cameras = choose_cameras(roads, blueprint, self._rendering.map_width_m, settings, pictures, seed)
-        self.items = make_items(cameras, roads, settings, pictures, self._folder / "roads", seed)
-        relative = {name: self.items[name].map(lambda x: f"images/{x.name}") for name in ("image_map", "image_sv")}
-        write_csv(self.items.assign(**relative), self._folder / "items.csv")
+        self.settings = settings or Locating()
+        self.metres = min(self.settings.within_m, key=lambda limit: abs(limit - 10))
+        self.degrees = min(self.settings.within_deg, key=lambda limit: abs(limit - 10))
+        self.summary = (
+            "Each item is a street view and a north-up map with a labelled grid and no arrows. The answer is the "
+            f"camera's position and heading, and is right within both {self.metres:g} m and {self.degrees:g} degrees."
+        )
+
+    def _take(self, items: pd.DataFrame) -> None:
+        super().__init__(f"{self._run.name} locate", items, instructions=INSTRUCTIONS)
+
+    @property
+    def kind(self) -> Literal["position"]:
+        return "position"
 
     def models(self, listed: Sequence[Model] = ()) -> list[Model]:
         """The random guess, the run's matcher if it has one, and those of a profile's models that `locate` asks."""
@@ -173,49 +233,78 @@ class Locate:
             found.append(PoseSearch(folder=roads, matcher=matcher, trained_width_m=self._rendering.map_width_m))
         return found + chosen_models(self._given, listed)
 
-    def prompt(self, item: Mapping[str, Any]) -> str:
+    def ask(self, model: Model | Callable) -> pd.DataFrame:
+        """The scores of `model`, with its replies logged in the run's own folder."""
+        return evaluate_task(model, self, self._run)
+
+    # From items to requests
+
+    def prepare(self, items: pd.DataFrame) -> pd.DataFrame:
+        items = items.assign(**{column: [self._folder / name for name in items[column]] for column in _IMAGES})
+        return items.assign(
+            question=QUESTION,
+            width=[f"{width_m:,} m" for width_m in items["width_m"]],
+            images=items[_IMAGES].to_numpy().tolist(),
+            extent=[extent(item.width_m, item.side) for item in items.itertuples()],
+            answer=[str(Pose(item.x, item.y, item.heading)) for item in items.itertuples()],
+            chance=self._chances(items, self.metres, self.degrees),
+        )
+
+    def items_for(self, model: Model) -> pd.DataFrame:
+        """Its first `limit` cameras, at every width."""
+        cameras = self.items["camera"].unique()[: model.limit]
+        items = self.items[self.items["camera"].isin(cameras)]
+        if isinstance(model, Baseline):  # They study a map once, for all its cameras.
+            return items.sort_values("cluster", kind="stable")
+        if cause := why_unfit(model):
+            raise InputError(f"{model.describe()['run']} cannot be asked for a position, as {cause}")
+        return items
+
+    def wording(self, model: Model) -> tuple[str, str]:
+        """A model's own `prompt` file is about arrows, so it is not used."""
+        return "default", PROMPT
+
+    def prompt(self, item: Item) -> str:
         return prompt(item["width_m"], item["fov"])
 
-    def extent(self, item: Mapping[str, Any]) -> tuple[float, float, float, float]:
-        """The left, right, bottom and top of an item's map with its margins, in metres, as `imshow` takes them."""
-        margin = item["width_m"] * border(item["side"]) / item["side"]
-        return (-margin, item["width_m"] + margin) * 2
+    def requests(self, items: pd.DataFrame, model: Model, folder: Path, dry_run: bool = False) -> pd.DataFrame:
+        rows, requests = items.to_dict("records"), pd.DataFrame({"images": list(items["images"])})
+        if not isinstance(model, Baseline):
+            return requests.assign(prompt=[self.prompt(item) for item in rows])
+        known = ("width_m", "side", "fov", "roads")
+        given = [{name: None if pd.isna(item[name]) else item[name] for name in known} for item in rows]
+        return requests.assign(prompt="", given=given)
 
-    def ask(self, model: Model | Callable) -> pd.DataFrame:
-        """Ask `model` about its first `limit` cameras at every width. No request is paid for twice.
+    # From replies to scores
 
-        Each reply's row has its item, the pose that it gives as `pred_x`, `pred_y` and `pred_heading`, and `error_m`
-        and `error_deg`. Those are infinite where a reply gives no answer, and NaN where a request failed.
-        """
-        model = as_model(model)
-        if not isinstance(model, Baseline) and (cause := why_unfit(model)):
-            raise InputError(f"{model.describe()['run']} cannot be asked for a position, as {cause}")
-        asked = self.items[self.items["camera"].isin(self.items["camera"].unique()[: model.limit])]
-        if isinstance(model, Baseline):  # They study a map once, for all its cameras.
-            asked = asked.sort_values("cluster", kind="stable")
-        requests = pd.DataFrame([self._request(item, model) for item in asked.to_dict("records")])
-        runs = [
-            solve(each, requests, self._folder / "predictions", {"prompt_text": PROMPT}, PoseTask()).assign(
-                **each.describe()
-            )
-            for each in model.swept()
-        ]
-        items = self.items.drop(columns=["image_map", "image_sv"])
-        return with_errors(
-            items.merge(pd.concat(runs), on="id").sort_values("width_m", kind="stable", ignore_index=True)
-        )
+    def read(self, item: Item, text: str) -> Pose | None:
+        return parse_pose(text)
+
+    def score(self, item: Item, answer: Pose) -> bool:
+        metres = np.hypot(answer.x - item["x"], answer.y - item["y"])
+        return bool(metres <= self.metres and turn_between(answer.heading, item["heading"]) <= self.degrees)
+
+    def grade(self, replies: pd.DataFrame, folder: Path) -> pd.DataFrame:
+        """Scores also have a reply's `pred_x`, `pred_y` and `pred_heading`, and its `error_m` and `error_deg`."""
+        return with_errors(super().grade(replies, folder))
+
+    def left_out_of_scores(self) -> list[str]:
+        return [*super().left_out_of_scores(), *_IMAGES, "question", "extent", "width"]
+
+    def agree(self, item: Item, first: Pose, second: Pose) -> bool:
+        """An answer without a heading agrees by its position alone."""
+        turned = turn_between(first.heading, second.heading) > AGREE_DEG
+        return math.dist(first[:2], second[:2]) <= AGREE_M and not turned
+
+    # Scores at other limits
 
     def within(self, scores: pd.DataFrame, metres: float = math.inf, degrees: float = math.inf) -> pd.DataFrame:
-        """`scores` as `stats` takes them: `correct` within both limits, and the `chance` of a random road position."""
-        roads = cache(lambda name: np.load(self._folder / "roads" / name))
-        chances = {
-            item.id: chance_of(roads(item.roads), Pose(item.x, item.y, item.heading), metres, degrees)
-            for item in scores.drop_duplicates("id").itertuples()
-        }
+        """`scores` with the `correct` and the `chance` of these limits."""
+        items = scores.drop_duplicates("id")
+        chances = dict(zip(items["id"], self._chances(items, metres, degrees), strict=True))
         near = (scores["error_m"] <= metres) & (scores["error_deg"] <= degrees)
-        return scores.assign(
-            correct=near.astype("boolean").mask(scores["error_m"].isna()), chance=scores["id"].map(chances)
-        )
+        correct = near.astype("boolean").mask(scores["error_m"].isna())
+        return scores.assign(correct=correct, chance=scores["id"].map(chances))
 
     def median_errors(self, scores: pd.DataFrame, error: str) -> pd.DataFrame:
         """For each run and width, the `median` of `error_m` or `error_deg`, with a 95% interval."""
@@ -226,9 +315,10 @@ class Locate:
         formats.SCORES.write_table(scores, self._folder / "scores.parquet")
         write_headline(recall, Path(figures) / "locate.csv")
 
-    def _request(self, item: dict[str, Any], model: Model) -> dict[str, Any]:
-        request = {"id": item["id"], "prompt": self.prompt(item), "images": [item["image_map"], item["image_sv"]]}
-        if not isinstance(model, Baseline):
-            return request
-        given = {name: None if pd.isna(item[name]) else item[name] for name in ("width_m", "side", "fov", "roads")}
-        return request | {"prompt": "", "given": given}
+    def _chances(self, items: pd.DataFrame, metres: float, degrees: float) -> list[float]:
+        """How often a random road position on each item's map is within both limits."""
+        roads = cache(lambda name: np.load(self._folder / "roads" / name))
+        return [
+            chance_of(roads(item.roads), Pose(item.x, item.y, item.heading), metres, degrees)
+            for item in items.itertuples()
+        ]

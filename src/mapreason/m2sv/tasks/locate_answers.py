@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 
-from ...evaluation import BOX, REACH, RETRACTION, Request, SolverContext, clean_reply, is_supposed
+from ...evaluation import BOX, REACH, RETRACTION, clean_reply, is_supposed
 from ...stats import accuracy_table
-from ..geometry import angle_between, compass
+from ..geometry import compass
 from ..imagery.arrows import _font
 
 # The labelled grid and the scale bar that a map gets in place of arrows.
@@ -31,6 +32,12 @@ def grid_step(width_m: int) -> int:
 def border(side: int) -> int:
     """The pixels of margin round `side` pixels of ground. Lettering grows with the map, which a model may shrink."""
     return max(40, side // 16)
+
+
+def extent(width_m: int, side: int) -> list[float]:
+    """The left, right, bottom and top of a map with its margins, in metres from its south-west corner."""
+    margin = width_m * border(side) / side
+    return [-margin, width_m + margin, -margin, width_m + margin]
 
 
 def with_grid(ground: Image.Image, width_m: int) -> Image.Image:
@@ -144,7 +151,7 @@ class Pose(NamedTuple):
     heading: float
 
     def __str__(self) -> str:
-        return f"Final answer: x={self.x:.1f}, y={self.y:.1f}, heading={self.heading:.1f}"
+        return f"x={self.x:.1f}, y={self.y:.1f}, heading={self.heading:.1f}"
 
 
 def prompt(width_m: int, fov: float) -> str:
@@ -267,20 +274,10 @@ def _number(text: str) -> float:
     return float(text.replace(",", "" if is_thousands else "."))
 
 
-class PoseTask(SolverContext):
-    """What solvers know of this question."""
-
-    def read(self, request: Request, text: str) -> Pose | None:
-        return parse_pose(text)
-
-    def agree(self, request: Request, first: Pose, second: Pose) -> bool:
-        return math.dist(first[:2], second[:2]) <= AGREE_M and not angle_between(first[2], second[2]) > AGREE_DEG
-
-
 # Errors in metres and degrees, the chance of a guess coming as near, and the median error with its interval.
 
 
-def turn_between(first: np.ndarray | pd.Series, second: np.ndarray | pd.Series | float) -> np.ndarray:
+def turn_between(first: ArrayLike, second: ArrayLike) -> np.ndarray:
     """The smaller turn from one heading to another, from 0 to 180 degrees."""
     return np.abs((np.asarray(first) - np.asarray(second) + 180) % 360 - 180)
 

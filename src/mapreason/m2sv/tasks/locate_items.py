@@ -24,7 +24,7 @@ from ..._io.files import atomic_write, file_digest, fingerprint, refuse_larger
 from ..._io.http import MissingError, UnavailableError, concurrently
 from ..._io.journal import mark_incomplete
 from ..._io.pictures import UNREADABLE, jpeg, open_picture
-from ..._io.tables import read_table
+from ..._io.tables import as_typed, read_table
 from ..._migrations import as_built
 from ...osm import CuedScene, Seen, metres_per_degree, read_network, unwrap
 from ..dataset_card import is_whole
@@ -80,12 +80,14 @@ def along_roads(
         heading = point["bearing"] + chance.choice((0, 180)) + chance.uniform(-max_turn_deg, max_turn_deg)
         lng, lat, _ = WGS84.fwd(point["lng"], point["lat"], chance.uniform(0, 360), SPREAD_M * chance.random() ** 0.5)
         camera = settle(standing(place, round(lat, 7), round(lng, 7), round(heading, 2)))
-        if camera and (spot := (camera["sv_lat"], camera["sv_lng"])) not in taken:
-            taken.add(spot)
+        if camera and (camera["sv_lat"], camera["sv_lng"]) not in taken:
+            taken.add((camera["sv_lat"], camera["sv_lng"]))
             failed = 0
             yield camera | {"name": f"{place}-{len(taken)}"}
-        elif (failed := failed + 1) >= patience:
-            return
+        else:
+            failed += 1
+            if failed >= patience:
+                return
 
 
 def standing(place: str, lat: float, lng: float, heading: float) -> Camera:
@@ -102,7 +104,8 @@ def in_turn(places: Mapping[str, Iterator[Camera]], wanted: int) -> list[Camera]
     while going and (short := wanted - sum(map(len, found.values()))) > 0:
         share = math.ceil(short / len(going))
         for place in list(going):
-            found[place] += (more := list(islice(going[place], share)))
+            more = list(islice(going[place], share))
+            found[place] += more
             if len(more) < share:
                 del going[place]
     return [camera for turn in zip_longest(*found.values()) for camera in turn if camera][:wanted]
@@ -431,7 +434,8 @@ def make_items(
             earlier = squares.setdefault((camera["place"], width), [])
             if not (square := next((each for each in earlier if each.shows(camera)), None)):
                 chance = random.Random(f"square {seed} {camera['name']} {width}")
-                earlier.append(square := square_for(camera, width, roads[camera["place"]], chance))
+                square = square_for(camera, width, roads[camera["place"]], chance)
+                earlier.append(square)
                 maps[square] = pictures.map(square, camera)
                 mapped[square] = square.mapped_share(outlines[camera["place"]])
             if maps[square].source is None and mapped[square] < MIN_MAPPED_SHARE:
@@ -477,10 +481,25 @@ def make_items(
     return pd.DataFrame(rows)
 
 
+def read_items(path: Path) -> pd.DataFrame:
+    """The table of `make_items`, from the CSV file that it was written to."""
+    texts = ["id", "camera", "cluster", "place", "source", "image_map", "image_sv", "roads", "credit"]
+    measures = ["x", "y", "heading", "lat", "lng", "fov", "mapped"]
+    types = dict.fromkeys(texts, str) | dict.fromkeys(measures, float) | {"width_m": int, "side": int}
+    try:
+        items = pd.read_csv(path, usecols=list(types), dtype=types, keep_default_na=False, na_values={"fov": ""})
+    except ValueError:
+        raise InputError(f"{path} is damaged; run notebook 14 to write it again") from None
+    items[texts] = items[texts].map(as_typed)
+    return items
+
+
 def _stored(roads: np.ndarray, folder: Path) -> str:
     """The name of a file of road points, or "" if there are none."""
     if not len(roads):
         return ""
-    np.save(encoded := io.BytesIO(), roads := roads.round(1))
-    atomic_write(folder / (name := f"{fingerprint(roads.tolist())}.npy"), encoded.getvalue())
+    roads, encoded = roads.round(1), io.BytesIO()
+    name = f"{fingerprint(roads.tolist())}.npy"
+    np.save(encoded, roads)
+    atomic_write(folder / name, encoded.getvalue())
     return name

@@ -60,7 +60,7 @@ class Searching(Backend):
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
         with torch.inference_mode():
-            return [Reply(str(self._find(each))) for each in requests]
+            return [Reply(f"Final answer: {self._find(each)}") for each in requests]
 
     def _find(self, request: Request) -> Pose:
         given = request.given
