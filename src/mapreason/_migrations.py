@@ -88,3 +88,23 @@ def former_candidate(reply: str) -> str:
     if boxed := re.findall(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}", said):
         said = re.sub(r"\\text\{([^{}]*)\}", r"\1", boxed[-1])
     return said.strip("*_` \t\r\n")[-4000:]
+
+
+# Logs of replies. They only grow and may have been paid for, so their rows are converted as they are read.
+
+
+def reply_row(row: dict[str, Any]) -> dict[str, Any]:
+    """Rows with no date are the first release's, which took two faults of servers for a model's wrong answers."""
+    if "date" in row:
+        return row
+    if row["status"] == "complete" and row.get("reasoning") and not str(row.get("raw") or "").strip():
+        error = "the reply is empty, and all its text came as reasoning: the server's reasoning parser does not fit"
+        return row | {"status": "error", "error": error, "billed": True, "lasting": True}
+    if row["status"] == "refused" and str(row.get("error")).startswith("HTTP 403: Provider returned error"):
+        return row | {"status": "error"}
+    return row
+
+
+def former_prefixes(answer_prefix: str) -> list[float | None]:
+    """The first release hashed a gap in this column as it found it. A reply found so is copied under today's key."""
+    return [] if answer_prefix else [None, float("nan")]

@@ -22,6 +22,7 @@ from .answer_files import read_answer_file
 from .asking import score_replies
 from .letters import parse_answer
 from .log import read_manifest
+from .models import Model
 from .task import Task
 
 HISTORY, LISTING = "item_versions.json", "test_items.csv"
@@ -37,6 +38,8 @@ def list_items(task: Task, folder: Path | str) -> Path:
     listing = pd.DataFrame({"id": _public_ids(items), "question": items["question"]})
     if task.kind == "choice" and any(len(option) > 1 for options in items["options"] for option in options):
         listing["options"] = items["options"].map(_lettered)
+    if task.kind == "position":  # Its question alone does not say how to answer.
+        listing["question"] = list(task.requests(items, Model(), folder, dry_run=True)["prompt"])
     for column in task.image_columns:
         listing[column] = [_relative(path, folder) for path in items[column]]
     if not task.image_columns:

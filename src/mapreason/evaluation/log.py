@@ -12,9 +12,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import IO, Any, get_args
 
+from .. import _migrations
 from .._io import formats
 from .._io.files import atomic_write, fingerprint
-from .request import IN_REASONING, NO_TOOLS, SELDOM_SET, BilledReply, Reply, Request, Status
+from .request import NO_TOOLS, SELDOM_SET, BilledReply, Reply, Request, Status
 
 LOG, MANIFEST, ANSWERS = "predictions.jsonl", "manifest.json", "answers.jsonl"
 LIBRARIES = ("mapreason", "openai", "torch", "transformers", "peft", "bitsandbytes", "pillow")
@@ -63,7 +64,7 @@ def text_key(request: Request) -> str:
 
 
 def is_billed(row: Row) -> bool:
-    """Whether a provider would charge for it. The first release's rows have no mark, and show it by what they hold."""
+    """Whether a provider would charge for it. A function's rows have no mark, and show it by what they hold."""
     return bool(row.get("billed") or row["status"] in ("complete", "truncated") or row["raw"] or row["input_tokens"])
 
 
@@ -97,18 +98,7 @@ def read_log(path: Path) -> Iterator[Row]:
                 continue
             if _is_row(row):
                 # The columns keep their order, and all rows share one copy of each name.
-                yield _corrected({"id": "", "key": "", "options": (), **_BLANK, "seconds": None} | row)
-
-
-def _corrected(row: Row) -> Row:
-    """Rows with no date are the first release's, which took two faults of servers for a model's wrong answers."""
-    if "date" in row:
-        return row
-    if row["status"] == "complete" and row.get("reasoning") and not str(row.get("raw") or "").strip():
-        return row | {"status": "error", "error": IN_REASONING, "billed": True, "lasting": True}
-    if row["status"] == "refused" and str(row.get("error")).startswith("HTTP 403: Provider returned error"):
-        return row | {"status": "error"}
-    return row
+                yield _migrations.reply_row({"id": "", "key": "", "options": (), **_BLANK, "seconds": None} | row)
 
 
 def _is_row(value: object) -> bool:
@@ -122,7 +112,7 @@ def _is_row(value: object) -> bool:
 def standing_rows(rows: Iterable[Row], by: str) -> dict[str, Row]:
     """The row that stands for each value of `by`: the first answer, or else the latest error."""
     settled: dict[str, Row] = {}
-    for row in map(_corrected, rows):
+    for row in map(_migrations.reply_row, rows):
         if row[by] not in settled or settled[row[by]]["status"] == "error":
             settled[row[by]] = without_body(row)
     return settled
@@ -144,12 +134,11 @@ class LogWriter:
 
     def reserve(self, replies: int) -> None:
         """Set room aside for this many, in a file with no name, which even a killed run does not leave behind."""
-        if self._reserve:
+        if self._reserve or not hasattr(os, "posix_fallocate"):
             return
         try:
             self._reserve = tempfile.TemporaryFile(dir=self._path.parent)  # noqa: SIM115
-            self._reserve.write(os.urandom(replies * RESERVED_BYTES_PER_REPLY))  # Some disks give zeros no room.
-            self._reserve.flush()
+            os.posix_fallocate(self._reserve.fileno(), 0, max(1, replies) * RESERVED_BYTES_PER_REPLY)
         except OSError as error:
             raise self._failure(error) from None
 

@@ -27,7 +27,7 @@ from .images import Images
 from .log import LOG, LogWriter, Row, asked, is_billed, logged, read_log, read_manifest, text_key, write_manifest
 from .models import Model
 from .rehearsal import is_dry_run, take_part
-from .request import SELDOM_SET, Backend, BilledReply, Reply, Request, keyed, with_former_keys
+from .request import SELDOM_SET, Backend, BilledReply, Reply, Request, keyed, logged_keys
 from .scores import EXTRAS, typed
 
 # What a run's replies show about its server, which the user must hear.
@@ -279,7 +279,7 @@ class Reader:
         self.requests |= new
         self.read()
         if (missing := new.keys() - self.ledger.answered()) and (others := self._other_logs()):
-            former = with_former_keys({key: new[key] for key in missing}, self._images)
+            former = logged_keys({key: new[key] for key in missing}, self._images)
             for path in others:
                 self._keep(self._borrowed(path, former))
         self._reused |= new.keys() & (self.ledger.answered() | self.ledger.set_aside())

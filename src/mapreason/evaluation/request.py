@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from math import nan
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,6 +10,7 @@ import pandas as pd
 from pandas.api.types import is_scalar
 from pydantic import Field, TypeAdapter, ValidationError
 
+from .. import _migrations
 from .._io.errors import InputError
 from .._io.files import fingerprint
 from .images import Images
@@ -203,11 +203,13 @@ def keyed(table: pd.DataFrame, images: Images | None = None) -> dict[str, Reques
     return dict(zip(keys_of(requests, images or Images()), requests, strict=True))
 
 
-def with_former_keys(wanted: Mapping[str, Request], images: Images) -> dict[str, str]:
-    """Today's key for each that a log may hold: the first release hashed a gap in `answer_prefix` as it found it."""
-    return {key: key for key in wanted} | {
-        _key(each, images, gap): key for key, each in wanted.items() if not each.answer_prefix for gap in (None, nan)
-    }
+def logged_keys(wanted: Mapping[str, Request], images: Images) -> dict[str, str]:
+    """For each key under which a log may hold one of the `wanted` requests, its key in `wanted`."""
+    found = {key: key for key in wanted}
+    for key, request in wanted.items():
+        for prefix in _migrations.former_prefixes(request.answer_prefix):
+            found[_key(request, images, prefix)] = key
+    return found
 
 
 def _key(request: Request, images: Images, prefix: object) -> str:
@@ -215,7 +217,7 @@ def _key(request: Request, images: Images, prefix: object) -> str:
     for turn in history:
         del turn["message"]  # It follows from the turns before it.
     further = {"history": history, "tools": request.tools, "sample": request.sample}
-    # What a request lacks is left out, so that logs from before that field existed still match.
+    # What a request lacks is left out, so that a new field changes no key.
     extras = (request.given, request.system, [pair for pair in further.items() if pair[1]])
     digests = [images.digests[path] for path in request.images]
     return fingerprint(request.id, request.prompt, digests, request.options, prefix, *filter(None, extras))

@@ -1,4 +1,4 @@
-"""`backend: python`: a function of the user's, from a request to text or a reply."""
+"""`backend: python`: a function of the user's, from a request to text or a reply, or a `Backend` class of theirs."""
 
 import asyncio
 import inspect
@@ -69,6 +69,37 @@ class PythonBackend(Backend):
         return as_reply(given, "the function")
 
 
+class ClassBackend(PythonBackend):
+    """A `Backend` of the user's, or a `Model` that opens one. It is made once, and is given whole batches."""
+
+    def __init__(self, function: Callable | str, settings: dict[str, Any], concurrency: int) -> None:
+        super().__init__(function, settings, concurrency)
+        try:
+            with watched(self.watch):
+                made = self._function(**settings)
+                self._backend: Backend = made.open() if isinstance(made, Model) else made
+        except Exception as error:
+            raise InputError(f"{function_name(function)} could not be made: {describe_error(error)}") from None
+        self.batch_size = self._backend.batch_size
+        self.concurrency = max(concurrency, self._backend.concurrency)
+
+    def close(self) -> None:
+        self._backend.close()
+        super().close()
+
+    def answer(self, requests: Sequence[Request]) -> list[Reply]:
+        try:
+            with watched(self.watch, [path for request in requests for path in request.all_images]):
+                replies = list(self._backend.answer(requests))
+            if len(replies) != len(requests):
+                raise ValueError(f"{len(replies)} replies to {len(requests)} requests")
+        except InputError:
+            raise
+        except Exception as error:
+            return [Reply(status="error", error=f"the back end raised {describe_error(error)}")] * len(requests)
+        return [as_reply(each, "the back end") for each in replies]
+
+
 class PythonModel(PricedModel):
     """A `function` that is called with a `Request` and the `settings`. Change `version` to have it asked afresh."""
 
@@ -129,12 +160,19 @@ class PythonModel(PricedModel):
         return backend
 
     def check(self) -> None:
-        check_call(self.function, ["request"], self.settings)
+        self._checked_kind()
         super().check()
 
     def open(self) -> Backend:
+        return self._checked_kind()(self.function, self.settings, self.concurrency)
+
+    def _checked_kind(self) -> type[PythonBackend]:
+        loaded = load_function(self.function).function
+        if isinstance(loaded, type) and issubclass(loaded, Backend | Model):
+            check_call(self.function, [], self.settings)
+            return ClassBackend
         check_call(self.function, ["request"], self.settings)
-        return PythonBackend(self.function, self.settings, self.concurrency)
+        return PythonBackend
 
 
 def as_model(given: Model | Callable) -> Model:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from PIL import Image
 
@@ -12,12 +12,18 @@ from ..._io.settings import Settings
 from ..replies import clean_reply
 from ..request import Reply, Request, Turn
 
-if TYPE_CHECKING:
-    from ..models import Model
-
-
 # Yields a request or a list of them, perhaps after another model, and is sent the reply or replies.
 Solving = Generator[Any, Any, Reply | str]
+
+
+class AskedModel(Protocol):
+    """What a solver needs to know of a model."""
+
+    def describe(self) -> dict[str, Any]: ...
+
+    def identity(self) -> dict[str, Any]: ...
+
+    def has_tools(self) -> bool: ...
 
 
 class SolverContext:
@@ -27,7 +33,7 @@ class SolverContext:
     `change(image, *details)`. That file is made before the next request goes out, and is kept.
     """
 
-    model: "Model"
+    model: AskedModel
     draw: Callable[..., Path]
 
     def read(self, request: Request, text: str) -> Any:
@@ -56,6 +62,9 @@ class Solver(Settings):
 
     _function: ClassVar[Callable[..., Solving]]
 
+    # Makes a model of a profile's entry. The back ends set it, since they build on solvers and cannot be imported here.
+    make_model: ClassVar[Callable[[Any], Any]]
+
     name: str
 
     def starter(self) -> Callable[[Request, SolverContext], Solving]:
@@ -68,17 +77,17 @@ class Solver(Settings):
     def identity(self) -> Any:
         return self.model_dump(mode="json", exclude_defaults=True) | {"name": self.name}
 
-    def other_models(self) -> "list[Model]":
+    def other_models(self) -> list[Any]:
         return []
 
-    def draws_samples(self, model: "Model") -> bool:
+    def draws_samples(self, model: AskedModel) -> bool:
         """Whether it counts on one request getting different replies."""
         return False
 
-    def check(self, model: "Model") -> None:
+    def check(self, model: AskedModel) -> None:
         """Raise InputError now for what would otherwise stop it."""
 
-    def later_requests(self, request: Request, model: "Model") -> "list[tuple[Model, Request]] | None":
+    def later_requests(self, request: Request, model: AskedModel) -> list[tuple[AskedModel, Request]] | None:
         """For the bill: the most that may follow the first round, or None if nobody can say."""
         return []
 

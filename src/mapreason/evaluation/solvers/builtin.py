@@ -5,10 +5,10 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from PIL import Image, ImageEnhance
-from pydantic import Field, NonNegativeInt, TypeAdapter, field_validator
+from pydantic import Field, NonNegativeInt, field_validator
 
 from ..._io.own_code import (
     Function,
@@ -22,11 +22,7 @@ from ..._io.own_code import (
 from ..._io.own_files import Watch
 from ..._io.settings import InputFile
 from ..request import Reply, Request
-from .base import Solver, SolverContext, Solving
-
-if TYPE_CHECKING:
-    from ..models import Model
-
+from .base import AskedModel, Solver, SolverContext, Solving
 
 # Several samples and their majority.
 
@@ -71,7 +67,7 @@ class Vote(Solver):
     def label(self) -> str:
         return f"vote of {self.samples}{' jittered' * bool(self.jitter)}"
 
-    def draws_samples(self, model: "Model") -> bool:
+    def draws_samples(self, model: AskedModel) -> bool:
         return self.samples > 1 and not self.jitter
 
 
@@ -129,7 +125,7 @@ def escalate(
     tries: int = 2,
     samples: int = 7,
     jitter: float = 0,
-    model: "Model | None" = None,
+    model: AskedModel | None = None,
 ) -> Solving:
     replies = [(yield request)]
     answer = replace(replies[0], confidence=own_confidence(replies[0]))
@@ -167,12 +163,9 @@ class Escalate(Solver):
     @field_validator("model")
     @classmethod
     def _a_model(cls, given: Any) -> Any:
-        from ..backends import AnyModel
-        from ..backends.python import as_model
-
         if given in (None, ""):
             return None
-        model = TypeAdapter(AnyModel).validate_python(given) if isinstance(given, dict) else as_model(given)
+        model = Solver.make_model(given)
         model.require_direct("the stronger model is asked once")
         return model
 
@@ -182,14 +175,14 @@ class Escalate(Solver):
     def identity(self) -> Any:
         return super().identity() | {"model": self.model and self.model.identity()}
 
-    def other_models(self) -> "list[Model]":
+    def other_models(self) -> list[Any]:
         return [self.model] if self.model else []
 
-    def draws_samples(self, model: "Model") -> bool:
+    def draws_samples(self, model: AskedModel) -> bool:
         needs_tries = self.tries > 1 and model.describe()["scoring"] != "letters"
         return not self.jitter and (needs_tries or not self.model)
 
-    def later_requests(self, request: Request, model: "Model") -> "list[tuple[Model, Request]]":
+    def later_requests(self, request: Request, model: AskedModel) -> list[tuple[AskedModel, Request]]:
         own = self.tries if self.model else max(self.tries, self.samples)
         return [(model, request)] * (own - 1) + [(other, request) for other in self.other_models()]
 
@@ -231,8 +224,8 @@ class OwnSolver(Solver):
     def identity(self) -> Any:
         return super().identity() | {"function": function_version(self.function)}
 
-    def check(self, model: "Model") -> None:
+    def check(self, model: AskedModel) -> None:
         check_call(self.function, ["request", "task"], self.settings)
 
-    def later_requests(self, request: Request, model: "Model") -> None:
+    def later_requests(self, request: Request, model: AskedModel) -> None:
         return None

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
@@ -13,11 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from ..._io.errors import InputError
 from ..replies import clean_reply
 from ..request import NO_TOOLS, Reply, Request, Turn
-from .base import Solver, SolverContext, Solving, enlarged
-
-if TYPE_CHECKING:
-    from ..models import Model
-
+from .base import AskedModel, Solver, SolverContext, Solving, enlarged
 
 # The tools of the `zoom` solver: how they are offered, how a call is read, and what it does.
 #
@@ -233,11 +229,11 @@ class Zoom(Solver):
             raise ValueError(f"{faults[0]}; write a call such as crop(image=1, left=0, top=0, right=500, bottom=500)")
         return given
 
-    def check(self, model: "Model") -> None:
+    def check(self, model: AskedModel) -> None:
         if model.describe()["scoring"] != "generate":
             raise InputError(f"{model.describe()['run']}: `zoom` needs a model that writes; use `scoring: generate`")
 
-    def later_requests(self, request: Request, model: "Model") -> "list[tuple[Model, Request]]":
+    def later_requests(self, request: Request, model: AskedModel) -> list[tuple[AskedModel, Request]]:
         # What the model writes is sent back to it. Its length is unknown, and is taken as that of the prompt.
         step = [Turn("assistant", request.prompt), Turn("tool", GO_ON, request.images[:1])]
         last = self.max_calls + bool(self.first)
