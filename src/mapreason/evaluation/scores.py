@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import pandas as pd
 
 from .._io.errors import InputError
+from .rules import normalised, rule_verdict
 
 # The score table of every benchmark: one row for each run and item, with the same columns meaning the same things.
 
@@ -77,6 +79,7 @@ def verdicts(is_right: Iterable[bool], status: pd.Series) -> pd.Series:
 
 RUN_COLUMNS = ["dataset", "source", "run", "model", "prompt", "scoring"]
 MEASURES = ["n", "clusters", "accuracy", "low", "high", "chance", "unparsed", "truncated", "errors"]
+CONSTANT_ANSWERS_TRIED = 5
 
 
 def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
@@ -112,6 +115,30 @@ def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
     ranked = board.sort_values(["order", "low", "accuracy"], ascending=[True, False, False], ignore_index=True)
     needed = [name for name in ("undecided", "extracted", "tool_errors", "note") if any(board[name])]
     return ranked[RUN_COLUMNS + MEASURES + needed]
+
+
+def most_common(scores: pd.DataFrame) -> float:
+    """The baseline for one run's rows: the best score on its items of giving one answer to all of them.
+
+    The commonest references are tried: as they are among options, and otherwise under the rules. So is each answer of
+    the run itself, under its own verdicts, so that a run which always says the same is never above this.
+    """
+    if "answer" not in scores or scores.empty:
+        return float("nan")
+    items = scores.drop_duplicates("id")
+    right = scores[scores["correct"].fillna(False)].drop_duplicates(["id", "pred"])
+    hits = [*items["answer"].value_counts().head(1), *right["pred"].value_counts().head(1)]
+    if "question" in items and "options" not in items:
+        same = items["answer"].groupby(items["answer"].map(normalised)).agg(["first", "size"])
+        cases = items[["question", "answer"]].to_numpy()
+        for constant in same.nlargest(CONSTANT_ANSWERS_TRIED, "size")["first"]:
+            hits.append(sum(_passes(question, reference, constant) for question, reference in cases))
+    return max(hits, default=0) / len(items)
+
+
+@lru_cache(maxsize=1 << 18)
+def _passes(question: str, reference: str, candidate: str) -> bool:
+    return bool(rule_verdict(question, reference, candidate))
 
 
 def on_shared_items(scores: pd.DataFrame, min_items: int = 1) -> pd.DataFrame:
