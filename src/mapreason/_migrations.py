@@ -7,16 +7,20 @@ its card, and the next build writes them to `drawing.json`. Its tables and image
 
 import json
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+import sqlite3
+from collections.abc import Callable, Collection, Iterable
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import yaml
 from pydantic import BaseModel
 
 from ._io import formats
-from ._io.files import atomic_write
+from ._io.files import atomic_write, file_digest, fingerprint
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 DRAWING = "drawing.json"
 NUMBERED_ID = re.compile(r"-?\d+(?:_[0-9a-f]{6})?-\d{1,2}")
@@ -78,7 +82,11 @@ def _cues_on_card(card: str) -> dict[str, Any]:
     return {}
 
 
-# The text under which earlier releases stored a judge's verdict on a reply, and people's ratings of it.
+# MapQA. 75f01c0 cut a reply's final answer in another way, and it and b494a43 gave a judge model another prompt.
+# What a judge or a person was given cannot be told from their stores alone, so each case is converted when it is met.
+
+FORMER_JUDGE_RULE = "A measurement, such as a distance, height, depth or area, may be off"
+FORMER_TILE_SIZE = 2000
 
 
 def former_candidate(reply: str) -> str:
@@ -88,6 +96,121 @@ def former_candidate(reply: str) -> str:
     if boxed := re.findall(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}", said):
         said = re.sub(r"\\text\{([^{}]*)\}", r"\1", boxed[-1])
     return said.strip("*_` \t\r\n")[-4000:]
+
+
+def convert_verdicts(logs: Path, model_key: str, cases: "pd.DataFrame") -> None:
+    """Copy a judge's former verdicts on these `cases` to a log of their own, under each one's `id` and request `key`.
+
+    The copies have no tokens, as the original logs stay and are counted.
+    """
+    paid: dict[str, dict[str, Any]] = {}
+    for path in sorted(logs.glob(f"*-{model_key}-*/manifest.json")):
+        if FORMER_JUDGE_RULE.encode() in path.read_bytes():
+            for row in _verdict_rows(path.with_name("predictions.jsonl")):
+                paid.setdefault(row["id"], row)
+    if not paid:
+        return
+    log = logs / f"judge-{model_key}-converted" / "predictions.jsonl"
+    rows = {row["key"]: row for row in _verdict_rows(log)}
+    converted = len(rows)
+    for case in cases[~cases["key"].isin(rows)].itertuples():
+        former_id = fingerprint(case.question, case.answer, former_candidate(str(case.raw)), case.description)
+        if row := paid.get(str(case.id)) or paid.get(former_id):
+            reply = {name: row[name] for name in ("raw", "status", "reasoning", "error", "date") if name in row}
+            rows.setdefault(case.key, reply | {"id": case.id, "key": case.key, "input_tokens": 0, "output_tokens": 0})
+    if len(rows) > converted:
+        atomic_write(log, "".join(json.dumps(row) + "\n" for row in rows.values()))
+
+
+def _verdict_rows(log: Path) -> list[dict[str, Any]]:
+    """Without torn lines, and without failed requests, which the first release could log as empty or refused."""
+    rows = []
+    for line in log.read_bytes().splitlines() if log.exists() else []:
+        with suppress(ValueError, LookupError, TypeError):
+            row = json.loads(line)
+            is_empty = row["status"] == "complete" and row.get("reasoning") and not row["raw"].strip()
+            is_blocked = row.get("error", "").startswith("HTTP 403: Provider returned error")
+            if row["status"] != "error" and ("date" in row or not (is_empty or is_blocked)):
+                rows.append(row)
+    return rows
+
+
+def carried_ratings(data: Path, cases: "pd.DataFrame", rated: Collection[str]) -> dict[str, str]:
+    """By the `key` of a case that nobody has rated, the key under which people `rated` the same reply as it was cut."""
+    path = data / "mapqa" / "carried_ratings.json"
+    carried = formats.SCORES.read_json(path, ["keys"], "delete it")["keys"] if path.exists() else {}
+    converted = len(carried)
+    for case in cases[(cases["candidate"] != "") & ~cases["key"].isin([*rated, *carried])].itertuples():
+        former = fingerprint("verdict", case.question, case.answer, former_candidate(str(case.raw)))
+        if former in rated:
+            carried[case.key] = former
+    if len(carried) > converted:
+        atomic_write(path, json.dumps(formats.SCORES.stamp(keys=carried)))
+    return {key: former for key, former in carried.items() if key not in rated}
+
+
+def kept_tile_sizes(data: Path) -> dict[str, int]:
+    """By their model keys, the tile size of models that were paid when it was the same for all, and was not logged."""
+    path = data / "tiles" / "sizes.json"
+    if path.exists():
+        return dict(formats.SCORES.read_json(path, ["sizes"], "delete it")["sizes"])
+    sizes = {}
+    for manifest in data.glob("predictions/*-*-*/manifest.json"):
+        with suppress(ValueError, TypeError):
+            about = json.loads(manifest.read_bytes())
+            if "view" in about and "tile_size" not in about:
+                sizes[manifest.parent.name.split("-")[-2]] = FORMER_TILE_SIZE
+    if sizes:
+        atomic_write(path, json.dumps(formats.SCORES.stamp(sizes=sizes)))
+    return sizes
+
+
+def convert_tests_taken(database: Path, curators: Iterable[tuple[str, str]], note: Callable[[list], None]) -> None:
+    """75f01c0 kept no `note` of who had finished which test, but whoever answered a proposed question had passed."""
+    if taken := sorted({*curators}):
+        original = database.with_suffix(".before-tests-taken.sqlite")
+        with closing(sqlite3.connect(database)) as source, closing(sqlite3.connect(original)) as copy:
+            source.backup(copy)
+        note([list(test) for test in taken])
+
+
+def convert_mapqa_tables(data: Path) -> None:
+    """Make format 1 of mapqa/replies.parquet and scores.parquet the score table. The originals stay beside them."""
+    replies, scores = data / "mapqa" / "replies.parquet", data / "mapqa" / "scores.parquet"
+    for path in (replies, scores):
+        if not path.exists() or _table_version(path) != 1:
+            continue
+        table = formats.SCORES.read_table(path, "run notebooks 21 and 22 again")
+        about = {name: table.attrs[name] for name in ("made_from", "calibrations") if name in table.attrs}
+        atomic_write(path.with_suffix(".format-1.parquet"), path.read_bytes())
+        table = table.rename(columns={"seconds": "item_seconds", "reply_seconds": "seconds"})
+        table["cluster"] = table["map"]
+        if path == scores:
+            table = _with_scoring(table)
+            if (original := replies.with_suffix(".format-1.parquet")).exists() and replies.exists():
+                is_same = formats.MAPQA_SCORES.read_table(replies, "run notebook 21 again").attrs.get("converted")
+                if is_same:
+                    about["made_from"] = about["made_from"].replace(file_digest(original), file_digest(replies))
+        formats.MAPQA_SCORES.write_table(table, path, **about, converted="from format 1")
+
+
+def _table_version(path: Path) -> object:
+    """From the footer alone. A damaged table is left for its reader to name."""
+    import pyarrow.parquet
+
+    with suppress(OSError, ValueError, LookupError, TypeError), path.open("rb") as file:
+        return json.loads(pyarrow.parquet.read_metadata(file).metadata[b"PANDAS_ATTRS"])[formats.KEY]
+    return None
+
+
+def _with_scoring(scores: "pd.DataFrame") -> "pd.DataFrame":
+    is_person = scores["model"] == "person"
+    turn = scores.groupby([is_person, "id"]).cumcount().where(is_person)
+    if turn.max() > 0:
+        scores["sample"] = turn.fillna(scores.get("sample", 0))
+    scoring = ("judged by " + scores["judge"]).mask(is_person, "person")
+    verdict = scores["correct"].map({True: "right", False: "wrong"}).fillna("undecided").astype("str")
+    return scores.drop(columns="ungraded").assign(scoring=scoring, verdict=verdict)
 
 
 # Logs of replies. They only grow and may have been paid for, so their rows are converted as they are read.

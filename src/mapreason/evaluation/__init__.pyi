@@ -27,6 +27,7 @@ from .imported_old import (
     statuses,
     write_listing,
 )
+from .judging import JUDGE_SYSTEM, judge_answers, judge_name, judge_prompt, parse_verdict, plan_judging, with_verdicts
 from .letters import parse_answer
 from .log import ANSWERS, LOG, MANIFEST, Row, read_log, read_manifest, standing_rows
 from .loop import NoReplyError, Reader, evaluate, model_key
@@ -37,7 +38,7 @@ from .replies import BOX, REACH, RETRACTION, clean_reply, is_supposed, unboxed
 from .request import Backend, Reply, Request, Turn, keyed
 from .results import TAG_COLUMNS, Results, SavedTask, forget_results, read_results, save_results
 from .rounds import plan_requests, solve
-from .rules import final_answer, normalised, rule_verdict
+from .rules import final_answer, most_common, normalised, rule_verdict
 from .scores import (
     Review,
     as_scores,
@@ -60,6 +61,7 @@ __all__ = [
     "ANSWER_PREFIX",
     "ASSUMPTIONS",
     "BOX",
+    "JUDGE_SYSTEM",
     "LOG",
     "MANIFEST",
     "REACH",
@@ -108,6 +110,9 @@ __all__ = [
     "is_dry_run",
     "is_supposed",
     "item_version",
+    "judge_answers",
+    "judge_name",
+    "judge_prompt",
     "keyed",
     "leaderboard",
     "list_items",
@@ -122,7 +127,9 @@ __all__ = [
     "on_shared_items",
     "open_accounts",
     "parse_answer",
+    "parse_verdict",
     "plan",
+    "plan_judging",
     "plan_requests",
     "prove",
     "read_answer_file",
@@ -151,6 +158,7 @@ __all__ = [
     "with_extras",
     "with_own_ids",
     "with_shuffled_images",
+    "with_verdicts",
     "without_images",
     "without_repeats",
     "write_listing",
