@@ -1,13 +1,12 @@
 """Profiles: the papermill parameter files that say what a run does, read and checked."""
 
-import ast
 import difflib
 import re
 import sys
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 import pandas as pd
 import yaml
@@ -26,7 +25,6 @@ from ._io.errors import InputError
 from ._io.files import atomic_write, find, read_text, refuse_larger, root, shipped
 from ._io.settings import InputFile, Settings, listed, parse_shard
 from ._migrations import as_built
-from ._pipeline import benchmarks
 from .evaluation import AnyModel, ConstantModel, Model, RandomModel, TransformersModel, as_model, open_accounts
 from .m2sv import (
     Failures,
@@ -44,14 +42,12 @@ from .m2sv import (
     chosen_models,
     skill_models,
 )
-from .mapqa import GPT_4O, Calibrating, Curating, Maps, Sheets, View, Writer
+from .mapqa import GPT_4O, Calibrating, Curating, Maps, Sheets, View, Writer, require_writer
 from .study import Study
 from .training import Rl, Sft
 from .transfer import Transfer
 
 __all__ = ["Run", "load", "published"]
-
-# Reading a profile's YAML, and the --set changes to it.
 
 MAX_MEGABYTES = 1
 KEPT = "profile.yml"
@@ -148,11 +144,7 @@ def _slot(holder: Any, key: str, dotted: str) -> str | int:
 
 
 # Each says what a benchmark is made of, and so belongs to one profile's folder.
-_SOURCE_KEYS = {"extracts", "places", "blueprint", "release", "questions"}
-if TYPE_CHECKING:
-    _BenchmarkName = str
-else:
-    _BenchmarkName = Literal[*benchmarks.NAMES]
+SOURCE_KEYS = {"extracts", "places", "blueprint", "release", "questions", "tasks"}
 
 
 class _Analysis(Settings):
@@ -167,7 +159,7 @@ class Run(Settings):
 
     profile: str = "quickstart"
     out: Path = Field(Path(), validate_default=True)
-    benchmark: _BenchmarkName = "m2sv"
+    benchmark: Literal["m2sv", "mapqa"] = "m2sv"
     notebooks: list[str] = Field(default_factory=list)
     seed: NonNegativeInt = 0
     extracts: list[InputFile] = Field(default_factory=list)
@@ -312,13 +304,16 @@ class Run(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _benchmarks_defaults(cls, given: Any) -> Any:
-        is_named = isinstance(given, dict) and given.get("benchmark") in benchmarks.NAMES
-        return {**benchmarks.named(given["benchmark"]).defaults, **given} if is_named else given
+    def _no_baselines_for_mapqa(cls, given: Any) -> Any:
+        """The baselines pick among options, and its questions have none."""
+        if isinstance(given, dict) and given.get("benchmark") == "mapqa":
+            return {"models": [], **given}
+        return given
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        benchmarks.named(self.benchmark).check_settings(self)
+        if self.benchmark == "mapqa":
+            self._check_for_mapqa()
         if self.calibration.published and not re.fullmatch(GPT_4O, getattr(self.judge, "model", "")):
             raise ValueError("calibration.published: the paper's coefficients hold only for `judge.model: gpt-4o`")
         if self.release and self.builds_benchmark:
@@ -344,6 +339,14 @@ class Run(Settings):
         skill_models(self.skills, self.models)
         return self
 
+    def _check_for_mapqa(self) -> None:
+        for model in self.models:
+            require_writer(model)
+            if model.solver and (model.solver.name == "heading_up" or getattr(model.solver, "worked", None)):
+                raise ValueError(f"{model.describe()['run']}: MapQA has no arrows to turn up, and no `worked` examples")
+        if self.experiments:
+            raise ValueError("`experiments` is for notebook 13 of m2sv; list these under `models`")
+
     def _models_by_role(self) -> dict[str, list[Model]]:
         """Every model of the profile, under the dotted key that lists it."""
         by_role: dict[str, list[Model]] = {}
@@ -367,10 +370,9 @@ def load(profile: str = "quickstart", **parameters: Any) -> Run:
     A profile with no such file has the settings of its last `mapreason run`.
     """
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    _refuse_nameless_profile(profile, parameters, shell.user_ns.get("In", ()) if shell else ())
     path = named_profile(profile, parameters.get("out") or ".")
     is_new = not path.is_file() and not path.parent.is_dir()
-    if is_new and None in parameters.values() and all(parameters.get(key) is None for key in _SOURCE_KEYS):
+    if is_new and None in parameters.values() and all(parameters.get(key) is None for key in SOURCE_KEYS):
         hint = no_such_profile(profile, parameters.get("out") or ".")
         if shell or hint.endswith("?"):  # A script may start a run from the defaults, under a name of its own.
             raise InputError(f"there is no profile '{profile}', and no run of that name; {hint}")
@@ -379,26 +381,6 @@ def load(profile: str = "quickstart", **parameters: Any) -> Run:
     run = checked_run({"profile": profile, **values}, "the notebook's parameters")
     run._loaded = {key: value is not None for key, value in parameters.items()}
     return run
-
-
-def _refuse_nameless_profile(profile: str, taken: Mapping[str, Any], cells: Iterable[str]) -> None:
-    """Under bare papermill, a file with no `profile` key would write into the folder of the notebook's default one.
-
-    A few plain values, as -p gives them, are taken as changes to that default.
-    """
-    for cell in cells:
-        if cell.startswith("# Parameters\n"):
-            lines = [line for line in ast.parse(cell).body if isinstance(line, ast.Assign)]
-            given = {ast.unparse(line.targets[0]): line.value for line in lines}
-            settings = given.keys() & Run.model_fields.keys()
-            if "profile" not in given and any(
-                key in _SOURCE_KEYS or key not in taken or isinstance(given[key], ast.Dict | ast.List)
-                for key in settings
-            ):
-                raise InputError(
-                    f"these parameters name no `profile`, so they would be mixed with those of '{profile}' and write "
-                    "into its folder; add a line such as `profile: mine` to the file"
-                )
 
 
 def published(table: str) -> pd.DataFrame:
