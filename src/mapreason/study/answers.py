@@ -17,7 +17,7 @@ from .._io.errors import InputError
 from .._io.files import atomic_write
 from . import database as _database
 from .database import folded
-from .forms import ChoiceTask, Content, Form, OpenTask, ReviewTask, TaggingTask, VerdictTask
+from .forms import ChoiceTask, Content, Form, OpenTask, PositionTask, ReviewTask, TaggingTask, VerdictTask
 
 # Reading what people answered.
 
@@ -103,7 +103,7 @@ def _rows(database: Path, query: str) -> list[sqlite3.Row]:
 # A study's answers as CSV: written on request, and kept beside the database while the page is served.
 
 _COLUMNS = [*COLUMNS, "pseudonym"]
-KINDS = {task.kind: task.texts for task in (ChoiceTask, OpenTask, ReviewTask, TaggingTask, VerdictTask)}
+KINDS = {task.kind: task.texts for task in (ChoiceTask, OpenTask, PositionTask, ReviewTask, TaggingTask, VerdictTask)}
 
 
 def export(database: Path | str, path: Path | str) -> None:

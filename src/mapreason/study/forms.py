@@ -1,28 +1,26 @@
-"""The forms that the study page can show."""
+"""The forms that the study page can show. Each is a subclass of `Form`, with a script and a style sheet.
 
-import io
-import itertools
+First come the three in which a task's items are answered: a choice, typed text and a position. In the other three,
+people look at what was answered: they tag it, grade it or review it.
+"""
+
 import json
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
-from zipfile import ZipFile
 
 import pandas as pd
-from PIL import Image
 
-from .._io import formats
 from .._io.errors import InputError
-from .._io.files import atomic_write, file_digest, fingerprint
-from .._io.pictures import UNREADABLE, any_size, jpeg, read_header
-
-# What every kind of task has in common. A kind is one subclass of `Form`, with a script and a style sheet.
+from .._io.files import file_digest, fingerprint
+from .images import OVERVIEW, TILE, Pyramids, image_size
 
 STATIC = Path(__file__).with_name("static")
+LONGEST_TEXT = 1000
+POSE = ("x", "y", "heading")
 
 Content = dict[str, Any]
 
@@ -32,14 +30,17 @@ class Item:
     id: str
     images: tuple[Path, ...]
     digests: tuple[str, ...]
-    content: Content  # JSON that only the kind of task reads; it includes the right answer
+    content: Content  # JSON that only its form reads; it may include the right answer
     group: str | None
     practice: bool
     fingerprint: str
 
 
 class Form(ABC):
-    """Instructions, practice items and scored items. Both frames have `id`, `images` and, optionally, `group`."""
+    """Instructions, practice items and scored items. Both frames have `id`, `images` and, optionally, `group`.
+
+    `captions` name each item's images in order. With `maps`, people can zoom into them.
+    """
 
     kind: ClassVar[str]  # stored with every item, so it can never be renamed
     columns: ClassVar[tuple[str, ...]]
@@ -48,17 +49,25 @@ class Form(ABC):
     reveals: ClassVar[bool] = False  # whether it shows the right answers to another task's items
 
     def __init__(
-        self, name: str, instructions: Sequence[str], items: pd.DataFrame, practice: pd.DataFrame | None = None
+        self,
+        name: str,
+        instructions: Sequence[str],
+        items: pd.DataFrame,
+        practice: pd.DataFrame | None = None,
+        captions: Sequence[str] = (),
+        maps: Pyramids | None = None,
     ) -> None:
         if items.empty:
             raise InputError(f"the study '{name}' has no items")
-        self.name = name
+        self.name, self.captions, self.maps = name, list(captions), maps
         self.instructions = [instructions] if isinstance(instructions, str) else list(instructions)
         self.items = items
         self.practice = items.iloc[:0] if practice is None else practice
-        entries = [*self._read(self.practice, practice=True), *self._read(items, practice=False)]
-        _refuse_overlap(entries)
-        self.by_fingerprint = {item.fingerprint: item for item in entries}
+        self._sizes: dict[Path, tuple[int, int]] = {}
+        self._digests: dict[Path, str] = {}
+        self.entries = [*self._read(self.practice, practice=True), *self._read(items, practice=False)]
+        _refuse_overlap(self.entries)
+        self.by_fingerprint = {item.fingerprint: item for item in self.entries}
         self.ids = {key: item.id for key, item in self.by_fingerprint.items()}
         # By fingerprint, the people of another database whose answers an item shows. It is never dealt to them.
         self.authors: dict[str, Collection[str]] = {}
@@ -75,12 +84,12 @@ class Form(ABC):
     def mark(self, content: Content, response: Any) -> bool | None:
         """Whether a response is right, or None if this kind cannot tell. Raises ValueError if it is no response."""
 
-    @abstractmethod
-    def feedback(self, content: Content) -> Content:
+    def feedback(self, item: Item) -> Content:
         """What the browser is told once a practice item is answered."""
+        return {}
 
     @staticmethod
-    def texts(content: Content, response: Any) -> dict[str, str]:
+    def texts(content: Content, response: Any) -> dict[str, Any]:
         """More columns of the CSV, so that a row can be read alone. One with `flags` is shown to the researcher."""
         return {}
 
@@ -88,21 +97,21 @@ class Form(ABC):
         """A response in a few words. Two people agree if theirs are equal."""
         return response if isinstance(response, str) else json.dumps(response, sort_keys=True, ensure_ascii=False)
 
-    def digest(self, path: Path) -> str:
-        """A digest of an image's bytes. Raises ValueError if it is no image."""
-        try:
-            Image.open(path).close()
-            return file_digest(path)
-        except OSError as error:
-            raise ValueError(f"{path}: {error.strerror or 'not an image'}") from None
+    def reply(self, response: Any) -> str:
+        """A response as a model would have written it, for a task to read."""
+        return str(response)
 
     def identify(self, name: str, digests: Sequence[str], content: Content) -> str:
         """An item's fingerprint. Answers stay with an item for as long as this is unchanged."""
         return fingerprint(self.kind, name, digests, content)
 
     def present(self, item: Item) -> Content:
-        """What the kind's script is given to draw."""
-        return self.view(item.content)
+        """What the form's script is given to draw."""
+        view = self.view(item.content) | {"captions": self.captions, "longest": LONGEST_TEXT}
+        if self.maps:
+            sizes = [self._sizes[path] for path in item.images]
+            view["maps"] = [{"width": x, "height": y, "tile": TILE, "overview": OVERVIEW} for x, y in sizes]
+        return view
 
     def priority(self, person: str, item: Item) -> float | None:
         """A person gets the items with the lowest number first, and never one with None."""
@@ -119,10 +128,10 @@ class Form(ABC):
     def all_authors(self) -> set[str]:
         return set().union(*self.authors.values())
 
-    # The rest is for a task that follows what happens while it is served.
+    # The rest is for a form that follows what happens while it is served.
 
     def opened(self, database: Path) -> None:  # noqa: B027
-        """Called once the task's `database` exists, before anyone is let in."""
+        """Called once the study's `database` exists, before anyone is let in."""
 
     def answered(self, person: str, item: Item) -> None:  # noqa: B027
         """Called once an answer is stored. The person's next item waits for it to return."""
@@ -149,26 +158,32 @@ class Form(ABC):
                 if not pd.api.types.is_list_like(row["images"]):
                     raise ValueError("images must be a list of paths")
                 images = tuple(Path(path).resolve() for path in row["images"])
-                digests = tuple(self.digest(path) for path in images)
+                digests = tuple(self._digest(path) for path in images)
                 content = self.content(row)
-            except (ValueError, TypeError) as error:
+            except (InputError, ValueError, TypeError) as error:
                 raise InputError(f"{noun} {row['id']}: {error}") from None
             name, group = str(row["id"]), None if pd.isna(row.get("group")) else str(row["group"])
             yield Item(name, images, digests, content, group, practice, self.identify(name, digests, content))
 
+    def _practice_row(self, item: Item) -> pd.Series:
+        return self.practice[self.practice["id"].astype(str) == item.id].iloc[0]
 
-def _refuse_overlap(entries: list[Item]) -> None:
-    if repeated := [name for name, count in Counter(item.id for item in entries).items() if count > 1]:
-        raise InputError(f"item {repeated[0]} appears more than once among the items and practice items")
-    practised = {item.group for item in entries if item.practice} - {None}
-    if hinted := [item for item in entries if not item.practice and item.group in practised]:
-        raise InputError(
-            f"item {hinted[0].id} shares the group {hinted[0].group} with a practice item, whose feedback would "
-            "hint at its answer; take practice items from other groups"
-        )
+    def _digest(self, path: Path) -> str:
+        if path not in self._digests:
+            self._sizes[path], self._digests[path] = image_size(path), file_digest(path)
+        return self._digests[path]
 
 
-# Multiple choice: some images, a question, and one right option.
+class MapForm(Form):
+    """A form whose images are maps of any size. Its items are known by what they show, whatever their ids."""
+
+    @classmethod
+    def key(cls, digests: Sequence[str], content: Content) -> str:
+        """The fingerprint of an item with these maps and this content."""
+        return fingerprint(cls.kind, digests, content)
+
+    def identify(self, name: str, digests: Sequence[str], content: Content) -> str:
+        return self.key(digests, content)
 
 
 class ChoiceTask(Form):
@@ -176,23 +191,13 @@ class ChoiceTask(Form):
 
     `instructions` are paragraphs of plain text, and `captions` name each item's images in order. `items` and
     `practice` have the columns id, images (a list of paths), question, options, answer (one of the options) and,
-    optionally, group: items of one group are kept apart in each person's order.
+    optionally, group: items of one group are kept apart in each person's order. Options that are letters may have
+    `option_texts`, which are shown beside them.
     """
 
     kind = "choice"
     columns = ("question", "options", "answer")
     script = STATIC / "kinds" / "choice.js"
-
-    def __init__(
-        self,
-        name: str,
-        instructions: Sequence[str],
-        items: pd.DataFrame,
-        practice: pd.DataFrame | None = None,
-        captions: Sequence[str] = (),
-    ) -> None:
-        super().__init__(name, instructions, items, practice)
-        self.captions = list(captions)
 
     def content(self, row: dict[Any, Any]) -> Content:
         if not isinstance(row["question"], str):
@@ -202,10 +207,13 @@ class ChoiceTask(Form):
             raise ValueError("options must be a list of two or more, all different")
         if str(row["answer"]) not in options:
             raise ValueError(f"the answer '{row['answer']}' is not among the options {', '.join(options)}")
-        return {"question": row["question"], "options": options, "answer": str(row["answer"])}
+        content = {"question": row["question"], "options": options, "answer": str(row["answer"])}
+        if list(row.get("option_texts", options)) != options:
+            content["option_texts"] = list(row["option_texts"])
+        return content
 
     def view(self, content: Content) -> Content:
-        return {"question": content["question"], "options": content["options"], "captions": self.captions}
+        return {name: value for name, value in content.items() if name != "answer"}
 
     def mark(self, content: Content, response: Any) -> bool:
         if response not in content["options"]:
@@ -214,13 +222,113 @@ class ChoiceTask(Form):
 
     @staticmethod
     def texts(content: Content, response: Any) -> dict[str, str]:
-        return {"question": content["question"]}
+        texts = {"question": content["question"]}
+        if "option_texts" in content:
+            texts["reply"] = content["option_texts"][content["options"].index(response)]
+        return texts
 
-    def feedback(self, content: Content) -> Content:
-        return {"answer": content["answer"]}
+    def feedback(self, item: Item) -> Content:
+        return {"answer": item.content["answer"]}
 
 
-# Tagging: some images beside a text, and any number of tags from a fixed list.
+class OpenTask(MapForm):
+    """A study in which people type their answers. Scored items hold no right one, so it can be corrected later.
+
+    `items` has the columns id, images, question and, optionally, group. `flags` maps each fault that a question may
+    have to its definition. A response has `answer`, `flags` (a list) and `why`, which a flag requires. Practice
+    items also have the `answer` that is shown afterwards.
+    """
+
+    kind = "open"
+    columns = ("question",)
+    script = STATIC / "kinds" / "open.js"
+
+    def __init__(
+        self,
+        name: str,
+        instructions: Sequence[str],
+        items: pd.DataFrame,
+        maps: Pyramids,
+        flags: Mapping[str, str],
+        practice: pd.DataFrame | None = None,
+        captions: Sequence[str] = (),
+    ) -> None:
+        self.flags = dict(flags)
+        super().__init__(name, instructions, items, practice, captions, maps)
+
+    def content(self, row: dict[Any, Any]) -> Content:
+        if not isinstance(row["question"], str):
+            raise ValueError("the question must be text")
+        return {"question": row["question"]}
+
+    def view(self, content: Content) -> Content:
+        return content | {"flags": [{"name": name, "definition": text} for name, text in self.flags.items()]}
+
+    def mark(self, content: Content, response: Any) -> None:
+        if not isinstance(response, dict) or response.keys() != {"answer", "flags", "why"}:
+            raise ValueError("that is not an answer with its flags")
+        if not isinstance(response["flags"], list) or any(flag not in [*self.flags] for flag in response["flags"]):
+            raise ValueError("that is not a choice among the flags")
+        _require_text(response["answer"], "the answer")
+        _require_text(response["why"], "the explanation", needed=bool(response["flags"]))
+
+    @staticmethod
+    def texts(content: Content, response: Any) -> dict[str, str]:
+        flagged = {"flags": "; ".join(response["flags"]), "note": response["why"]}
+        return {"question": content["question"], "reply": response["answer"]} | flagged
+
+    def gist(self, response: Any) -> str:
+        return " ".join(response["answer"].casefold().split()).rstrip(".")
+
+    def reply(self, response: Any) -> str:
+        return response["answer"]
+
+    def feedback(self, item: Item) -> Content:
+        return {"answer": str(self._practice_row(item)["answer"])}
+
+
+class PositionTask(MapForm):
+    """A study in which people mark on a map where a camera stands, and which way it looks.
+
+    `items` has the columns id, images (of which the first is the map), extent (its left, right, bottom and top in
+    metres) and, optionally, group. A response has `x` and `y` in those metres, east and north, and `heading` in degrees
+    clockwise from north. Practice items also have the true three, which are shown afterwards.
+    """
+
+    kind = "position"
+    columns = ("extent",)
+    script = STATIC / "kinds" / "position.js"
+
+    def content(self, row: dict[Any, Any]) -> Content:
+        extent = [round(float(edge), 3) for edge in row["extent"]]
+        if not (len(extent) == 4 and extent[0] < extent[1] and extent[2] < extent[3] and len(row["images"])):
+            raise ValueError("the extent must be the left, right, bottom and top of the first image")
+        return {"extent": extent}
+
+    def view(self, content: Content) -> Content:
+        return content
+
+    def mark(self, content: Content, response: Any) -> None:
+        if not isinstance(response, dict) or response.keys() != set(POSE):
+            raise ValueError("that is not a position with its heading")
+        left, right, bottom, top = content["extent"]
+        for name, low, high in (("x", left, right), ("y", bottom, top), ("heading", 0, 360)):
+            if type(response[name]) not in (int, float) or not low <= response[name] <= high:
+                raise ValueError(f"{name} must be a number from {low:g} to {high:g}")
+
+    @staticmethod
+    def texts(content: Content, response: Any) -> dict[str, Any]:
+        return {name: response[name] for name in POSE}
+
+    def gist(self, response: Any) -> str:
+        return "x={x:.0f}, y={y:.0f}, heading={heading:.0f}".format(**response)
+
+    def reply(self, response: Any) -> str:
+        return "Final answer: x={x:.2f}, y={y:.2f}, heading={heading:.1f}".format(**response)
+
+    def feedback(self, item: Item) -> Content:
+        row = self._practice_row(item)
+        return {name: float(row[name]) for name in POSE}
 
 
 class TaggingTask(Form):
@@ -244,8 +352,8 @@ class TaggingTask(Form):
         tags: Mapping[str, str],
         captions: Sequence[str] = (),
     ) -> None:
-        self.tags, self.captions = dict(tags), list(captions)
-        super().__init__(name, instructions, items)
+        self.tags = dict(tags)
+        super().__init__(name, instructions, items, captions=captions)
 
     def content(self, row: dict[Any, Any]) -> Content:
         if not (isinstance(row["context"], str) and isinstance(row["text"], str)):
@@ -255,7 +363,7 @@ class TaggingTask(Form):
 
     def view(self, content: Content) -> Content:
         tags = [{"name": name, "definition": self.tags[name]} for name in content["tags"]]
-        return {"context": content["context"], "text": content["text"], "tags": tags, "captions": self.captions}
+        return {"context": content["context"], "text": content["text"], "tags": tags}
 
     def mark(self, content: Content, response: Any) -> None:
         if not isinstance(response, dict) or not response.keys() <= set(content["tags"]):
@@ -269,12 +377,6 @@ class TaggingTask(Form):
 
     def gist(self, response: Any) -> str:
         return "; ".join(sorted(response)) or "None of these"
-
-    def feedback(self, content: Content) -> Content:
-        return {}
-
-
-# Verdicts: a question, its reference answer and a candidate answer, which is right or wrong.
 
 
 class VerdictTask(Form):
@@ -313,160 +415,6 @@ class VerdictTask(Form):
     def texts(content: Content, response: Any) -> dict[str, str]:
         return {"question": content["question"], "reference": content["reference"], "reply": content["candidate"]}
 
-    def feedback(self, content: Content) -> Content:
-        return {}
-
-
-# Large maps as the browser gets them: an overview, and tiles at each halving of the scale between it and the whole.
-#
-# A map is decoded once, when it is first asked for, into one archive. From then on a request reads a single tile.
-
-TILE = 512
-OVERVIEW = 2048  # its longest side, at most
-
-# One thread cuts every map, so that memory holds one of them however many people are online.
-_cutter = ThreadPoolExecutor(1, "map cutter")
-
-
-@dataclass(frozen=True)
-class Pyramids:
-    """The tiles kept in `folder`. `pixels` opens a map in RGB, and `size` gives its width and height without that."""
-
-    folder: Path
-    pixels: Callable[[Path], Image.Image]
-    size: Callable[[Path], tuple[int, int]]
-    _archives: dict[str, Path] = field(default_factory=dict, init=False, repr=False, compare=False)
-
-    def read(self, path: Path, digest: str, place: tuple[int, int, int] | None) -> bytes:
-        """The JPEG at a level, column and row, or with None the overview. Level 0 is the map's own resolution."""
-        archive = self._archive(path, digest)
-        if not archive.exists():
-            _cutter.submit(self._cut, path, digest, archive).result()
-        with ZipFile(archive) as tiles:
-            return tiles.read("overview" if place is None else "{}/{}/{}".format(*place))
-
-    def _archive(self, path: Path, digest: str) -> Path:
-        if digest not in self._archives:
-            try:
-                with any_size():
-                    edition = read_header(path).edition
-            except UNREADABLE:
-                raise InputError(f"{path} has changed since the study was started; start it again") from None
-            self._archives[digest] = self.folder / f"{digest}{edition}-v{formats.ZOOM_CACHE.version}.zip"
-        return self._archives[digest]
-
-    def _cut(self, path: Path, digest: str, archive: Path) -> None:
-        if archive.exists():
-            return
-        if file_digest(path) != digest:
-            raise InputError(f"{path} has changed since the study was started; start it again")
-        image, level = self.pixels(path), 0
-        with ZipFile(whole := io.BytesIO(), "w") as tiles:
-            while max(image.size) > OVERVIEW:
-                for left, top in itertools.product(range(0, image.width, TILE), range(0, image.height, TILE)):
-                    tile = image.crop((left, top, min(left + TILE, image.width), min(top + TILE, image.height)))
-                    tiles.writestr(f"{level}/{left // TILE}/{top // TILE}", _jpeg(tile))
-                image, level = image.reduce(2), level + 1
-            tiles.writestr("overview", _jpeg(image))
-        atomic_write(archive, whole.getvalue())
-
-
-def _jpeg(image: Image.Image) -> bytes:
-    image.info.clear()
-    return jpeg(image, 90)
-
-
-# What the kinds of task that show a zoomable map have in common.
-
-LONGEST_TEXT = 1000
-
-
-class MapForm(Form):
-    """A task whose images are maps of any size. Its items are known by what they show, whatever their ids."""
-
-    def __init__(self, name: str, instructions: Sequence[str], items: pd.DataFrame, maps: Pyramids) -> None:
-        self.maps = maps
-        self._sizes: dict[Path, tuple[int, int]] = {}
-        self._digests: dict[Path, str] = {}
-        super().__init__(name, instructions, items)
-
-    @classmethod
-    def key(cls, digests: Sequence[str], content: Content) -> str:
-        """The fingerprint of an item with these maps and this content."""
-        return fingerprint(cls.kind, digests, content)
-
-    def identify(self, name: str, digests: Sequence[str], content: Content) -> str:
-        return self.key(digests, content)
-
-    def digest(self, path: Path) -> str:
-        if path not in self._digests:
-            self._sizes[path], self._digests[path] = self.maps.size(path), file_digest(path)
-        return self._digests[path]
-
-    def present(self, item: Item) -> Content:
-        sizes = [self._sizes[path] for path in item.images]
-        maps = [{"width": width, "height": height, "tile": TILE, "overview": OVERVIEW} for width, height in sizes]
-        return self.view(item.content) | {"maps": maps, "longest": LONGEST_TEXT}
-
-    def feedback(self, content: Content) -> Content:
-        return {}
-
-
-def require_text(value: Any, what: str, needed: bool = True) -> None:
-    """Raise ValueError unless `value` is text that a person could have typed in a field."""
-    if not isinstance(value, str) or len(value) > LONGEST_TEXT or value != value.encode(errors="replace").decode():
-        raise ValueError(f"{what} must be text of at most {LONGEST_TEXT:,} characters")
-    if needed and not value.strip():
-        raise ValueError(f"{what} is empty")
-
-
-# Open answers: a zoomable map, a question, a typed answer, and flags for a bad question.
-
-
-class OpenTask(MapForm):
-    """A study in which people type their answers. It never holds the right ones, so correcting one orphans nothing.
-
-    `items` has the columns id, images, question and, optionally, group. `flags` maps each fault that a question may
-    have to its definition. A response has `answer`, `flags` (a list) and `why`, which a flag requires.
-    """
-
-    kind = "open"
-    columns = ("question",)
-    script = STATIC / "kinds" / "open.js"
-
-    def __init__(
-        self, name: str, instructions: Sequence[str], items: pd.DataFrame, maps: Pyramids, flags: Mapping[str, str]
-    ) -> None:
-        self.flags = dict(flags)
-        super().__init__(name, instructions, items, maps)
-
-    def content(self, row: dict[Any, Any]) -> Content:
-        if not isinstance(row["question"], str):
-            raise ValueError("the question must be text")
-        return {"question": row["question"]}
-
-    def view(self, content: Content) -> Content:
-        return content | {"flags": [{"name": name, "definition": text} for name, text in self.flags.items()]}
-
-    def mark(self, content: Content, response: Any) -> None:
-        if not isinstance(response, dict) or response.keys() != {"answer", "flags", "why"}:
-            raise ValueError("that is not an answer with its flags")
-        if not isinstance(response["flags"], list) or any(flag not in [*self.flags] for flag in response["flags"]):
-            raise ValueError("that is not a choice among the flags")
-        require_text(response["answer"], "the answer")
-        require_text(response["why"], "the explanation", needed=bool(response["flags"]))
-
-    @staticmethod
-    def texts(content: Content, response: Any) -> dict[str, str]:
-        flagged = {"flags": "; ".join(response["flags"]), "note": response["why"]}
-        return {"question": content["question"], "reply": response["answer"]} | flagged
-
-    def gist(self, response: Any) -> str:
-        return " ".join(response["answer"].casefold().split()).rstrip(".")
-
-
-# Review: a question on its map, what people answered, and a decision to accept, revise or reject it.
-
 
 class ReviewTask(MapForm):
     """A study in which one person settles each question.
@@ -484,7 +432,7 @@ class ReviewTask(MapForm):
     def __init__(
         self, name: str, instructions: Sequence[str], items: pd.DataFrame, maps: Pyramids, trouble: str = ""
     ) -> None:
-        super().__init__(name, instructions, items, maps)
+        super().__init__(name, instructions, items, maps=maps)
         self._trouble = trouble
         people = dict(zip(items["id"].astype(str), items.get("people", [()] * len(items)), strict=True))
         self.authors = {key: people[name] for key, name in self.ids.items()}
@@ -507,7 +455,7 @@ class ReviewTask(MapForm):
         if response["decision"] not in ("accept", "revise", "reject"):
             raise ValueError("the decision must be accept, revise or reject")
         for part in ("question", "answer"):
-            require_text(response[part], f"the {part}", needed=response["decision"] != "reject")
+            _require_text(response[part], f"the {part}", needed=response["decision"] != "reject")
         given = [(content["question"], each["answer"]) for each in content["answers"]]
         if response["decision"] == "accept" and (response["question"], response["answer"]) not in given:
             raise ValueError("accepting keeps the question and one of its answers")
@@ -520,3 +468,22 @@ class ReviewTask(MapForm):
 
     def gist(self, response: Any) -> str:
         return f"{response['decision']}: {response['answer']}".removesuffix(": ")
+
+
+def _refuse_overlap(entries: list[Item]) -> None:
+    if repeated := [name for name, count in Counter(item.id for item in entries).items() if count > 1]:
+        raise InputError(f"item {repeated[0]} appears more than once among the items and practice items")
+    practised = {item.group for item in entries if item.practice} - {None}
+    if hinted := [item for item in entries if not item.practice and item.group in practised]:
+        raise InputError(
+            f"item {hinted[0].id} shares the group {hinted[0].group} with a practice item, whose feedback would "
+            "hint at its answer; take practice items from other groups"
+        )
+
+
+def _require_text(value: Any, what: str, needed: bool = True) -> None:
+    """Raise ValueError unless `value` is text that a person could have typed in a field."""
+    if not isinstance(value, str) or len(value) > LONGEST_TEXT or value != value.encode(errors="replace").decode():
+        raise ValueError(f"{what} must be text of at most {LONGEST_TEXT:,} characters")
+    if needed and not value.strip():
+        raise ValueError(f"{what} is empty")

@@ -239,8 +239,9 @@ class Store:
         item = self.task.by_fingerprint.get(row["fingerprint"])
         if is_new and item is not None:
             self.task.answered(person, item)
-        in_practice = row["practice"] and item is not None and item.practice
-        return {"kept": kept, "feedback": self.task.feedback(content) if in_practice else None}
+        if row["practice"] and item is not None and item.practice:
+            return {"kept": kept, "feedback": self.task.feedback(item)}
+        return {"kept": kept, "feedback": None}
 
     def _turn(self, db: sqlite3.Connection, person: str, turn: int) -> sqlite3.Row:
         row = db.execute(

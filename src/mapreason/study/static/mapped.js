@@ -17,9 +17,12 @@ function isTyping(event) {
   return !shortcut && !presses && ([...event.key].length === 1 || /^(Backspace|Delete|Dead|Process)$/.test(event.key));
 }
 
-/** Fills the stage with an item's maps, side by side, and a panel. Its `buttons` stay in sight as the rest scrolls. */
-export function showMaps(stage, images, maps, children, buttons) {
-  const viewers = images.map((image, n) => new Viewer(image, maps[n], images.length > 1 ? `Map ${n + 1}` : "Map"));
+/**
+ * Fills the stage with an item's maps, side by side, and a panel. Its `buttons` stay in sight as the rest scrolls.
+ * It returns the `viewers`, and `ready`, which resolves once all are drawn.
+ */
+export function showMaps(stage, images, { maps, captions }, children, buttons) {
+  const viewers = images.map((image, n) => new Viewer(image, maps[n], captions[n] ?? `Image ${n + 1}`));
   const side = ({ width, height }) => Math.sqrt(width * height);
   let latest = viewers[0];
   for (const viewer of viewers) {
@@ -55,6 +58,7 @@ export function showMaps(stage, images, maps, children, buttons) {
     element("div", { className: "maps" }, ...viewers.map(({ figure }) => figure)),
     element("div", { className: "panel" }, scrolled, element("div", { className: "buttons" }, ...buttons)),
   );
+  return { viewers, ready: Promise.all(viewers.map(({ ready }) => ready)) };
 }
 
 /** A text field under its label. */

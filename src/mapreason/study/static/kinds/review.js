@@ -5,7 +5,8 @@ import { field, showMaps, viewerHint } from "./mapped.js";
 
 export const hint = `${viewerHint} A saved decision cannot be changed.`;
 
-export function show(stage, { question, answers, maps, longest }, images, respond) {
+export function show(stage, view, images, respond) {
+  const { question, answers, longest } = view;
   const [wording, wordingField] = field("textarea", "Question", { maxLength: longest, rows: 3, value: question });
   const [answer, answerField] = field("input", "Right answer", { maxLength: longest });
   const reworded = () => wording.value.trim().replace(/\s+/g, " ");
@@ -47,9 +48,10 @@ export function show(stage, { question, answers, maps, longest }, images, respon
     if (revision.open) answer.scrollIntoView({ block: "nearest" });
   };
   const asked = element("p", { className: "question" }, question);
-  showMaps(stage, images, maps, [asked, ...given, revision], [...accepts, reject, save]);
+  const { ready } = showMaps(stage, images, view, [asked, ...given, revision], [...accepts, reject, save]);
 
   return {
+    ready,
     onKey(event) {
       if (event.key === "Enter" && event.target === answer) revise(event);
     },

@@ -1,0 +1,119 @@
+"""The researcher's page: how far each person has come, how each item stands, and what was flagged."""
+
+import json
+from collections import Counter, defaultdict
+from statistics import median
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Depends, Header, HTTPException, Response
+
+from .answers import PSEUDONYMS, QUERY, as_text
+from .auth import Auth
+from .database import DECLARED, get_value
+from .forms import Content, Form, Item
+from .store import Store
+
+
+def researcher_routes(store: Store, auth: Auth, about: Content) -> APIRouter:
+    """No person's token opens these. `about` is what the page says of the server: its `url` and its `reach`."""
+
+    def admit(x_study_token: Annotated[str, Header()] = "") -> None:
+        if not auth.is_researcher(x_study_token):
+            raise HTTPException(401, "This page needs the researcher's link, which is shown when the study starts.")
+
+    router = APIRouter(prefix="/api/researcher", dependencies=[Depends(admit)])
+
+    @router.get("")
+    def summary() -> Content:
+        return overview(store, auth) | about | {"file": store.mirror.path.name}
+
+    @router.post("/links")
+    def new_link(answered_as: Annotated[str, Body()] = "", person: Annotated[str, Body()] = "") -> Content:
+        person = auth.add_link(answered_as, person)
+        return {"person": person, "link": f"{about['url']}#{auth.links[person]}"}
+
+    @router.get("/answers.csv")
+    def answers() -> Response:
+        with store.transaction() as db:
+            return Response(as_text(db), media_type="text/csv")
+
+    return router
+
+
+def overview(store: Store, auth: Auth) -> Content:
+    task = store.task
+    with store.transaction() as db:
+        rows = [dict(row) for row in db.execute(QUERY.format(where="WHERE kind = ?"), (task.kind,))]
+        names = dict(map(tuple, db.execute(PSEUDONYMS)))
+        begun = {name for (name,) in db.execute("SELECT DISTINCT person FROM turns")}
+        declared = get_value(db, DECLARED, {})
+    by_person, by_item = defaultdict(list), defaultdict(list)
+    for row in rows:
+        row["response"] = json.loads(row["response"])
+        if row["fingerprint"] in task.by_fingerprint:
+            by_person[row["person"]].append(row)
+            if not row["practice"]:
+                by_item[row["fingerprint"]].append(row)
+    people = [
+        _person(store, auth, name, by_person[name], name in begun)
+        | {"pseudonym": pseudonym, "answered_as": declared.get(name, [])}
+        for name, pseudonym in names.items()
+        if name in begun or name in auth.links or not auth.shared
+    ]
+    return {
+        "name": task.name,
+        "people": people,
+        "items": [_item(task, item, by_item[key]) for key, item in task.by_fingerprint.items() if not item.practice],
+        # A flag on a question that has since left the study is still worth reading.
+        "flags": [flag for row in rows if (flag := _flag(task, row))],
+        "authors": sorted(task.all_authors()),
+        "troubles": [trouble for trouble in (task.trouble(), store.mirror.trouble) if trouble],
+    }
+
+
+def _person(store: Store, auth: Auth, name: str, answers: list[Content], begun: bool) -> Content:
+    # A thousand unused links need no order drawn for them.
+    progress = store.progress(name) if begun or name not in auth.links else {"answered": 0, "total": None}
+    if progress["answered"] == progress["total"]:
+        state = "waiting" if progress["waiting"] else "finished" if progress["answered"] else "nothing to answer"
+    elif auth.shared and name not in auth.links:
+        state = "has no link"
+    else:
+        state = "not started" if not begun else "practising" if progress["practice"] else "in progress"
+    scored = [row for row in answers if not row["practice"]]
+    seconds = [row["seconds"] for row in scored if not row["reshown"]]
+    return {
+        "person": name,
+        "token": auth.links.get(name),
+        "state": state,
+        "answered": progress["answered"],
+        "total": progress["total"],
+        "median_seconds": median(seconds) if seconds else None,
+        "last_answer": max((row["answered_at"] for row in answers), default=None),
+        "standing": store.task.standing(name),
+    }
+
+
+def _item(task: Form, item: Item, answers: list[Content]) -> Content:
+    """`agreement` is the share of pairs of people who said the same, so it is the same whoever was first."""
+    counts = Counter(task.gist(row["response"]) for row in answers)
+    pairs = len(answers) * (len(answers) - 1)
+    return {
+        "id": item.id,
+        "question": item.content.get("question") or item.content.get("context", ""),
+        "answers": len(answers),
+        "seats": task.assignments(item),
+        "agreement": sum(count * (count - 1) for count in counts.values()) / pairs if pairs else None,
+        "right": _right(answers),
+        "responses": sorted(counts.items(), key=lambda each: (-each[1], each[0])),
+    }
+
+
+def _right(answers: list[Content]) -> int | None:
+    marks = [row["correct"] for row in answers if row["correct"] is not None]
+    return sum(marks) if marks else None
+
+
+def _flag(task: Form, row: Content) -> Content | None:
+    texts = task.texts(json.loads(row["content"]), row["response"])
+    return {"id": row["id"], "person": row["person"]} | texts if texts.get("flags") else None
