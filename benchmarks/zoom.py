@@ -11,18 +11,17 @@ from pathlib import Path
 from _chart import made_chart
 
 from mapreason._io.files import file_digest
-from mapreason.mapqa.people import pyramids
-from mapreason.study.forms import TILE
+from mapreason.study.images import TILE, Pyramids, image_size
 
 
 def measure(paths, people, folder):
-    maps, digests = pyramids(folder), {path: file_digest(path) for path in paths}
+    maps, digests = Pyramids(folder), {path: file_digest(path) for path in paths}
     started = time.process_time()
     with ThreadPoolExecutor(people * len(paths)) as pool:
         list(pool.map(lambda path: maps.read(path, digests[path], None), paths * people))
     cutting, reads = time.process_time() - started, []
     for path, digest in digests.items():
-        for column in range(maps.size(path)[0] // TILE):
+        for column in range(image_size(path)[0] // TILE):
             started = time.process_time()
             maps.read(path, digest, (0, column, 0))
             reads.append(time.process_time() - started)

@@ -7,6 +7,7 @@ its card, and the next build writes them to `drawing.json`. Its tables and image
 
 import json
 import re
+import shutil
 import sqlite3
 from collections.abc import Callable, Collection, Iterable
 from contextlib import closing, suppress
@@ -231,3 +232,40 @@ def reply_row(row: dict[str, Any]) -> dict[str, Any]:
 def former_prefixes(answer_prefix: str) -> list[float | None]:
     """The first release hashed a gap in this column as it found it. A reply found so is copied under today's key."""
     return [] if answer_prefix else [None, float("nan")]
+
+
+# A study's database. Format 1 may lack `holds` and `memory`, and knows the kinds of its forms only from its items.
+
+_STUDY_FORMAT_2 = """
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS holds (
+    person TEXT NOT NULL,
+    turn INTEGER NOT NULL,
+    since REAL NOT NULL,
+    PRIMARY KEY (person, turn),
+    FOREIGN KEY (person, turn) REFERENCES turns
+);
+CREATE TABLE IF NOT EXISTS memory (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+INSERT OR IGNORE INTO memory SELECT 'kinds', json_group_array(DISTINCT kind) FROM items;
+PRAGMA user_version = 2;
+COMMIT;
+"""
+
+
+def convert_study(stored: sqlite3.Connection, path: Path, in_place: bool) -> sqlite3.Connection:
+    """A connection to the study at `path` in today's format, in place of the `stored` one.
+
+    The file is converted `in_place` when it is first served again, and its original is kept beside it. A reader gets a
+    copy in memory, since the file may be read-only, and changing it would make the notebook that reads it stale.
+    """
+    if in_place:
+        if not (original := path.with_name(f"{path.name}.format-1")).exists():
+            shutil.copy2(path, partial := original.with_suffix(".partial"))
+            partial.replace(original)
+        converted = stored
+    else:
+        converted = sqlite3.connect(":memory:", isolation_level=None)
+        with closing(stored):
+            stored.backup(converted)
+    converted.executescript(_STUDY_FORMAT_2)
+    return converted

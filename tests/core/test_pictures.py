@@ -3,8 +3,6 @@
 import hashlib
 import io
 import warnings
-from types import SimpleNamespace
-from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -20,8 +18,7 @@ from mapreason._io.pictures import open_picture, read_header
 from mapreason.evaluation import OpenAIModel, image_digests, refuse_damaged
 from mapreason.evaluation.images import for_server, media_type
 from mapreason.mapqa.maps import map_images, map_size
-from mapreason.mapqa.people import pyramids
-from mapreason.study.app import for_browser
+from mapreason.study.images import Pyramids, whole_image
 
 FILES = MISREAD | SOUND
 MODEL = OpenAIModel(model="m")
@@ -48,7 +45,8 @@ def test_everyone_gets_the_picture_that_a_viewer_shows(tmp_path, name):
     assert map_size(path) == (48, 32) and np.abs(np.asarray(tile, int)[:32] - SEEN).max() <= 3
     refuse_damaged([path])
     assert is_the_drawing(sent := for_server(path)) and media_type(sent) in ("image/jpeg", "image/png")
-    assert is_the_drawing(for_browser(SimpleNamespace(images=[path], digests=[file_digest(path)]), 0)[0])
+    assert is_the_drawing(whole_image(path, file_digest(path))[0])
+    assert is_the_drawing(Pyramids(tmp_path / "zoom").read(path, file_digest(path), None))
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "MPO", "PNG", "TIFF", "WEBP", "AVIF"])
@@ -73,16 +71,12 @@ def test_levels_survive_any_usual_depth(bits, bands, order, data):
     ("name", "reused"),
     [("12-in-16.tif", False), ("upside-down.png", False), ("turned-mpo.jpg", False), ("turned.jpg", True)],
 )
-def test_tiles_and_pyramids_stored_earlier_are_used_only_if_they_were_right(tmp_path, name, reused):
+def test_tiles_stored_earlier_are_used_only_if_they_were_right(tmp_path, name, reused):
     path = written(tmp_path, name)
     (home := tmp_path / "tiles" / file_digest(path)).mkdir(parents=True)
     (home / "48x32-2000-0000.jpg").write_bytes(BLACK)
-    (tmp_path / "zoom").mkdir()
-    with ZipFile(tmp_path / "zoom" / f"{file_digest(path)}-v1.zip", "w") as archive:
-        archive.writestr("overview", BLACK)
     (tile,) = map_images([path], MODEL, "tiles", tmp_path).images
-    for shown in (tile.read_bytes(), pyramids(tmp_path).read(path, file_digest(path), None)):
-        assert shown == BLACK if reused else is_the_drawing(shown)
+    assert tile.read_bytes() == BLACK if reused else is_the_drawing(tile.read_bytes())
 
 
 def test_sixteen_bits_give_the_levels_that_paid_replies_were_given():

@@ -84,6 +84,7 @@ def execute(path, script):
 
 def test_format_1_is_read_and_its_study_carries_on(tmp_path):
     execute(tmp_path / "study.sqlite", FORMAT_1)
+    original = (tmp_path / "study.sqlite").read_bytes()
     (tmp_path / "a.pgm").write_bytes(b"P5 1 1 255 \x80")
     common = {"images": [tmp_path / "a.pgm"], "question": "Which?", "options": ["A", "B"], "answer": "B"}
     items = pd.DataFrame([{"id": name} | common for name in ("warm", "one", "two")])
@@ -92,15 +93,17 @@ def test_format_1_is_read_and_its_study_carries_on(tmp_path):
         ["link-01", "warm", 1, "A", False, 2.5, 0, True, pd.Timestamp("2026-12-25T13:02:01.836Z"), False],
         ["link-01", "one", 1, "B", True, 7.25, 3, False, pd.Timestamp("2026-12-25T13:02:01.856Z"), True],
     ]
+    assert (tmp_path / "study.sqlite").read_bytes() == original
     with start(task, tmp_path, people=1) as server:
         Visitor(f"{server.url}#{'0' * 32}").finish()
+    assert (tmp_path / "study.sqlite.format-1").read_bytes() == original
     assert saved(tmp_path, task)["id"].tolist() == ["warm", "one", "two"]
 
 
 @pytest.mark.parametrize(
     ("prepare", "message"),
     [
-        (lambda path: execute(path, FORMAT_1 + "PRAGMA user_version = 2"), "format 2.*upgrade mapreason"),
+        (lambda path: execute(path, FORMAT_1 + "PRAGMA user_version = 99"), "format 99.*upgrade mapreason"),
         (lambda path: execute(path, "CREATE TABLE other (a)"), "not a study database"),
         (lambda path: path.write_text("person,id\n" * 50), "cannot be opened as a study database"),
     ],

@@ -1,4 +1,4 @@
-"""What people answered, as a table and as CSV."""
+"""What people answered: as a table, and as the CSV that is written on request and kept beside a served database."""
 
 import csv
 import io
@@ -18,8 +18,6 @@ from .._io.files import atomic_write
 from . import database as _database
 from .database import folded
 from .forms import ChoiceTask, Content, Form, OpenTask, PositionTask, ReviewTask, TaggingTask, VerdictTask
-
-# Reading what people answered.
 
 COLUMNS = {
     "person": "str",
@@ -49,6 +47,9 @@ SELECT * FROM (
         (SELECT count(*) > 1 FROM showings s WHERE s.person = a.person AND s.turn = a.turn) AS reshown
     FROM answers a JOIN turns USING (person, turn) JOIN items USING (fingerprint) {{where}}
 ) JOIN ({PSEUDONYMS}) USING (person) ORDER BY person, turn"""
+
+_COLUMNS = [*COLUMNS, "pseudonym"]
+KINDS = {task.kind: task.texts for task in (ChoiceTask, OpenTask, PositionTask, ReviewTask, TaggingTask, VerdictTask)}
 
 
 def read_answers(database: Path | str, task: Form | None = None, names: bool = False) -> pd.DataFrame:
@@ -98,12 +99,6 @@ def _rows(database: Path, query: str) -> list[sqlite3.Row]:
         return []
     with closing(_database.connect(database, create=False)) as connection:
         return [] if _database.is_blank(connection) else connection.execute(query).fetchall()
-
-
-# A study's answers as CSV: written on request, and kept beside the database while the page is served.
-
-_COLUMNS = [*COLUMNS, "pseudonym"]
-KINDS = {task.kind: task.texts for task in (ChoiceTask, OpenTask, PositionTask, ReviewTask, TaggingTask, VerdictTask)}
 
 
 def export(database: Path | str, path: Path | str) -> None:

@@ -28,9 +28,10 @@ from .forms import Content
 from .settings import Study, is_loopback
 from .store import RefusedError, Store
 
-# What every request passes first, and the headers of every reply.
-
 LARGEST_BODY = 64 * 1024
+DEFAULT_LINKS = 30
+
+IfTaken = Literal["resume", "ask", "new"]
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -56,7 +57,10 @@ def is_local(headers: Headers) -> bool:
 
 
 class Guard:
-    """The page is also served under `prefix`, such as "/maps". A request's state says whether it came that way."""
+    """Checks the host, origin and size of each request, and adds HEADERS to each reply.
+
+    The page is also served under `prefix`, such as "/maps". A request's state says whether it came that way.
+    """
 
     def __init__(self, app: ASGIApp, shared: bool, prefix: str) -> None:
         self._app, self._shared, self._prefix = app, shared, prefix
@@ -92,15 +96,8 @@ class Guard:
         await app(scope, receive_within_limit, send_with_headers)
 
 
-# Who is let in: people by name or by link, and the researcher.
-
-DEFAULT_LINKS = 30
-
-IfTaken = Literal["resume", "ask", "new"]
-
-
 class Auth:
-    """`links` has the token of each personal link that works.
+    """Who is let in: people by name or by link, and the researcher. `links` has the token of each working link.
 
     A task that shows right answers has a `passage`: a secret part of its address, without which no browser signs up.
     """
@@ -111,7 +108,7 @@ class Auth:
             self.researcher = stored_secret(db, "researcher")
             secret = stored_secret(db, "passage") if task.reveals else ""
             self.passage = "" if self.shared else secret
-            kinds = {task.kind, *get_value(db, "kinds", ()), *(row[0] for row in db.execute("SELECT kind FROM items"))}
+            kinds = {task.kind, *get_value(db, "kinds", ())}
             put_value(db, "kinds", sorted(kinds))
             # In a database that another kind of task shares, that task's links must not open this one.
             self._salt = secret if len(kinds) > 1 else ""

@@ -1,4 +1,7 @@
-"""A study's SQLite file, and the names and values that it keeps."""
+"""A study's SQLite file: its tables, the values that it remembers between starts, and its people's names.
+
+It holds items and responses as JSON, so a new form needs no new column.
+"""
 
 import json
 import re
@@ -12,40 +15,7 @@ from typing import Any
 
 from .._io import formats
 from .._io.errors import InputError
-
-# People's names, and when a name in one database means the same person as a name in another.
-
-LONGEST_NAME = 40
-LINK = re.compile(r"link-\d+")
-# Each database hands out its own labels, so link-01 of one is not link-01 of another.
-_LABEL = re.compile(r"(?:link|guest)-\d+")
-
-
-def tidied_name(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).split())
-
-
-def folded(name: str) -> str:
-    return tidied_name(name).casefold()
-
-
-def name_stem(name: str) -> str:
-    """What namesakes share: the second Ann is "Ann (2)"."""
-    return re.sub(r" \(\d+\)$", "", name).casefold()
-
-
-def numbered_name(name: str, number: int) -> str:
-    return f"{name} ({number})"
-
-
-def may_be(person: str, declared: Collection[str], other: str) -> bool:
-    """Whether `person` may be `other` of another database: by the same name, or by one that they have `declared`."""
-    return other.casefold() in declared or (
-        not _LABEL.fullmatch(name_stem(person)) and name_stem(person) == name_stem(other)
-    )
-
-
-# The SQLite file of a study. It holds items and responses as JSON, so a new kind of task needs no new column.
+from .._migrations import convert_study
 
 APPLICATION_ID = int.from_bytes(b"mrst")
 
@@ -93,10 +63,28 @@ CREATE TABLE IF NOT EXISTS answers (
     PRIMARY KEY (person, turn),
     FOREIGN KEY (person, turn) REFERENCES turns
 );
+CREATE TABLE IF NOT EXISTS holds (
+    person TEXT NOT NULL,
+    turn INTEGER NOT NULL,
+    since REAL NOT NULL,
+    PRIMARY KEY (person, turn),
+    FOREIGN KEY (person, turn) REFERENCES turns
+);
+CREATE TABLE IF NOT EXISTS memory (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {formats.STUDY.version};
 COMMIT;
 """
+
+# Names in `memory`. By person, the folded names under which they answered in another database.
+DECLARED = "answered as"
+# By task name, the ids of the scored items that were last served.
+SERVED = "items"
+
+LONGEST_NAME = 40
+LINK = re.compile(r"link-\d+")
+# Each database hands out its own labels, so link-01 of one is not link-01 of another.
+_LABEL = re.compile(r"(?:link|guest)-\d+")
 
 
 def is_blank(connection: sqlite3.Connection) -> bool:
@@ -121,38 +109,29 @@ def connect(path: Path, create: bool) -> sqlite3.Connection:
             uri = f"{path.resolve().as_uri()}?mode=rw"
             connection = sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None, check_same_thread=False)
             on_failure.callback(connection.close)
-            connection.row_factory = sqlite3.Row
             connection.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")
             if not is_blank(connection):
-                _check_format(connection, path)
+                if _format_of(connection, path) < formats.STUDY.version:
+                    connection = convert_study(connection, path, in_place=create)
             elif create:
                 connection.executescript(SCHEMA)
+            connection.row_factory = sqlite3.Row
             on_failure.pop_all()
             return connection
     except (OSError, sqlite3.Error) as error:
         raise InputError(f"{path}: cannot be opened as a study database ({error})") from None
 
 
-def _check_format(connection: sqlite3.Connection, path: Path) -> None:
+def _format_of(connection: sqlite3.Connection, path: Path) -> int:
     if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
         raise InputError(f"{path}: an SQLite file, but not a study database")
-    formats.STUDY.check(path, connection.execute("PRAGMA user_version").fetchone()[0])
-
-
-# What a study remembers of itself between starts: JSON values by name, in its own database.
-
-# Earlier releases pass over this table, and their files lack it, so it is no new format.
-TABLE = "CREATE TABLE IF NOT EXISTS memory (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
-
-# By person, the folded names under which they answered in another database.
-DECLARED = "answered as"
-# By task name, the ids of the scored items that were last served.
-SERVED = "items"
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    formats.STUDY.check(path, version)
+    return version
 
 
 def get_value(db: sqlite3.Connection, name: str, default: Any = None) -> Any:
-    if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'memory'").fetchone() is None:
-        return default
+    """What the study remembers under this name."""
     row = db.execute("SELECT value FROM memory WHERE name = ?", (name,)).fetchone()
     return json.loads(row["value"]) if row else default
 
@@ -160,13 +139,13 @@ def get_value(db: sqlite3.Connection, name: str, default: Any = None) -> Any:
 def put_value(db: sqlite3.Connection, name: str, value: Any) -> None:
     """An unchanged value is not written, since a changed file makes notebooks stale."""
     if get_value(db, name) != value:
-        db.execute(TABLE)
         db.execute("INSERT OR REPLACE INTO memory VALUES (?, ?)", (name, json.dumps(value)))
 
 
 def stored_secret(db: sqlite3.Connection, name: str) -> str:
     """128 random bits, drawn once."""
-    put_value(db, name, value := get_value(db, name) or secrets.token_hex(16))
+    value = get_value(db, name) or secrets.token_hex(16)
+    put_value(db, name, value)
     return value
 
 
@@ -175,7 +154,7 @@ def recall(path: Path, name: str, default: Any = None) -> Any:
     if not path.exists():
         return default
     with closing(connect(path, create=False)) as db:
-        return get_value(db, name, default)
+        return default if is_blank(db) else get_value(db, name, default)
 
 
 def remember(path: Path, name: str, value: Any) -> None:
@@ -189,3 +168,27 @@ def editing(path: Path) -> Iterator[sqlite3.Connection]:
     with closing(connect(path, create=True)) as db, db:
         db.execute("BEGIN IMMEDIATE")
         yield db
+
+
+def tidied_name(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).split())
+
+
+def folded(name: str) -> str:
+    return tidied_name(name).casefold()
+
+
+def name_stem(name: str) -> str:
+    """What namesakes share: the second Ann is "Ann (2)"."""
+    return re.sub(r" \(\d+\)$", "", name).casefold()
+
+
+def numbered_name(name: str, number: int) -> str:
+    return f"{name} ({number})"
+
+
+def may_be(person: str, declared: Collection[str], other: str) -> bool:
+    """Whether `person` may be `other` of another database: by the same name, or by one that they have `declared`."""
+    return other.casefold() in declared or (
+        not _LABEL.fullmatch(name_stem(person)) and name_stem(person) == name_stem(other)
+    )

@@ -107,10 +107,11 @@ class Form(ABC):
 
     def present(self, item: Item) -> Content:
         """What the form's script is given to draw."""
-        view = self.view(item.content) | {"captions": self.captions, "longest": LONGEST_TEXT}
+        view = self.view(item.content) | {"captions": self.captions}
         if self.maps:
             sizes = [self._sizes[path] for path in item.images]
             view["maps"] = [{"width": x, "height": y, "tile": TILE, "overview": OVERVIEW} for x, y in sizes]
+            view["longest"] = LONGEST_TEXT
         return view
 
     def priority(self, person: str, item: Item) -> float | None:

@@ -1,4 +1,9 @@
-"""Assigning items to people, and storing their answers."""
+"""Assigning items to people, and storing their answers.
+
+Each write is on disk before it returns, and is harmless to repeat. A turn ties a number to an item for one person, for
+ever. The browser knows only that number, so an answer that arrives late still reaches the item that was shown, even if
+the study has other items by then.
+"""
 
 import json
 import random
@@ -19,68 +24,9 @@ from .answers import Mirror
 from .database import DECLARED, SERVED, get_value, may_be, put_value
 from .forms import Content, Form, Item
 
-# Each person's own order of the items.
-
 SPACING = 5  # other items wanted between two of one group
-
-
-def shuffled(items: Iterable[Item], seed: int, person: str) -> list[Item]:
-    """A seeded order in which each group is spread evenly, and every item is as likely to be early as late."""
-    groups = defaultdict(list)
-    for item in sorted(items, key=lambda item: item.id):
-        groups[("item", item.id) if item.group is None else ("group", item.group)].append(item)
-    places = {}
-    for key, members in groups.items():
-        # random() is the one method whose stream Python promises to keep.
-        draw = random.Random(repr((seed, person, key))).random
-        offset = draw()
-        for rank, item in enumerate(sorted(members, key=lambda _: draw())):
-            places[item.id] = (rank + offset) / len(members)
-    return sorted((item for members in groups.values() for item in members), key=lambda item: places[item.id])
-
-
-def following(remaining: Sequence[Item], seen: Sequence[Item]) -> Item:
-    """The first remaining item whose group was not seen just now or, failing that, was seen longest ago."""
-    closeness = {item.group: rank for rank, item in enumerate(seen[-SPACING:])} | {None: -1}
-    return min(remaining, key=lambda item: closeness.get(item.group, -1))
-
-
-# Items that only so many people answer. Dealing one holds a seat, so that nobody else is given it meanwhile.
-
-# After this, a seat goes to someone else. An answer that comes later all the same is still stored.
+# An item that only so many people answer is held this long for whoever was dealt it. A later answer is still stored.
 HOLD_SECONDS = 30 * 60
-
-# Only a study with seats has this table. Nothing else reads it, so it is no new format.
-HOLDS_TABLE = """
-CREATE TABLE IF NOT EXISTS holds (
-    person TEXT NOT NULL,
-    turn INTEGER NOT NULL,
-    since REAL NOT NULL,
-    PRIMARY KEY (person, turn),
-    FOREIGN KEY (person, turn) REFERENCES turns
-)
-"""
-
-
-def hold_assignment(db: sqlite3.Connection, person: str, turn: int) -> None:
-    db.execute("INSERT OR REPLACE INTO holds VALUES (?, ?, ?)", (person, turn, time.time()))
-
-
-def assignments_taken(db: sqlite3.Connection, person: str) -> dict[str, int]:
-    """How many seats other people have filled or are holding, by the item's fingerprint."""
-    rows = db.execute(
-        "SELECT fingerprint, count(*) FROM holds JOIN turns USING (person, turn) "
-        "LEFT JOIN answers USING (person, turn) "
-        "WHERE person != ? AND (response IS NOT NULL OR since > ?) GROUP BY fingerprint",
-        (person, time.time() - HOLD_SECONDS),
-    )
-    return dict(map(tuple, rows))
-
-
-# Everything that the server writes. Each write is on disk before it returns, and is harmless to repeat.
-#
-# A turn ties a number to an item for one person, for ever. The browser knows only that number, so an answer that
-# arrives late still reaches the item that was shown, even if the study has other items by then.
 
 
 class Showing(BaseModel, allow_inf_nan=False):
@@ -113,8 +59,6 @@ class Store:
             item.fingerprint: count for item in self._scored if (count := task.assignments(item)) is not None
         }
         with self.transaction() as db:
-            if self._assignments:
-                db.execute(HOLDS_TABLE)
             database.renumber(db, task.ids)
             served = {task.name: [item.id for item in self._scored]}
             put_value(db, SERVED, get_value(db, SERVED, {}) | served)
@@ -160,7 +104,7 @@ class Store:
                 "SELECT turn FROM turns WHERE person = :person AND fingerprint = :item AND practice = :practice", key
             ).fetchone()
             if item.fingerprint in self._assignments:
-                hold_assignment(db, person, turn)
+                db.execute("INSERT OR REPLACE INTO holds VALUES (?, ?, ?)", (person, turn, time.time()))
         return progress | {"turn": turn, "images": len(item.images), "view": self.task.present(item)}
 
     def _plan(self, db: sqlite3.Connection, person: str) -> tuple[Content, Item | None]:
@@ -191,7 +135,7 @@ class Store:
 
     def _open_to(self, db: sqlite3.Connection, person: str, done: set[str]) -> dict[str, tuple[float, int]]:
         """The rank of each item that a person may still be given, in their own order. Half-filled items come first."""
-        taken = assignments_taken(db, person) if self._assignments else {}
+        taken = _assignments_taken(db, person) if self._assignments else {}
         declared, ranks = get_value(db, DECLARED, {}).get(person, ()), {}
         for item in self._orders[person]:
             key, priority = item.fingerprint, self.task.priority(person, item)
@@ -257,3 +201,35 @@ def _stored(db: sqlite3.Connection, person: str, turn: int) -> str | None:
     """The showing in which a turn was answered, if it has been."""
     row = db.execute("SELECT showing FROM answers WHERE person = ? AND turn = ?", (person, turn)).fetchone()
     return row["showing"] if row else None
+
+
+def _assignments_taken(db: sqlite3.Connection, person: str) -> dict[str, int]:
+    """How many other people have answered an item or are holding it, by the item's fingerprint."""
+    rows = db.execute(
+        "SELECT fingerprint, count(*) FROM holds JOIN turns USING (person, turn) "
+        "LEFT JOIN answers USING (person, turn) "
+        "WHERE person != ? AND (response IS NOT NULL OR since > ?) GROUP BY fingerprint",
+        (person, time.time() - HOLD_SECONDS),
+    )
+    return dict(map(tuple, rows))
+
+
+def shuffled(items: Iterable[Item], seed: int, person: str) -> list[Item]:
+    """A seeded order in which each group is spread evenly, and every item is as likely to be early as late."""
+    groups = defaultdict(list)
+    for item in sorted(items, key=lambda item: item.id):
+        groups[("item", item.id) if item.group is None else ("group", item.group)].append(item)
+    places = {}
+    for key, members in groups.items():
+        # random() is the one method whose stream Python promises to keep.
+        draw = random.Random(repr((seed, person, key))).random
+        offset = draw()
+        for rank, item in enumerate(sorted(members, key=lambda _: draw())):
+            places[item.id] = (rank + offset) / len(members)
+    return sorted((item for members in groups.values() for item in members), key=lambda item: places[item.id])
+
+
+def following(remaining: Sequence[Item], seen: Sequence[Item]) -> Item:
+    """The first remaining item whose group was not seen just now or, failing that, was seen longest ago."""
+    closeness = {item.group: rank for rank, item in enumerate(seen[-SPACING:])} | {None: -1}
+    return min(remaining, key=lambda item: closeness.get(item.group, -1))
