@@ -11,6 +11,7 @@ import pytest
 from fake_archives import CAPTCHA, CAPTURED, archives, json_lines, manifest, pdf, picture, released_row
 from picture_files import GREY, tiff_of, turned
 from PIL import Image
+from requests.adapters import HTTPAdapter
 
 from mapreason import InputError, mapqa
 from mapreason._io import http
@@ -378,13 +379,15 @@ def test_the_librarys_rates_hold_across_restarts_and_redirects(server, fetch, mo
         def sleep(self, seconds):
             self.now += seconds
 
-    clock, sent, request = Clock(), [], http.HttpClient._request
+    clock, sent, send = Clock(), [], HTTPAdapter.send
     monkeypatch.setattr(fetching, "time", clock)
     monkeypatch.setattr(fetching, "PER_MINUTE", REAL_PER_MINUTE)
-    monkeypatch.setattr(http.HttpClient, "_request", lambda *given: sent.append(clock.now) or request(*given))
     server.replies["/item/moved/"] = (301, b"", {"Location": "/item/farms/?fo=json"})
-    for url in (f"{VIEWER}?sp=1", "https://www.loc.gov/item/moved/", *(f"https://tile.loc.gov/{n}.jpg" for n in "ab")):
-        fetch(url)
+    urls = [f"{VIEWER}?sp=1", "https://www.loc.gov/item/moved/", *(f"https://tile.loc.gov/{n}.jpg" for n in "ab")]
+    with monkeypatch.context() as patch:
+        patch.setattr(HTTPAdapter, "send", lambda *given, **more: sent.append(clock.now) or send(*given, **more))
+        for url in urls:
+            fetch(url)
     for host, count, limit in (("www.loc.gov", 3, 20), ("tile.loc.gov", 4, 150)):
         times = [when for when, url in zip(sent, server.asked, strict=True) if host in url]
         assert len(times) == count

@@ -9,8 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from fake_servers import serving
 from PIL import Image
-
-from mapreason._io.http import Connections
+from requests.adapters import HTTPAdapter
 
 SCAN = (800, 600)
 COLOURS = ("red", "lime", "blue")  # Of sheets, and of a PDF's pages, from the first.
@@ -108,12 +107,14 @@ def archives():
             return 403, b""
         return next((reply for piece, reply in server.replies.items() if piece in url), None) or by_contract(url)
 
-    def open_here(connections, url, headers, *rest):
-        if not url.startswith(("http://", "https://")):
-            return open_url(connections, url, headers, *rest)
-        return open_url(connections, server.url, {**headers, "X-Meant-For": url}, *rest)
+    def send_here(adapter, request, **options):
+        local = request.copy()
+        local.url, local.headers["X-Meant-For"] = server.url, request.url
+        response = send(adapter, local, **options | {"proxies": {}})
+        response.url, response.request = request.url, request
+        return response
 
-    open_url = Connections.open
-    with serving(respond) as server, mock.patch.object(Connections, "open", open_here):
+    send = HTTPAdapter.send
+    with serving(respond) as server, mock.patch.object(HTTPAdapter, "send", send_here):
         server.replies, server.asked = {}, []
         yield server

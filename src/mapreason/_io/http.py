@@ -1,92 +1,33 @@
-"""The HTTP client, and web services whose replies are cached on disk."""
+"""HTTP through `requests` and tenacity, with a pace and limits, and web services whose replies are cached on disk."""
 
 import math
 import re
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from http.cookiejar import DefaultCookiePolicy
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import quote_plus, urlencode, urljoin, urlsplit
+from urllib.parse import quote_plus, urljoin
+
+import requests
+import tenacity
 
 from .errors import InputError, progress
 from .files import atomic_write, fingerprint
 from .settings import secret
 
-# Single requests over connections that stay open.
-#
-# `requests` works out each host's proxy, certificates and .netrc login. The requests themselves go straight to urllib3,
-# which takes a third of the time.
-
-MAX_CONNECTIONS = 256
-
-
-class _Route(NamedTuple):
-    pool: Any
-    headers: dict[str, Any]
-    prefix: str  # A proxy for plain HTTP is told the whole address.
-
-
-def _route(origin: str) -> _Route:
-    import requests
-
-    session, adapter = requests.Session(), requests.adapters.HTTPAdapter(pool_maxsize=MAX_CONNECTIONS)
-    request = session.prepare_request(requests.Request("GET", origin))
-    found = session.merge_environment_settings(origin, {}, None, None, None)
-    session.get_adapter(origin)  # Refuses any scheme but http and https.
-    pool = adapter.get_connection_with_tls_context(request, found["verify"], found["proxies"], found["cert"])
-    adapter.cert_verify(pool, origin, found["verify"], found["cert"])
-    headers, prefix = dict(request.headers), adapter.request_url(request, found["proxies"]).removesuffix("/")
-    if prefix:
-        headers |= adapter.proxy_headers(requests.utils.select_proxy(origin, found["proxies"]) or "")
-    return _Route(pool, headers, prefix)
-
-
-class Connections:
-    """For any number of threads. A bad address raises ValueError, and a failed request OSError or urllib3's errors."""
-
-    def __init__(self) -> None:
-        self._routes: dict[str, _Route] = {}
-
-    @contextmanager
-    def open(
-        self, url: str, headers: Mapping[str, str], form: Mapping[str, str] | None, timeout_s: tuple[float, float]
-    ) -> Iterator[Any]:
-        """The response, unread, to a GET, or to the POST of a `form`. No redirect is followed."""
-        import urllib3
-
-        parts = urlsplit(url)
-        origin = f"{parts.scheme}://{parts.netloc}"
-        route = self._routes.get(origin) or self._routes.setdefault(origin, _route(origin))
-        posted = {"Content-Type": "application/x-www-form-urlencoded"} if form else {}
-        response = route.pool.urlopen(
-            "POST" if form else "GET",
-            f"{route.prefix}{parts.path or '/'}{'?' * bool(parts.query)}{parts.query}",
-            urlencode(form) if form else None,
-            {**route.headers, **posted, **headers},
-            timeout=urllib3.Timeout(connect=timeout_s[0], read=timeout_s[1]),
-            retries=urllib3.Retry(total=False),
-            redirect=False,
-            assert_same_host=False,
-            preload_content=False,
-        )
-        try:
-            yield response
-        finally:
-            response.close()  # This drops the connection only if the reply was not read to its end.
-            response.release_conn()
-
-
-# The one HTTP client: paced, retried, and with limits on redirects and on a reply's size.
-
 USER_AGENT = "mapreason (a research tool that builds map-reasoning benchmarks)"
 ATTEMPTS = 6
 FIRST_WAIT_S = 0.5
 MAX_REDIRECTS = 10
+MAX_CONNECTIONS = 256
+# After this many requests in a row have used up their attempts, a service is taken to be down.
+FAILURES_TO_STOP = 20
 
 Given = TypeVar("Given")
 Made = TypeVar("Made")
@@ -127,7 +68,9 @@ def asked_pause_s(headers: Mapping[str, str]) -> float:
     """What `Retry-After` asks for, whether in seconds or as a date, and 0 without one."""
     asked = headers.get("Retry-After", "").strip()
     try:
-        return int(asked) if asked.isdecimal() else max(0, parsedate_to_datetime(asked).timestamp() - time.time())
+        if asked.isdecimal():
+            return int(asked)
+        return max(0, parsedate_to_datetime(asked).timestamp() - time.time())
     except (ValueError, OverflowError):
         return 0
 
@@ -136,7 +79,7 @@ def _wait(seconds: float) -> None:
     """Sleep. A thread of `concurrently` gives up once that is stopped, so that Ctrl-C ends it and no more is paid."""
     if not hasattr(_thread, "stopped"):
         time.sleep(seconds)
-    elif _thread.stopped.wait(seconds) if seconds else _thread.stopped.is_set():
+    elif _thread.stopped.wait(seconds):
         raise UnavailableError("stopped")
 
 
@@ -155,7 +98,13 @@ class HttpClient:
         self._reset()
 
     def _reset(self) -> None:
-        self._live: dict[str, Any] = {"pace": threading.Lock(), "connections": Connections()}
+        """Make what cannot be sent to another process."""
+        session = requests.Session()
+        session.headers["User-Agent"], session.max_redirects = USER_AGENT, MAX_REDIRECTS
+        session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=MAX_CONNECTIONS))
+        self._live: dict[str, Any] = {"pace": threading.Lock(), "session": session}
         self._next_at = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
@@ -186,20 +135,21 @@ class HttpClient:
     def check_redirect(self, address: str, target: str) -> None:
         """Raise UnavailableError if a request for `address` must not be led on to `target`."""
 
+    def before_request(self, url: str) -> None:
+        """Called before each request, a redirect's too."""
+
     def download(self, url: str, form: Mapping[str, str] | None = None) -> bytes:
         """The accepted reply to `url`. With a `form`, the request is a POST."""
 
         def attempt() -> bytes:
             address = self.address(url)
             self.wait_turn()
-            return self.judge(url, self._send(address, form))
+            return self.judge(url, self.send(address, form))
 
         return self.with_retries(attempt)
 
     def with_retries(self, attempt: Callable[[], Made]) -> Made:
         """Make the `attempt` until it raises no BusyError. The last one is passed on."""
-        import tenacity
-
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(BusyError) & tenacity.retry_if_not_exception_type(self.not_retried),
             wait=tenacity.wait_exponential(self.first_wait_s or FIRST_WAIT_S) + tenacity.wait_random(0, FIRST_WAIT_S),
@@ -225,42 +175,55 @@ class HttpClient:
             self.pause(min(asked_pause_s(reply.headers), self.longest_pause_s))
         return self.accept(url, reply)
 
-    def _send(self, address: str, form: Mapping[str, str] | None) -> Response:
-        """The reply at the end of any redirects."""
-        url, headers = address, {"User-Agent": USER_AGENT, **self.headers()}
-        for _ in range(MAX_REDIRECTS + 1):
-            reply = self._request(url, headers, form)
-            if not (300 <= reply.status < 400 and "Location" in reply.headers):
-                return reply
-            try:
-                url, earlier = urljoin(url, reply.headers["Location"]), url
-            except ValueError:
-                raise UnavailableError("a redirect to an address that cannot be read") from None
-            self.check_redirect(address, url)
-            if urlsplit(url)[:2] != urlsplit(earlier)[:2]:
-                headers = {name: value for name, value in headers.items() if name.lower() != "authorization"}
-            form = form if reply.status in (307, 308) else None
-        raise UnavailableError("too many redirects")
+    def send(self, address: str, form: Mapping[str, str] | None) -> Response:
+        """The reply at the end of any redirects. A failure is named by its kind, since its text may hold a key."""
 
-    def _request(self, url: str, headers: Mapping[str, str], form: Mapping[str, str] | None) -> Response:
-        """A failure is named by its kind alone, since its text holds the address, and so any key."""
-        import urllib3
+        def on_redirect(response: requests.Response, **_: Any) -> None:
+            if response.is_redirect:
+                response.close()  # Or its body would be read, with no limit.
+                target = urljoin(response.url, response.headers["Location"])
+                self.check_redirect(address, target)
+                self.before_request(target)
 
-        got, body = None, bytearray()
+        self.before_request(address)
+        headers = self.headers()
         try:
-            with self._live["connections"].open(url, headers, form, self.timeout_s) as got:
-                stated = got.length_remaining or 0
-                for chunk in got.stream(1 << 18, decode_content=True):
-                    body += chunk
-                    if max(len(body), stated) > self.max_bytes:
-                        raise UnavailableError(f"over the limit of {self.max_bytes / 1e6:g} MB")
-                return Response(got.status, got.headers, bytes(body))
+            response = self._live["session"].request(
+                "POST" if form else "GET",
+                address,
+                data=form,
+                headers=headers,
+                # A login in .netrc would otherwise replace the service's token.
+                auth=(lambda request: request) if "Authorization" in headers else None,
+                timeout=self.timeout_s,
+                hooks={"response": on_redirect},
+                stream=True,
+            )
+        except InputError:
+            raise
         except ValueError:
             raise UnavailableError("not an http or https address") from None
-        except urllib3.exceptions.ReadTimeoutError as error:
+        except requests.TooManyRedirects:
+            raise UnavailableError("too many redirects") from None
+        except requests.ReadTimeout as error:
             raise SilentError(type(error).__name__) from None
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise (UnreachableError if got is None else BusyError)(type(error).__name__) from None
+        except requests.RequestException as error:
+            raise UnreachableError(type(error).__name__) from None
+        with response:
+            return Response(response.status_code, response.headers, self._read(response))
+
+    def _read(self, response: requests.Response) -> bytes:
+        body, stated = bytearray(), response.raw.length_remaining or 0
+        try:
+            for chunk in response.iter_content(1 << 18):
+                body += chunk
+                if max(len(body), stated) > self.max_bytes:
+                    raise UnavailableError(f"over the limit of {self.max_bytes / 1e6:g} MB")
+        except requests.ConnectionError:  # Its name for a body that stalls.
+            raise SilentError("ReadTimeout") from None
+        except requests.RequestException as error:
+            raise BusyError(type(error).__name__) from None
+        return bytes(body)
 
 
 def concurrently(
@@ -274,8 +237,9 @@ def concurrently(
         _thread.stopped = stopped
         while not stopped.is_set():
             with lock:
-                if (number := next(queue, None)) is None:
-                    return
+                number = next(queue, None)
+            if number is None:
+                return
             try:
                 results[number] = work(inputs[number])
             except UnavailableError as error:
@@ -292,18 +256,14 @@ def concurrently(
     return results
 
 
-# A web service whose replies are cached on disk, and whose keys are kept out of every file and message.
-
-# After this many requests in a row have used up their attempts, the service is taken to be down.
-FAILURES_TO_STOP = 20
-
-
 def _checksum(body: bytes) -> bytes:
     return b"%08x" % zlib.crc32(body)
 
 
 class Service(HttpClient):
-    """A fault costs one request, with UnavailableError, or stops the run, with InputError, which `accept` may raise.
+    """A web service whose replies are cached on disk, and whose keys are kept out of every file and message.
+
+    A fault costs one request, with UnavailableError, or stops the run, with InputError, which `accept` may raise.
 
     A `url` never holds a key: it names the reply in the cache. `key_variables` are the environment variables whose
     values must show nowhere.
@@ -319,7 +279,8 @@ class Service(HttpClient):
 
     def _reset(self) -> None:
         super()._reset()
-        self._live["locks"], self._failures = [threading.Lock() for _ in range(1024)], 0
+        self._live["locks"] = [threading.Lock() for _ in range(1024)]
+        self._failures = 0
 
     def accept(self, url: str, reply: Response) -> bytes:
         if reply.status in (401, 403):
@@ -391,7 +352,7 @@ class Service(HttpClient):
             return b""
         if self.checksummed:
             with suppress(FileNotFoundError):
-                # A damaged checksum is no reason to pay again.
-                if re.fullmatch(b"[0-9a-f]{8}", recorded := path.with_suffix(".crc").read_bytes()):
+                recorded = path.with_suffix(".crc").read_bytes()
+                if re.fullmatch(b"[0-9a-f]{8}", recorded):  # A damaged checksum is no reason to pay again.
                     return body if recorded == _checksum(body) else b""
         return body if self.looks_whole(body) else b""
