@@ -9,7 +9,7 @@ import pytest
 import rasterio
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from picture_files import GREY, MISREAD, SEEN, SOUND, STORED, raster, saved, tiff_of, turned
+from picture_files import GREY, MISREAD, RARE, SEEN, SOUND, STORED, raster, saved, tiff_of, turned
 from PIL import Image
 
 from mapreason import InputError, mapqa
@@ -49,6 +49,14 @@ def test_everyone_gets_the_picture_that_a_viewer_shows(tmp_path, name):
     assert is_the_drawing(Pyramids(tmp_path / "zoom").read(path, file_digest(path), None))
 
 
+@pytest.mark.parametrize("name", RARE)
+def test_a_picture_that_would_be_shown_wrongly_is_refused_with_the_cure(tmp_path, name):
+    path = written(tmp_path, name, RARE[name]())
+    for use in (lambda: mapqa.tiles(path, 48), lambda: refuse_damaged([path])):
+        with pytest.raises(InputError, match=f"(?s){name}.*save it (with 8 bits|as 8-bit RGB)"):
+            use()
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "MPO", "PNG", "TIFF", "WEBP", "AVIF"])
 def test_every_turn_is_undone_once_in_every_format(tmp_path, kind):
     for turn in STORED:
@@ -59,11 +67,11 @@ def test_every_turn_is_undone_once_in_every_format(tmp_path, kind):
 
 @pytest.mark.slow
 @settings(max_examples=20)
-@given(st.sampled_from([8, 10, 12, 14, 16]), st.sampled_from([1, 3]), st.sampled_from(["BIG", "LITTLE"]), st.data())
-def test_levels_survive_any_usual_depth(bits, bands, order, data):
+@given(st.sampled_from([8, 10, 12, 14, 16]), st.sampled_from(["BIG", "LITTLE"]), st.data())
+def test_levels_of_grey_survive_any_usual_depth(bits, order, data):
     levels = np.array([[255, *data.draw(st.lists(st.integers(0, 255), max_size=9))]])
     samples = np.ceil(levels * (2**bits - 1) / 255)
-    picture = open_picture(io.BytesIO(raster([samples] * bands, "uint16", ENDIANNESS=order)))
+    picture = open_picture(io.BytesIO(raster([samples], "uint16", ENDIANNESS=order)))
     assert np.abs(np.asarray(picture)[..., 0] - levels).max() <= 1
 
 
@@ -90,7 +98,7 @@ def test_sixteen_bits_give_the_levels_that_paid_replies_were_given():
 @pytest.mark.parametrize(
     ("name", "kept"),
     [("8.png", True), ("opaque.png", True), ("cmyk.jpg", True), ("16-colour.tif", True)]
-    + [(name, False) for name in ("clear.png", "turned.jpg", "16.png", "float-colour.tif")],
+    + [(name, False) for name in ("clear.png", "turned.jpg", "16.png", "float.tif")],
 )
 def test_a_request_keeps_its_key_unless_the_model_saw_another_picture(tmp_path, name, kept):
     path = written(tmp_path, name)
@@ -125,7 +133,7 @@ def test_a_geotiffs_overviews_and_mask_are_not_pages(tmp_path):
     assert read_header(path).pages == 1 and is_the_drawing(open_picture(path))
 
 
-@pytest.mark.parametrize("name", ["big-endian.tif", "12-in-16-colour.png", "turned-lzw.tif"])
+@pytest.mark.parametrize("name", ["big-endian.tif", "12-in-16.png", "turned-lzw.tif"])
 @pytest.mark.filterwarnings("ignore")
 def test_a_file_cut_short_anywhere_is_refused_by_name(tmp_path, name):
     for length in (3, 9, 40, 100):

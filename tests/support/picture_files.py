@@ -68,18 +68,11 @@ MISREAD = {
     "12-in-16.png": lambda: raster([WIDE * 16], "uint16", "PNG"),
     "12-in-16.jp2": lambda: saved(Image.fromarray((WIDE * 16).astype(np.uint16)), "JPEG2000"),
     "12-packed.tif": lambda: raster([WIDE * 16], "uint16", nbits=12),
-    "12-in-16-colour.tif": lambda: raster([WIDE * 16] * 3, "uint16", photometric="rgb"),
-    "12-in-16-colour.png": lambda: raster([WIDE * 16] * 3, "uint16", "PNG"),
-    "12-in-16-alpha.png": lambda: raster([holed(WIDE * 16, 0)] * 3 + [holed(65535, 0)], "uint16", "PNG"),
     "12-in-16-nodata.tif": lambda: raster([holed(WIDE * 16, 65535)], "uint16", nodata=65535),
     "14-in-16-bigtiff.tif": lambda: raster([WIDE * 64], "uint16", bigtiff="yes", tiled=True),
     "white-is-zero.tif": lambda: raster([65535 - WIDE * 257], "uint16", photometric="miniswhite"),
     "16.pgm": lambda: b"P5 48 32 65535 " + (WIDE * 257).astype(">u2").tobytes(),
-    "signed.tif": lambda: raster([WIDE * 257 - 32768], "int16"),
-    "32.tif": lambda: raster([WIDE * 16843009], "uint32"),
-    "float.tif": lambda: raster([holed(WIDE / 255, np.nan)], "float32", ENDIANNESS="BIG", compress="deflate"),
-    "float-colour.tif": lambda: raster([WIDE / 255] * 3, "float32", photometric="rgb"),
-    "heights.tif": lambda: raster([1500 + WIDE / 3], "float64"),
+    "float.tif": lambda: raster([holed(WIDE / 255, np.nan)], "float32", compress="deflate"),
     "turned-16.tif": lambda: turned("TIFF", 6, (WIDE * 16).astype(np.uint16)),
     "turned.tif": lambda: turned("TIFF", 6),
     "turned-mpo.jpg": lambda: turned("MPO", 6),
@@ -104,4 +97,18 @@ SOUND = {
     "float-255.tif": lambda: raster([WIDE * 0.999], "float32"),
     "8-in-32.tif": lambda: raster([WIDE], "int32"),
     "overviews.tif": lambda: tiff_of((GREY, 0), (GREY[::2, ::2], 1)),
+}
+# Pillow would show these wrongly, or not at all.
+RARE = {
+    "12-in-16-colour.tif": lambda: raster([WIDE * 16] * 3, "uint16", photometric="rgb"),
+    "12-in-16-colour.png": lambda: raster([WIDE * 16] * 3, "uint16", "PNG"),
+    "12-in-16-alpha.png": lambda: raster([holed(WIDE * 16, 0)] * 3 + [holed(65535, 0)], "uint16", "PNG"),
+    "signed.tif": lambda: raster([WIDE * 257 - 32768], "int16"),
+    "32.tif": lambda: raster([WIDE * 16843009], "uint32"),
+    "float-big-endian.tif": lambda: raster(
+        [holed(WIDE / 255, np.nan)], "float32", ENDIANNESS="BIG", compress="deflate"
+    ),
+    "float-colour.tif": lambda: raster([WIDE / 255] * 3, "float32", photometric="rgb"),
+    "heights.tif": lambda: raster([1500 + WIDE / 3], "float64"),
+    "planar.tif": lambda: raster([WIDE * 256] * 3, "uint16", photometric="rgb", interleave="band"),
 }
