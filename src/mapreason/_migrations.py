@@ -9,6 +9,7 @@ import json
 import re
 import shutil
 import sqlite3
+import warnings
 from collections.abc import Callable, Collection, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -269,3 +270,32 @@ def convert_study(stored: sqlite3.Connection, path: Path, in_place: bool) -> sql
             stored.backup(converted)
     converted.executescript(_STUDY_FORMAT_2)
     return converted
+
+
+def reward_run(folder: Path, named_by_text: Path, digest: str) -> Path:
+    """The `folder` of a GRPO run, unless the first release stored it as `named_by_text`, for its reward's text alone.
+
+    What that reward read is not known, so the run is tied once to the `digest` with which it is first met.
+    """
+    if (folder / "manifest.json").exists() or not (named_by_text / "manifest.json").exists():
+        return folder
+    note = named_by_text / "reward-digest.txt"
+    if not note.exists():
+        atomic_write(note, digest)
+    if note.read_text(encoding="utf-8") != digest:
+        return folder
+    warnings.warn(
+        f"{named_by_text} is reused, but it was started when only a reward's own text was recorded, and not the "
+        "values, helpers and modules that it reads. If you changed any of those before upgrading, move that folder "
+        "away to train again. Any change from now on starts new training.",
+        stacklevel=4,
+    )
+    return named_by_text
+
+
+def map_may_be_misread(record: dict[str, Any], read_header: Callable[[], Any]) -> bool:
+    """Whether the first release's `record` of a cached map may be of another page, or of the picture on its side."""
+    if "as_seen" in record:
+        return False
+    header = read_header()
+    return bool(header.edition) or header.pages > 1

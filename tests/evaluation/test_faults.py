@@ -22,7 +22,7 @@ from m2sv_items import make_items
 from PIL import Image
 
 import mapreason
-from mapreason import InputError, evaluation, m2sv
+from mapreason import InputError, evaluation, m2sv, training
 from mapreason._io.files import atomic_write
 from mapreason._io.tables import write_csv
 from mapreason.evaluation import images as _images
@@ -298,20 +298,19 @@ def test_a_download_moves_one_bar_and_says_when_the_disk_is_full(hub, monkeypatc
 
 
 @pytest.mark.slow
-def test_a_commit_that_leaves_the_model_files_alone_keeps_the_identity_that_the_first_release_stored(hub):
+def test_a_commit_that_leaves_the_model_files_alone_keeps_the_identity(hub):
     from huggingface_hub import scan_cache_dir, snapshot_download
 
     def commit(letter, **changed):
         hub.commits[letter * 40] = MODEL_FILES | {name.replace("_", "."): text for name, text in changed.items()}
 
-    # The first release used two commits in turn, and its latest work is under the second.
-    snapshot_download("some/model")
-    commit("d", README_md=b"one")
+    assert "@" not in hub.model.identity(download=False)["weights"] and not hub.cache.exists()
     snapshot_download("some/model")
     commit("a", README_md=b"two", LICENSE_txt=b"free")
-    assert hub.model.identity()["weights"] == f"some/model@{'d' * 40}"
-    assert transformers.weights_version(transformers.weights_folder("some/model")) == f"some/model@{'d' * 40}"
-    assert hub.model.model_copy(update={"revision": COMMIT}).identity()["weights"] == f"some/model@{COMMIT}"
+    assert hub.model.identity()["weights"] == hub.model.identity(download=False)["weights"] == f"some/model@{COMMIT}"
+    assert transformers.weights_version(transformers.weights_folder("some/model")) == f"some/model@{COMMIT}"
+    assert not list(hub.cache.glob(".mapreason"))
+    assert hub.model.model_copy(update={"revision": "a" * 40}).identity()["weights"] == f"some/model@{'a' * 40}"
     for letter, changed in [("e", "model_safetensors"), ("f", "config_json"), ("b", "template_jinja")]:
         commit(letter, **{changed: b"[]"})
         assert hub.model.identity()["weights"] == f"some/model@{letter * 40}"
@@ -328,6 +327,27 @@ def test_replies_follow_the_weights_to_a_machine_that_has_only_a_later_commit(hu
     hub.commits["d" * 40] = MODEL_FILES | {changed: b"new"}
     assert not evaluation.evaluate(hub.model.model_copy(update={"seed": 1}), questions(2), logs).reused.any()
     assert list(evaluation.evaluate(hub.model, questions(2), logs).reused) == [reused] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("changed", "reused"), [("README.md", True), ("model.safetensors", False)])
+def test_training_follows_the_weights_to_a_machine_that_has_only_a_later_commit(hub, monkeypatch, changed, reused):
+    def folder_of_the_run():
+        rows = pd.DataFrame({"id": ["a"], "prompt": "?", "images": [[]], "completion": "A"})
+        hub.model.identity()
+        with pytest.raises(InterruptedError) as launched:
+            training.sft(hub.model, rows, rows[:0], training.Sft(), hub.cache.with_name("training"))
+        return launched.value.args[0].folder
+
+    def launch(job):
+        raise InterruptedError(job)
+
+    monkeypatch.setattr("mapreason.training.runs.launch", launch)
+    monkeypatch.setattr("mapreason.training.machine._parameters", lambda model: 1)
+    first = folder_of_the_run()
+    shutil.rmtree(hub.cache)
+    hub.commits["d" * 40] = MODEL_FILES | {changed: b"new"}
+    assert (folder_of_the_run() == first) == reused
 
 
 def test_changed_weights_are_new_work_even_in_a_folder_called_snapshots(tmp_path):

@@ -29,12 +29,12 @@ def loaded_once():
 
     load, prepare = cache(local.load_network), cache(local.load_processor)
 
-    def network(model):
-        return load.__wrapped__(model) if model.adapter else load(smol(load_in_4bit=model.load_in_4bit))
+    def network(*settings):
+        return load.__wrapped__(*settings) if settings[-1] else load(*settings)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(local, "load_network", network)
-        patch.setattr(local, "load_processor", lambda model: prepare(smol(image_size=model.image_size)))
+        patch.setattr(local, "load_processor", prepare)
         # With torch loaded, each full collection takes about a second.
         patch.setattr(local, "gc", SimpleNamespace(collect=lambda: None))
         yield
@@ -100,12 +100,10 @@ def test_an_adapter_changes_the_scores_and_new_weights_are_new_work(choices, tmp
     import peft
     import torch
 
-    from mapreason.evaluation import load_network
-
     base = evaluation.evaluate(smol(scoring="letters"), choices[:1], tmp_path)
     config = peft.LoraConfig(r=2, target_modules=r".*text_model.*\.v_proj", init_lora_weights=False)
     torch.manual_seed(0)
-    adapted = peft.get_peft_model(load_network(smol()), config)
+    adapted = peft.get_peft_model(smol().load_network(), config)
     seen = chance_of_red(base)
     for _ in range(2):
         with torch.no_grad():
@@ -120,9 +118,7 @@ def test_an_adapter_changes_the_scores_and_new_weights_are_new_work(choices, tmp
 
 
 def test_it_still_sees_in_four_bits(colours, tmp_path):
-    from mapreason.evaluation import load_network
-
-    assert "Linear4bit" in {type(layer).__name__ for layer in load_network(smol(load_in_4bit=True)).modules()}
+    assert "Linear4bit" in {type(layer).__name__ for layer in smol(load_in_4bit=True).load_network().modules()}
     assert "red" in evaluation.evaluate(smol(load_in_4bit=True, max_tokens=8), colours[:1], tmp_path).raw[0].lower()
 
 
@@ -133,10 +129,8 @@ def test_an_image_size_that_the_model_cannot_take_is_refused(colours, tmp_path):
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
-    from mapreason.evaluation import load_processor
-
     folder = tmp_path_factory.mktemp("served")
-    load_processor(smol()).save_pretrained(folder)
+    smol().load_processor().save_pretrained(folder)
     for name in ("config.json", "generation_config.json", "model.safetensors"):
         (folder / name).symlink_to(weights_folder(smol().model) / name)
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -20,7 +20,7 @@ from tiny_model import build_tiny_qwen, colour_task, exact
 from mapreason import InputError, evaluation, m2sv, training
 from mapreason._io.files import lock_folder
 from mapreason.training import job as _job
-from mapreason.training import runs, worker
+from mapreason.training import machine, runs, worker
 
 pytestmark = pytest.mark.model
 
@@ -72,7 +72,7 @@ def here(home):
 
     def call(method, *arguments, folder=home / "runs"):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(runs, "_follow", lambda job: worker.main(job.folder))
+            patch.setattr(machine, "_follow", lambda job: worker.main(job.folder))
             patch.setattr(worker, "_end_with_the_parent", lambda: None)
             patch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
             return method(*arguments, folder)
@@ -144,14 +144,13 @@ def test_grpo_learns_a_task_that_needs_the_image(here, guesser, task, accuracy):
 
 
 def test_training_sees_what_evaluation_sees_and_the_loss_only_the_completion(trainer_for, base, task, tmp_path):
-    from mapreason.evaluation.backends.local import TransformersBackend
 
     Image.radial_gradient("L").save(tmp_path / "large.png")
     rows = task["train"].iloc[:1].assign(images=[[tmp_path / "large.png", task["train"].images[0][1]]])
     rows, start = rows.assign(completion="x" * 1200, system="Be brief."), base.model_copy(update={"image_size": 64})
     trainer = trainer_for(SFT, rows, start=start)
     batch = trainer.data_collator([trainer.train_dataset[0]])
-    asked = TransformersBackend(start)._encode([_job.request(rows.iloc[0])], with_prefix=False)
+    asked = start.open()._encode([_job.request(rows.iloc[0])], with_prefix=False)
     labels = batch["labels"][0]
     assert "Be brief." in trainer.processing_class.decode(batch["input_ids"][0])
     assert batch["input_ids"][0][labels == -100][:-1].tolist() == asked["input_ids"][0].tolist()
@@ -391,9 +390,8 @@ def test_a_checkpoint_that_did_not_fit_on_the_disk_is_made_again(here, base, tas
 
 
 def test_an_interrupted_model_drops_its_batch_at_once(base, task):
-    from mapreason.evaluation.backends.local import TransformersBackend
 
-    backend = TransformersBackend(base)
+    backend = base.open()
     backend.interrupt()
     with pytest.raises(InterruptedError):
         backend.answer([_job.request(task["test"].iloc[0])])

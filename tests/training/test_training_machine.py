@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 from mapreason import InputError, evaluation, training
 from mapreason._pipeline.plan import make_plan
 from mapreason.runner import check_inputs
-from mapreason.training import runs
+from mapreason.training import machine as launching
 
 LARGE = evaluation.TransformersModel(model="nobody/Model-8B-Instruct")
 
@@ -60,7 +60,7 @@ def test_only_visible_gpus_count_and_a_lone_process_sees_one(machine, monkeypatc
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,1")
     assert not training.needs(LARGE, training.Sft(processes=2)).problem
     job = SimpleNamespace(on_gpu=True, settings=training.Sft(), start=LARGE, folder="sft")
-    assert runs._environment(job)["CUDA_VISIBLE_DEVICES"] == "2"
+    assert launching._environment(job)["CUDA_VISIBLE_DEVICES"] == "2"
 
 
 def test_weights_at_hand_are_counted_whatever_their_name_says(machine, tmp_path):
@@ -83,8 +83,8 @@ def launch(tmp_path, monkeypatch):
     """Launches a shell script in place of the trainer."""
 
     def launch(script):
-        monkeypatch.setattr(runs, "_command", lambda job: ["sh", "-c", script])
-        runs.launch(SimpleNamespace(folder=tmp_path, on_gpu=False, reward=None))
+        monkeypatch.setattr(launching, "_command", lambda job: ["sh", "-c", script])
+        launching.launch(SimpleNamespace(folder=tmp_path, on_gpu=False, reward=None))
 
     return launch
 

@@ -17,9 +17,15 @@ from .settings import Rl, Stage
 # What passes between a notebook and the processes that train for it, all through the run's folder.
 
 JOB, MANIFEST, LOG, RESULT, REFUSAL = "job.pickle", "manifest.json", "train.log", "result.json", "refusal.txt"
-REWARD = "reward-digest.txt"
 PROJECT = "mapreason"
 STEP_MARK, NOTE_MARK, WARNING_MARK = "mapreason step", "mapreason note", "mapreason warning"
+LOST_RESULT = "put a copy back, or move the folder away to train again. Its checkpoints can still be used as they are"
+_FACTS = ("steps", "planned_steps", "trainable_parameters", "checksums", "seconds", "resumed_from")
+
+# Under a curriculum, neighbours in difficulty are mixed over this share of a run, to keep an example's repeats apart.
+BLUR = 0.2
+# No example is shut out, however easy or hard.
+LEAST_WEIGHT = 0.1
 
 Row = Mapping[str, Any]
 Reward = Callable[[str, Row], float]
@@ -54,14 +60,6 @@ def checkpoint(folder: Path, step: int) -> Path:
 def saved_steps(folder: Path) -> list[int]:
     names = (path.name.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*"))
     return sorted(int(name) for name in names if name.isdigit())
-
-
-# The sequence in which a run meets its examples, under a curriculum or with its answers balanced.
-
-# Neighbours in difficulty are mixed over this share of a run, so that an example's repeats do not fall together.
-BLUR = 0.2
-# No example is shut out, however easy or hard.
-LEAST_WEIGHT = 0.1
 
 
 def refuse_unschedulable(rows: Sequence[Row], settings: Stage) -> None:
@@ -109,12 +107,6 @@ def _budget(examples: int, settings: Stage) -> int:
     )
     used = settings.max_steps * settings.per_step if settings.max_steps else settings.epochs * examples * each
     return math.ceil(used / batch) * batch // each
-
-
-# A finished training run, read from its folder.
-
-LOST_RESULT = "put a copy back, or move the folder away to train again. Its checkpoints can still be used as they are"
-_FACTS = ("steps", "planned_steps", "trainable_parameters", "checksums", "seconds", "resumed_from")
 
 
 @dataclass(frozen=True)

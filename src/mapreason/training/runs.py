@@ -1,19 +1,12 @@
-"""Starting, resuming, reusing and exporting training runs."""
+"""Training runs: each has a folder named for all that shapes it, and is reused, resumed or started there."""
 
 import gc
 import inspect
 import json
-import math
-import os
-import re
 import shutil
-import socket
-import subprocess
 import sys
-import warnings
-from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.machinery import SourceFileLoader
 from importlib.metadata import version
 from pathlib import Path
@@ -22,26 +15,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import psutil
 
+from .. import _migrations
 from .._io import formats
-from .._io.errors import InputError, announce, progress
-from .._io.files import atomic_write, find, fingerprint, lock_folder, locked
+from .._io.errors import InputError
+from .._io.files import atomic_write, fingerprint, lock_folder, locked
 from .._io.own_code import being_called, load_function, watched
 from .._io.own_files import inputs
-from ..evaluation import TransformersModel, cached_folder, image_digests, refuse_damaged, weights_folder
+from ..evaluation import TransformersModel, image_digests, refuse_damaged, weights_folder
 from .job import (
-    JOB,
-    LOG,
     LOST_RESULT,
     MANIFEST,
-    NOTE_MARK,
-    PROJECT,
-    REFUSAL,
     RESULT,
-    REWARD,
-    STEP_MARK,
-    WARNING_MARK,
     Job,
     Reward,
     Row,
@@ -51,200 +36,8 @@ from .job import (
     refuse_unschedulable,
     saved_steps,
 )
+from .machine import launch, local_weights, needs
 from .settings import Rl, Sft, Stage
-
-# What a training run needs and what this machine has, found without torch and without loading weights.
-
-GIB = 2**30
-FOUR_BIT_BYTES = 0.52
-# A weight, its gradient, and Adam's two moments.
-FULL_TUNING_COPIES = 4
-_SIZE_IN_NAME = re.compile(r"(?i)(?<![a-z\d.])(\d+(?:\.\d+)?)([bm])(?![a-z\d])")
-
-
-@dataclass(frozen=True)
-class Needs:
-    """The least memory that each process needs, in GiB, and the `problem` if this machine plainly lacks it."""
-
-    parameters: int
-    gib: float
-    processes: int
-    on_gpu: bool
-    problem: str
-
-    def __str__(self) -> str:
-        size = (
-            f"{self.parameters / 1e9:.1f} billion" if self.parameters >= 1e9 else f"{self.parameters / 1e6:.3g} million"
-        )
-        return (
-            f"Training {size} parameters in {self.processes} process{'es' * (self.processes > 1)} needs at least "
-            f"{self.gib:.1f} GiB of {'GPU' if self.on_gpu else 'main'} memory for each, before activations."
-        )
-
-    def check(self) -> None:
-        if self.problem:
-            raise InputError(f"{self} {self.problem}")
-
-
-def needs(model: TransformersModel, settings: Stage) -> Needs:
-    """A lower bound on what training `model` needs. A run that passes can still run out of memory on long batches."""
-    full = isinstance(settings, Sft) and settings.method == "full"
-    if full and (model.load_in_4bit or model.adapter):
-        raise InputError("sft.method is 'full', which cannot start from 4-bit weights or an adapter; use 'lora'")
-    gpus = gpu_memory()
-    on_gpu = model.device.startswith("cuda") or (model.device == "auto" and bool(gpus))
-    width = 4 if model.dtype == "float32" or (model.dtype == "auto" and not on_gpu) else 2
-    parameters = _parameters(model)
-    gib = parameters * (FOUR_BIT_BYTES if model.load_in_4bit else width * (FULL_TUNING_COPIES if full else 1)) / GIB
-    remedy = "Use a larger machine, a smaller model, or LoRA with `load_in_4bit: true`."
-    problem = ""
-    if not on_gpu:
-        if gib * settings.processes > (memory := psutil.virtual_memory().total / GIB):
-            problem = f"This machine has {memory:.0f} GiB in all. {remedy}"
-    elif not gpus:
-        problem = "This machine has no NVIDIA GPU. Run it on one that has, or train a small model with `device: cpu`."
-    elif len(gpus) < settings.processes:
-        problem = f"Each process needs a GPU of its own, and this machine has {len(gpus)}. Lower `processes`."
-    elif gib > (memory := min(gpus[: settings.processes])):
-        problem = f"A GPU here has {memory:.0f} GiB. {remedy}"
-    return Needs(parameters, gib, settings.world_size, on_gpu, problem)
-
-
-def visible_gpus() -> list[str] | None:
-    """The devices that CUDA_VISIBLE_DEVICES lists, or None when it leaves them all visible."""
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return None if listed is None else [name for name in listed.replace(" ", "").split(",") if name not in ("", "-1")]
-
-
-def gpu_memory() -> list[float]:
-    """The GiB of each NVIDIA GPU that this process may use. One that does not tell its size counts as boundless."""
-    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
-    try:
-        lines = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout.splitlines()
-    except (OSError, subprocess.SubprocessError):
-        return []
-    sizes = {str(index): int(line) / 1024 if line.strip().isdigit() else math.inf for index, line in enumerate(lines)}
-    visible = visible_gpus()
-    return [sizes.get(name, max(sizes.values())) for name in (sizes if visible is None else visible) if sizes]
-
-
-def local_weights(model: TransformersModel) -> Path | None:
-    """The model's folder, if its weights are on this machine already."""
-    if find(model.model).is_dir():
-        return find(model.model)
-    folder = cached_folder(model.model, model.revision)
-    return folder if folder and any(folder.glob("*.safetensors")) else None
-
-
-def _parameters(model: TransformersModel) -> int:
-    from safetensors import SafetensorError, safe_open
-
-    folder = local_weights(model)
-    # The size in a name such as Qwen3-VL-8B spares a download that the machine could not use.
-    if folder is None and (named := _SIZE_IN_NAME.search(Path(model.model).name)):
-        return round(float(named[1]) * (1e9 if named[2] in "bB" else 1e6))
-    total = 0
-    for path in (folder or weights_folder(model.model, model.revision)).glob("*.safetensors"):
-        try:
-            with safe_open(path, "np") as file:
-                total += sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
-        except SafetensorError:
-            raise InputError(f"{path}: not a whole safetensors file; download it again") from None
-    if not total:
-        raise InputError(f"{model.model}: there are no .safetensors weights in it")
-    return total
-
-
-# Starting the processes that train: one, several through torchrun, or several on each node of a cluster.
-#
-# Even one gets a process of its own. The same code then runs at every scale, and its memory is free again afterwards.
-
-RENDEZVOUS_PORT = "29400"
-FULL_BELOW_BYTES = 10_000_000
-
-
-def launch(job: Job) -> None:
-    """Run `job` to its end, with a progress bar here and all other output in its log."""
-    import dill
-
-    (job.folder / REFUSAL).unlink(missing_ok=True)
-    # Unlike pickle, dill can carry a reward that was written in a notebook.
-    atomic_write(job.folder / JOB, dill.dumps(job, recurse=True))
-    try:
-        cause = _follow(job)
-    finally:
-        (job.folder / JOB).unlink()
-    if (job.folder / REFUSAL).exists():
-        raise InputError((job.folder / REFUSAL).read_text(encoding="utf-8"))
-    if not (job.folder / RESULT).exists():
-        if shutil.disk_usage(job.folder).free < FULL_BELOW_BYTES:  # torch speaks only of an "unexpected pos".
-            cause = f"the disk is full, so make room. {cause}"
-        raise RuntimeError(f"training stopped: {cause}\nRun again to resume. The whole log: {job.folder / LOG}")
-
-
-def _follow(job: Job) -> str:
-    """Start the processes and wait for them. Returns the likeliest cause, should they have failed."""
-    arguments = _command(job)
-    try:
-        process = subprocess.Popen(
-            arguments,
-            env=_environment(job),
-            stdin=subprocess.PIPE,  # The workers end when it closes, so none outlives a killed kernel.
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        )
-    except OSError as error:
-        raise InputError(f"cannot start {arguments[0]}: {error.strerror}; see `nodes` and `launcher`") from None
-    errors: deque[str] = deque(maxlen=1)
-    bar = progress(description="GRPO" if job.reward else "SFT", unit="step")
-    with process, bar, (job.folder / LOG).open("a", encoding="utf-8", buffering=1) as log:
-        try:
-            for line in process.stdout or ():
-                log.write(line)
-                if line.startswith(STEP_MARK):
-                    step, bar.total = map(int, line.removeprefix(STEP_MARK).split()[:2])
-                    bar.update(step - bar.n)
-                elif line.startswith(NOTE_MARK):
-                    announce(line.removeprefix(NOTE_MARK).strip())
-                elif line.startswith(WARNING_MARK):
-                    bar.clear()
-                    warnings.warn(line.removeprefix(WARNING_MARK).strip(), stacklevel=5)
-                elif "Error: " in line and "ChildFailedError" not in line:
-                    errors.append(line.strip())
-            process.wait()
-        finally:
-            process.terminate()
-    return errors[0] if errors else f"its process ended with status {process.returncode}, perhaps out of memory"
-
-
-def _command(job: Job) -> list[str]:
-    settings, worker = job.settings, ["-m", "mapreason.training.worker", str(job.folder)]
-    if settings.world_size == 1:
-        return [sys.executable, *worker]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={settings.processes}"]
-    if settings.nodes == 1:
-        return [*torchrun, "--standalone", "--local-addr=127.0.0.1", *worker]
-    # A Slurm job's script runs on its first node, so the others can meet here.
-    host, port = os.environ.get("MASTER_ADDR", socket.gethostname()), os.environ.get("MASTER_PORT", RENDEZVOUS_PORT)
-    meeting = [f"--nnodes={settings.nodes}", "--rdzv-backend=c10d", f"--rdzv-endpoint={host}:{port}"]
-    return [*settings.launcher, *torchrun, *meeting, f"--rdzv-id={job.folder.name}", *worker]
-
-
-def _environment(job: Job) -> dict[str, str]:
-    environment = {"HF_HUB_DISABLE_TELEMETRY": "1", **os.environ, "PYTHONUNBUFFERED": "1"}
-    environment = {"WANDB_PROJECT": PROJECT, "WANDB_DIR": str(job.folder), **environment}
-    # The module that holds the reward must be found there as it is here.
-    environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(path) for path in sys.path)  # noqa: PTH100
-    if job.on_gpu and job.settings.world_size == 1:
-        # With several GPUs in sight, a lone trainer would spread its batch over them.
-        index, visible = int(job.start.device.partition(":")[2] or 0), visible_gpus()
-        environment["CUDA_VISIBLE_DEVICES"] = visible[index] if visible else str(index)
-    return environment
-
-
-# Finding a training run's folder from all that shapes it, and then reusing, resuming or starting it.
 
 REQUEST_COLUMNS = ["id", "prompt", "images"]
 LIBRARIES = ("mapreason", "torch", "transformers", "trl", "peft", "bitsandbytes")
@@ -291,9 +84,41 @@ def grpo(
     if not callable(reward):
         raise InputError("a reward must be a function of a reply and its row")
     rows = _rows(requests, REQUEST_COLUMNS, list(requests))
-    if len(rows) < (prompts := settings.replies_at_once // settings.generations):
+    prompts = settings.replies_at_once // settings.generations
+    if len(rows) < prompts:
         raise InputError(f"GRPO draws replies to {prompts} prompts at once, but has only {len(rows)}; lower the batch")
     return _train(start, settings, rows, [], reward, Path(folder), seed)
+
+
+def merge(model: TransformersModel, folder: Path | str) -> Path:
+    """The folder of `model` with its adapter merged in, made under `folder` once. Without an adapter, its own folder.
+
+    An adapter that was trained on 4-bit weights is merged into the unquantised ones.
+    """
+    if not model.adapter:
+        return weights_folder(model.model, model.revision)
+    identity = model.identity()
+    key = fingerprint([identity.get(name) for name in ("weights", "adapter", "image_size", "dtype")])
+    merged = Path(folder).absolute() / f"merged-{key[:12]}"
+    with locked(merged.with_name(".merge.lock")):
+        if not merged.exists():
+            partial = merged.with_name(f".{merged.name}.partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            try:
+                _write_merged(model.model_copy(update={"load_in_4bit": False}), partial)
+                partial.rename(merged)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)  # Gigabytes, perhaps on a disk that they have filled.
+    return merged
+
+
+def _write_merged(model: TransformersModel, folder: Path) -> None:
+    import torch
+
+    model.load_network().merge_and_unload().save_pretrained(folder)
+    model.load_processor().save_pretrained(folder)
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def _rows(table: pd.DataFrame, required: list[str], kept: list[str]) -> list[Row]:
@@ -302,12 +127,13 @@ def _rows(table: pd.DataFrame, required: list[str], kept: list[str]) -> list[Row
     if absent := [name for name in required if name not in table]:
         raise InputError(f"the examples lack the column(s) {', '.join(absent)}")
     systems = table["system"].fillna("") if "system" in table else [""] * len(table)
-    plain = json.loads(table[kept].drop(columns="images").to_json(orient="records", default_handler=str))
+    rows = json.loads(table[kept].drop(columns="images").to_json(orient="records", default_handler=str))
     images = [[str(Path(path).absolute()) for path in paths] for paths in table["images"]]
-    return [
-        row | {"images": paths} | ({"system": str(system)} if system else {})
-        for row, paths, system in zip(plain, images, systems, strict=True)
-    ]
+    for row, paths, system in zip(rows, images, systems, strict=True):
+        row["images"] = paths
+        if system:
+            row["system"] = str(system)
+    return rows
 
 
 def _train(
@@ -323,21 +149,19 @@ def _train(
     if local_weights(start) is None:
         needs(start, settings).check()
     identity: dict[str, Any] = {
-        "start": {key: value for key, value in start.identity().items() if key in SHAPES_TRAINING},
+        "start": _start_identity(start, parent),
         "settings": settings.identity(),
         "examples": [_examples_digest(rows) for rows in (train, validation)],
         "reward": _source(reward) if reward else None,
         "seed": seed,
     }
     if any(row.get("system") for row in (*train, *validation)):
-        identity["system"] = True  # A stored GRPO run without this has the column in its digest, but never saw it.
+        identity["system"] = True  # Part of the stored key.
     folder, module_values = _folder(parent, identity, reward), {}
     if reward and not _is_built_in(reward):
-        module_values, by_source = _module_values(reward), folder
-        identity["reward"] = {"digest": (digest := _reward_digest(reward, train[0]))}
-        folder = _folder(parent, identity, reward)
-        if not (folder / MANIFEST).exists() and _claim(by_source, digest):
-            folder = by_source
+        module_values, digest = _module_values(reward), _reward_digest(reward, train[0])
+        identity["reward"] = {"digest": digest}
+        folder = _migrations.reward_run(_folder(parent, identity, reward), named_by_text=folder, digest=digest)
     if (folder / RESULT).exists():
         return read_trained(folder, start, reused=True)
 
@@ -360,6 +184,18 @@ def _train(
         for path in folder.glob("checkpoint-*/ref"):
             shutil.rmtree(path)
     return trained
+
+
+def _start_identity(start: TransformersModel, parent: Path) -> dict[str, Any]:
+    """What of `start` shapes training. Its weights keep the commit under which the runs in `parent` know them."""
+    identity = {key: value for key, value in start.identity().items() if key in SHAPES_TRAINING}
+    stored = []
+    for path in sorted(parent.glob(f"*/{MANIFEST}")):
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            stored.append(dict(json.loads(path.read_bytes())["start"]))
+    if identity in stored:
+        return identity
+    return next((each for each in stored if start.same_as(identity, each)), identity)
 
 
 def _examples_digest(rows: list[Row]) -> str:
@@ -422,26 +258,6 @@ def _refuse_edited(function: FunctionType) -> None:
             )
 
 
-def _claim(folder: Path, digest: str) -> bool:
-    """Whether to go on with a stored run that is named by a custom reward's text alone, as 0.1.0 named them.
-
-    What that reward read is not known. The run is tied to the first state in which it is met, and to no other.
-    """
-    if not (folder / MANIFEST).exists():
-        return False
-    if not (folder / REWARD).exists():
-        atomic_write(folder / REWARD, digest)
-    if (folder / REWARD).read_text(encoding="utf-8") != digest:
-        return False
-    warnings.warn(
-        f"{folder} is reused, but it was started when only a reward's own text was recorded, and not the values, "
-        "helpers and modules that it reads. If you changed any of those before upgrading, move that folder away "
-        "to train again. Any change from now on starts new training.",
-        stacklevel=4,
-    )
-    return True
-
-
 def _resume_step(folder: Path) -> int:
     """The last checkpoint to go on from, or 0. Any after it were cut short, or lack the result that goes with them."""
     for step in reversed(saved_steps(folder)):
@@ -459,42 +275,3 @@ def _resume_step(folder: Path) -> int:
             return step
         shutil.rmtree(saved)
     return 0
-
-
-# An adapted model as one folder of ordinary weights, for tools that know nothing of adapters.
-
-
-def merge(model: TransformersModel, folder: Path | str) -> Path:
-    """The folder of `model` with its adapter merged in, made under `folder` once. Without an adapter, its own folder.
-
-    An adapter that was trained on 4-bit weights is merged into the unquantised ones.
-    """
-    if not model.adapter:
-        return weights_folder(model.model, model.revision)
-    identity = model.identity()
-    key = fingerprint([identity.get(name) for name in ("weights", "adapter", "image_size", "dtype")])
-    merged = Path(folder).absolute() / f"merged-{key[:12]}"
-    with locked(merged.with_name(".merge.lock")):
-        if not merged.exists():
-            partial = merged.with_name(f".{merged.name}.partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            try:
-                _write_merged(model.model_copy(update={"load_in_4bit": False}), partial)
-                partial.rename(merged)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)  # Gigabytes, perhaps on a disk that they have filled.
-    return merged
-
-
-def _write_merged(model: TransformersModel, folder: Path) -> None:
-    import torch
-    import transformers
-
-    from ..evaluation import load_network, load_processor
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    load_network(model).merge_and_unload().save_pretrained(folder)
-    load_processor(model).save_pretrained(folder)
-    gc.collect()
-    torch.cuda.empty_cache()

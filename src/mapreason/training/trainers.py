@@ -1,4 +1,4 @@
-"""A job as one of trl's trainers."""
+"""A job as one of trl's trainers: its arguments, its network, its examples, and what it reports as it goes."""
 
 import math
 import os
@@ -17,197 +17,16 @@ import trl.trainer.utils
 
 from .._io.errors import InputError
 from .._io.pictures import read_header
-from ..evaluation import conversation, load_images, load_network, load_processor
+from ..evaluation import conversation, load_images
 from .job import NOTE_MARK, PROJECT, STEP_MARK, WARNING_MARK, Job, Reward, Row, request, schedule
 from .settings import Lora, Rl, Sft
 
-# Requests as trl's examples. Their chat and images come from the code that evaluation uses.
-
-IGNORED = -100
-
-
-def _reply(row: Row) -> list[dict[str, Any]]:
-    return [{"role": "assistant", "content": [{"type": "text", "text": row["completion"]}]}]
-
-
-def dataset(rows: list[Row], job: Job, order: list[int] | None = None) -> Any:
-    """`rows`, or those that `order` numbers, as a data set that reads its images only when a batch needs them."""
-
-    def load(batch: dict[str, list[int]]) -> dict[str, list[Any]]:
-        chosen = [rows[number] for number in batch["row"]]
-        examples: dict[str, list[Any]] = {
-            "prompt": [conversation(request(row)) for row in chosen],
-            "images": [load_images(request(row), job.start.image_size) for row in chosen],
-        }
-        extra: dict[str, list[Any]] = {"row": batch["row"]} if job.reward else {"completion": list(map(_reply, chosen))}
-        return examples | extra
-
-    return datasets.Dataset.from_dict({"row": order or list(range(len(rows)))}).with_transform(load)
-
-
-def without_last_newline(collate: Any, tokenizer: Any, examples: list[Any]) -> Any:
-    """A batch whose loss ends at each reply's end token.
-
-    Chat templates put a newline after it. No model writes that, and its 15 nats would drown SmolVLM's letter.
-    """
-    batch = collate(examples)
-    for labels in batch["labels"]:
-        last = int((labels != IGNORED).nonzero().max())
-        if tokenizer.decode(labels[last]).isspace():
-            labels[last] = IGNORED
-    return batch
-
-
-def refuse_unfit(job: Job, processor: Any) -> None:
-    """Refuse examples that are too long, since cutting one would lose its answer or break its images apart."""
-    settings, tokenizer = job.settings, processor.tokenizer
-    marks = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-    image_tokens: dict[tuple[Any, ...], int] = {}
-    too_long = {}
-    for row in (*job.train, *job.validation):
-        texts = request(row).system + row["prompt"] + ("" if job.reward else row["completion"])
-        if mark := next((mark for mark in marks if mark in texts), None):
-            raise InputError(f"example {row['id']} holds {mark}, which this model reads as a control token; remove it")
-        chat = conversation(request(row)) + ([] if job.reward else _reply(row))
-        text = processor.apply_chat_template(chat, add_generation_prompt=bool(job.reward))
-        length = len(tokenizer.encode(text, add_special_tokens=False))
-        # An image's tokens depend only on its size, so few images need to be decoded.
-        if (sizes := tuple(map(_size, row["images"]))) not in image_tokens:
-            images = load_images(request(row), job.start.image_size)
-            encoded = processor(text=[text], images=[images] if images else None, add_special_tokens=False)
-            image_tokens[sizes] = len(encoded["input_ids"][0]) - length
-        length += image_tokens[sizes] + (settings.max_tokens if isinstance(settings, Rl) else 0)
-        if length > settings.max_length:
-            too_long[row["id"]] = length
-    if too_long:
-        longest = max(too_long, key=too_long.__getitem__)
-        raise InputError(
-            f"example {longest} needs {too_long[longest]:,} tokens with its images and its reply, but max_length is "
-            f"{settings.max_length:,}; {len(too_long):,} in all are too long. Nothing is ever cut: "
-            "raise max_length, or lower image_size."
-        )
-
-
-def _size(path: str) -> tuple[int, int]:
-    return read_header(Path(path)).size
-
-
-# What we add to trl's GRPO: leaving out tied groups, and the arguments that let vLLM draw the replies.
-
+IGNORED = -100  # The label of a token that the loss leaves out.
 # trl corrects for the gap between vLLM's probabilities and its own, and under `top_p` needs a bounded set to do so.
 TOP_K_UNDER_TOP_P = 512
-
-
-class WithoutTies(trl.GRPOTrainer):
-    """A group whose replies all earn the same has no advantage, but would still dilute the others and cost a pass."""
-
-    def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
-        batch = super()._generate_and_score_completions(inputs)
-        # A group may span processes.
-        groups = self.accelerator.gather(batch["advantages"]).view(-1, self.num_generations)
-        varies = (groups.amax(1) > groups.amin(1)).repeat_interleave(self.num_generations)
-        ours = varies.view(self.accelerator.num_processes, -1)[self.accelerator.process_index]
-        batch["completion_mask"] = batch["completion_mask"] * ours[:, None]
-        batch["num_items_in_batch"] = self.accelerator.gather(batch["completion_mask"].sum()).sum()
-        return batch
-
-    def compute_loss(self, model: Any, inputs: Any, *more: Any, **named: Any) -> Any:
-        # trl sorts a step's replies by length, so the dropped ones fill whole passes. Processes must keep in step.
-        if self.accelerator.num_processes == 1 and not inputs["completion_mask"].any():
-            return 0 * sum(weight.sum() for weight in model.parameters() if weight.requires_grad)
-        return super().compute_loss(model, inputs, *more, **named)
-
-
-def vllm_arguments(settings: Rl) -> dict[str, Any]:
-    if not (vllm := settings.vllm):
-        return {}
-    corrected = settings.repetition_penalty == 1  # trl refuses both at once.
-    arguments: dict[str, Any] = {"use_vllm": True, "vllm_importance_sampling_correction": corrected}
-    arguments |= {"top_k": TOP_K_UNDER_TOP_P} if corrected and settings.top_p < 1 else {}
-    if vllm.url:
-        return arguments | {"vllm_mode": "server", "vllm_server_base_url": vllm.url.rstrip("/")}
-    return arguments | {
-        "vllm_mode": "colocate",
-        "vllm_gpu_memory_utilization": vllm.gpu_share,
-        "vllm_tensor_parallel_size": vllm.tensor_parallel,
-        "vllm_enable_sleep_mode": vllm.sleep,
-        "vllm_max_model_length": settings.max_length,
-    }
-
-
-# What a training process tells the notebook as it goes: its step, the time left, and early signs of a lost run.
-
-FIRST_STEPS = 3
+TIMED_STEPS = 3
 # So many groups do not all tie by luck, unless nearly all groups do.
 ENOUGH_GROUPS = 12
-
-
-class Watch(transformers.TrainerCallback):
-    """It also makes the last step a checkpoint like any other."""
-
-    def __init__(self, job: Job) -> None:
-        self._job, self._rewards = job, list[dict[str, float]]()
-        # Replies that are drawn for several steps at once make the first of them slow, so whole rounds are timed.
-        self._round = math.ceil(getattr(job.settings, "replies_at_once", 1) / job.settings.per_step)
-        self._began = time.monotonic()
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if state.global_step >= state.max_steps:
-            control.should_save, control.should_evaluate = True, args.eval_strategy != "no"
-        _tell(state, STEP_MARK, f"{state.global_step} {state.max_steps}")
-        done, timed = state.global_step - self._job.resume_step, self._round * math.ceil(FIRST_STEPS / self._round)
-        if done == 1:  # The first step also pays for warming up.
-            self._began = time.monotonic()
-        elif done == 1 + timed and (left := state.max_steps - state.global_step):
-            pace = (time.monotonic() - self._began) / timed
-            about = f"{left:,} steps at {pace:.1f} s each, without checks"
-            _tell(state, NOTE_MARK, f"About {duration(left * pace)} of training left: {about}.")
-
-    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
-        # With float16 the loss scaler lets gradients overflow on purpose, and skips those steps.
-        for name in ("loss", "eval_loss", *(() if args.fp16 else ("grad_norm",))):
-            if not math.isfinite(logs.get(name, 0)):
-                cause = _why_no_number(self._job, state.global_step, args.fp16)
-                raise InputError(f"training stopped at step {state.global_step}: its {name} is {logs[name]}. {cause}")
-        if isinstance(settings := self._job.settings, Rl) and "frac_reward_zero_std" in logs:
-            self._rewards.append(logs)
-            enough = math.ceil(ENOUGH_GROUPS * settings.generations / max(settings.replies_at_once, settings.per_step))
-            is_flat = len(self._rewards) == enough and all(x["frac_reward_zero_std"] == 1 for x in self._rewards)
-            if is_flat and not self._job.resume_step:
-                found = f"by step {state.global_step}, no prompt's replies have differed in reward"
-                _tell(state, WARNING_MARK, f"GRPO is learning nothing: {found}. {_why_flat(self._rewards, settings)}")
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
-
-
-def _tell(state: Any, mark: str, text: str) -> None:
-    if state.is_world_process_zero:
-        print(f"\n{mark} {text}\n", end="", flush=True)
-
-
-def _why_no_number(job: Job, step: int, is_float16: bool) -> str:
-    if is_float16 or job.start.dtype == "float16":
-        return "float16 overflows easily; give the student `dtype: bfloat16` or `float32`."
-    if step <= 1:
-        return "Nothing had been learned yet, so the starting weights or the adapter are probably damaged."
-    return f"The likeliest cause is too high a learning_rate ({job.settings.learning_rate:g}); try a tenth of it."
-
-
-def _why_flat(logs: list[dict[str, float]], settings: Rl) -> str:
-    rewards = {each["reward"] for each in logs}
-    if all(each["completions/clipped_ratio"] == 1 for each in logs):
-        return f"Every reply was cut off at {settings.max_tokens:,} tokens, which earns 0; raise rl.max_tokens."
-    if rewards == {0}:
-        return "Every reply earned 0. Try the reward on a reply by hand; if it is sound, teach the format by SFT first."
-    if len(rewards) == 1 and not any(each["reward_std"] for each in logs):
-        return f"Every reply earned {rewards.pop():g}: the prompts are too easy, or the reward ignores the reply."
-    return "The model gives each prompt the same answer every time; raise rl.temperature, or rl.top_p."
-
-
 # The vision tower has layers called q_proj too.
 LANGUAGE_MODEL = r"(.*\.)?(language_model|text_model)\."
 CONNECTOR = r"(.*\.)?(connector|merger|multi_modal_projector)\."
@@ -215,7 +34,7 @@ CONNECTOR = r"(.*\.)?(connector|merger|multi_modal_projector)\."
 
 def build_trainer(job: Job) -> Any:
     """Check the examples, and only then load the weights."""
-    processor = load_processor(job.start)
+    processor = job.start.load_processor()
     refuse_unfit(job, processor)
     transformers.set_seed(job.seed)
     if isinstance(job.settings, Rl) and job.reward:
@@ -330,7 +149,7 @@ def _network(job: Job, full: bool) -> Any:
     if job.on_gpu and not torch.cuda.is_available():
         raise InputError("this machine has a GPU, but this build of torch cannot use it; check the driver's version")
     device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if job.on_gpu else "cpu"
-    network = load_network(job.start.model_copy(update={"adapter": None, "device": device}))
+    network = job.start.model_copy(update={"adapter": None, "device": device}).load_network()
     if not job.on_gpu:
         _score_replies_only()
     if job.start.adapter:
@@ -363,3 +182,175 @@ def _lora(lora: Lora, network: Any) -> Any:
         lora_dropout=lora.dropout,
         target_modules="|".join([*targets, *joining]),
     )
+
+
+def _reply(row: Row) -> list[dict[str, Any]]:
+    return [{"role": "assistant", "content": [{"type": "text", "text": row["completion"]}]}]
+
+
+def dataset(rows: list[Row], job: Job, order: list[int] | None = None) -> Any:
+    """`rows`, or those that `order` numbers, as a data set that reads its images only when a batch needs them.
+
+    Their chat and images come from the code that evaluation uses.
+    """
+
+    def load(batch: dict[str, list[int]]) -> dict[str, list[Any]]:
+        chosen = [rows[number] for number in batch["row"]]
+        examples: dict[str, list[Any]] = {
+            "prompt": [conversation(request(row)) for row in chosen],
+            "images": [load_images(request(row), job.start.image_size) for row in chosen],
+        }
+        extra: dict[str, list[Any]] = {"row": batch["row"]} if job.reward else {"completion": list(map(_reply, chosen))}
+        return examples | extra
+
+    return datasets.Dataset.from_dict({"row": order or list(range(len(rows)))}).with_transform(load)
+
+
+def without_last_newline(collate: Any, tokenizer: Any, examples: list[Any]) -> Any:
+    """A batch whose loss ends at each reply's end token.
+
+    Chat templates put a newline after it. No model writes that, and its 15 nats would drown SmolVLM's letter.
+    """
+    batch = collate(examples)
+    for labels in batch["labels"]:
+        last = int((labels != IGNORED).nonzero().max())
+        if tokenizer.decode(labels[last]).isspace():
+            labels[last] = IGNORED
+    return batch
+
+
+def refuse_unfit(job: Job, processor: Any) -> None:
+    """Refuse examples that are too long, since cutting one would lose its answer or break its images apart."""
+    settings, tokenizer = job.settings, processor.tokenizer
+    marks = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+    image_tokens: dict[tuple[Any, ...], int] = {}
+    too_long = {}
+    for row in (*job.train, *job.validation):
+        texts = request(row).system + row["prompt"] + ("" if job.reward else row["completion"])
+        if mark := next((mark for mark in marks if mark in texts), None):
+            raise InputError(f"example {row['id']} holds {mark}, which this model reads as a control token; remove it")
+        chat = conversation(request(row)) + ([] if job.reward else _reply(row))
+        text = processor.apply_chat_template(chat, add_generation_prompt=bool(job.reward))
+        length = len(tokenizer.encode(text, add_special_tokens=False))
+        # An image's tokens depend only on its size, so few images need to be decoded.
+        sizes = tuple(read_header(Path(path)).size for path in row["images"])
+        if sizes not in image_tokens:
+            images = load_images(request(row), job.start.image_size)
+            encoded = processor(text=[text], images=[images] if images else None, add_special_tokens=False)
+            image_tokens[sizes] = len(encoded["input_ids"][0]) - length
+        length += image_tokens[sizes] + (settings.max_tokens if isinstance(settings, Rl) else 0)
+        if length > settings.max_length:
+            too_long[row["id"]] = length
+    if too_long:
+        longest = max(too_long, key=too_long.__getitem__)
+        raise InputError(
+            f"example {longest} needs {too_long[longest]:,} tokens with its images and its reply, but max_length is "
+            f"{settings.max_length:,}; {len(too_long):,} in all are too long. Nothing is ever cut: "
+            "raise max_length, or lower image_size."
+        )
+
+
+class WithoutTies(trl.GRPOTrainer):
+    """A group whose replies all earn the same has no advantage, but would still dilute the others and cost a pass."""
+
+    def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
+        batch = super()._generate_and_score_completions(inputs)
+        # A group may span processes.
+        groups = self.accelerator.gather(batch["advantages"]).view(-1, self.num_generations)
+        varies = (groups.amax(1) > groups.amin(1)).repeat_interleave(self.num_generations)
+        ours = varies.view(self.accelerator.num_processes, -1)[self.accelerator.process_index]
+        batch["completion_mask"] = batch["completion_mask"] * ours[:, None]
+        batch["num_items_in_batch"] = self.accelerator.gather(batch["completion_mask"].sum()).sum()
+        return batch
+
+    def compute_loss(self, model: Any, inputs: Any, *more: Any, **named: Any) -> Any:
+        # trl sorts a step's replies by length, so the dropped ones fill whole passes. Processes must keep in step.
+        if self.accelerator.num_processes == 1 and not inputs["completion_mask"].any():
+            return 0 * sum(weight.sum() for weight in model.parameters() if weight.requires_grad)
+        return super().compute_loss(model, inputs, *more, **named)
+
+
+def vllm_arguments(settings: Rl) -> dict[str, Any]:
+    vllm = settings.vllm
+    if not vllm:
+        return {}
+    corrected = settings.repetition_penalty == 1  # trl refuses both at once.
+    arguments: dict[str, Any] = {"use_vllm": True, "vllm_importance_sampling_correction": corrected}
+    if corrected and settings.top_p < 1:
+        arguments["top_k"] = TOP_K_UNDER_TOP_P
+    if vllm.url:
+        return arguments | {"vllm_mode": "server", "vllm_server_base_url": vllm.url.rstrip("/")}
+    return arguments | {
+        "vllm_mode": "colocate",
+        "vllm_gpu_memory_utilization": vllm.gpu_share,
+        "vllm_tensor_parallel_size": vllm.tensor_parallel,
+        "vllm_enable_sleep_mode": vllm.sleep,
+        "vllm_max_model_length": settings.max_length,
+    }
+
+
+class Watch(transformers.TrainerCallback):
+    """Tells the notebook the step, the time left and early signs of a lost run, and saves the last step."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._rewards = job, list[dict[str, float]]()
+        # Replies that are drawn for several steps at once make the first of them slow, so whole rounds are timed.
+        self._round = math.ceil(getattr(job.settings, "replies_at_once", 1) / job.settings.per_step)
+        self._began = time.monotonic()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.global_step >= state.max_steps:
+            control.should_save, control.should_evaluate = True, args.eval_strategy != "no"
+        _tell(state, STEP_MARK, f"{state.global_step} {state.max_steps}")
+        done, left = state.global_step - self._job.resume_step, state.max_steps - state.global_step
+        timed = self._round * math.ceil(TIMED_STEPS / self._round)
+        if done == 1:  # The first step also pays for warming up.
+            self._began = time.monotonic()
+        elif done == 1 + timed and left:
+            pace = (time.monotonic() - self._began) / timed
+            about = f"{left:,} steps at {pace:.1f} s each, without checks"
+            _tell(state, NOTE_MARK, f"About {duration(left * pace)} of training left: {about}.")
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        # With float16 the loss scaler lets gradients overflow on purpose, and skips those steps.
+        for name in ("loss", "eval_loss", *(() if args.fp16 else ("grad_norm",))):
+            if not math.isfinite(logs.get(name, 0)):
+                cause = _why_no_number(self._job, state.global_step, args.fp16)
+                raise InputError(f"training stopped at step {state.global_step}: its {name} is {logs[name]}. {cause}")
+        if isinstance(settings := self._job.settings, Rl) and "frac_reward_zero_std" in logs:
+            self._rewards.append(logs)
+            enough = math.ceil(ENOUGH_GROUPS * settings.generations / max(settings.replies_at_once, settings.per_step))
+            is_flat = len(self._rewards) == enough and all(x["frac_reward_zero_std"] == 1 for x in self._rewards)
+            if is_flat and not self._job.resume_step:
+                found = f"by step {state.global_step}, no prompt's replies have differed in reward"
+                _tell(state, WARNING_MARK, f"GRPO is learning nothing: {found}. {_why_flat(self._rewards, settings)}")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
+
+
+def _tell(state: Any, mark: str, text: str) -> None:
+    if state.is_world_process_zero:
+        print(f"\n{mark} {text}\n", end="", flush=True)
+
+
+def _why_no_number(job: Job, step: int, is_float16: bool) -> str:
+    if is_float16 or job.start.dtype == "float16":
+        return "float16 overflows easily; give the student `dtype: bfloat16` or `float32`."
+    if step <= 1:
+        return "Nothing had been learned yet, so the starting weights or the adapter are probably damaged."
+    return f"The likeliest cause is too high a learning_rate ({job.settings.learning_rate:g}); try a tenth of it."
+
+
+def _why_flat(logs: list[dict[str, float]], settings: Rl) -> str:
+    rewards = {each["reward"] for each in logs}
+    if all(each["completions/clipped_ratio"] == 1 for each in logs):
+        return f"Every reply was cut off at {settings.max_tokens:,} tokens, which earns 0; raise rl.max_tokens."
+    if rewards == {0}:
+        return "Every reply earned 0. Try the reward on a reply by hand; if it is sound, teach the format by SFT first."
+    if len(rewards) == 1 and not any(each["reward_std"] for each in logs):
+        return f"Every reply earned {rewards.pop():g}: the prompts are too easy, or the reward ignores the reply."
+    return "The model gives each prompt the same answer every time; raise rl.temperature, or rl.top_p."

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
@@ -16,11 +16,24 @@ from ..._io.errors import InputError
 from ..._io.files import fingerprint
 from ..._io.pictures import UNREADABLE, open_picture
 from ..request import Backend, Reply, Request, messages
-from .transformers import TransformersModel, weights_folder
+
+
+class Decoding(NamedTuple):
+    """How a loaded model is asked. `TransformersModel` has a setting of each name."""
+
+    scoring: str
+    image_size: int | None
+    max_tokens: int
+    temperature: float
+    repetition_penalty: float
+    seed: int
+    batch_size: int
 
 
 @contextmanager
 def _loading(name: object) -> Iterator[None]:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     try:
         yield
     except (OSError, ValueError, SafetensorError) as error:
@@ -28,59 +41,56 @@ def _loading(name: object) -> Iterator[None]:
         raise InputError(f"{name} cannot be loaded; are all its files there, and whole? {cause}") from error
 
 
-def load_processor(settings: TransformersModel) -> Any:
-    """The model's processor, set to pad on the left and to keep each image whole at the chosen size."""
-    folder = weights_folder(settings.model, settings.revision)
+def load_processor(name: str, folder: Path, size: int | None) -> Any:
     with _loading(folder):
         processor = transformers.AutoProcessor.from_pretrained(folder)
     if not hasattr(processor, "image_processor"):
-        raise InputError(f"{settings.model} is not a model that takes both images and text")
+        raise InputError(f"{name} is not a model that takes both images and text")
     processor.tokenizer.padding_side = "left"
     images = processor.image_processor
     if hasattr(images, "do_image_splitting"):
         # SmolVLM's default enlarges each image and cuts it into 17 tiles, and it rescales whatever size it is given.
         images.do_image_splitting = False
-        if size := settings.image_size:
+        if size:
             token_side = images.max_image_size["longest_edge"] // round(processor.image_seq_len**0.5)
             if size % token_side:
-                raise InputError(f"{settings.model}: image_size must be a multiple of {token_side}, not {size}")
+                raise InputError(f"{name}: image_size must be a multiple of {token_side}, not {size}")
             images.size = images.max_image_size = {"longest_edge": size}
             processor.image_seq_len = (size // token_side) ** 2
     return processor
 
 
-def load_network(settings: TransformersModel) -> Any:
-    """The weights, quantised and with their adapter if the settings ask."""
-    on_cpu = settings.device == "cpu" or (settings.device == "auto" and not torch.cuda.is_available())
-    # Checkpoints come in bfloat16, which most CPUs multiply several times slower than float32.
-    dtype = "float32" if settings.dtype == "auto" and on_cpu else settings.dtype
+def load_network(folder: Path, device: str, dtype: str, load_in_4bit: bool, adapter: Path | None) -> Any:
+    if device == "auto" and not torch.cuda.is_available():
+        device = "cpu"
+    if dtype == "auto" and device == "cpu":
+        dtype = "float32"  # Checkpoints come in bfloat16, which most CPUs multiply several times slower.
     quantisation = None
-    if settings.load_in_4bit:
+    if load_in_4bit:
         quantisation = transformers.BitsAndBytesConfig(
             load_in_4bit=True,
             bnb_4bit_quant_type="nf4",
             bnb_4bit_use_double_quant=True,
             bnb_4bit_compute_dtype=getattr(torch, "bfloat16" if dtype == "auto" else dtype),
         )
-    folder = weights_folder(settings.model, settings.revision)
     with _loading(folder):
         network = transformers.AutoModelForImageTextToText.from_pretrained(
-            folder, dtype=dtype, device_map="cpu" if on_cpu else settings.device, quantization_config=quantisation
+            folder, dtype=dtype, device_map=device, quantization_config=quantisation
         )
     for layer in network.modules():
         # On CPUs with AVX-512 BF16, bitsandbytes repacks 4-bit weights at their first evaluation. That fails for
         # widths that 64 does not divide, and no gradient passes through the others afterwards.
         if hasattr(layer, "support_avx512bf16_for_cpu"):
             layer.support_avx512bf16_for_cpu = False
-    if settings.adapter:
+    if adapter:
         from peft import PeftModel
 
         # peft would take a folder that lacks these for a name on the hub.
         for needed in ("adapter_config.json", "adapter_model.*"):
-            if not any(settings.adapter.glob(needed)):
-                raise InputError(f"{settings.adapter} is no adapter: it has no {needed}")
-        with _loading(settings.adapter):
-            network = PeftModel.from_pretrained(network, str(settings.adapter))
+            if not any(adapter.glob(needed)):
+                raise InputError(f"{adapter} is no adapter: it has no {needed}")
+        with _loading(adapter):
+            network = PeftModel.from_pretrained(network, str(adapter))
     return network.eval()
 
 
@@ -108,12 +118,9 @@ def load_images(request: Request, size: int | None) -> list[Image.Image]:
 
 
 class TransformersBackend(Backend):
-    def __init__(self, settings: TransformersModel) -> None:
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        self._settings, self._interrupted = settings, threading.Event()
-        self._processor = load_processor(settings)
-        self._network = load_network(settings)
+    def __init__(self, name: str, processor: Any, network: Any, settings: Decoding) -> None:
+        self._name, self._processor, self._network, self._settings = name, processor, network, settings
+        self._interrupted = threading.Event()
         # Samples drawn in a batch would depend on the batch, and so on where a run was resumed.
         self.batch_size = 1 if settings.temperature and settings.scoring == "generate" else settings.batch_size
 
@@ -174,12 +181,14 @@ class TransformersBackend(Backend):
     def _gap(self, request: Request) -> str:
         """A space that ends the answer's prefix, if it is part of the letter's token, as it is in most tokenizers."""
         spaced = (self._processor.tokenizer.encode(f" {x}", add_special_tokens=False) for x in request.options)
-        return " " * (request.answer_prefix.endswith(" ") and all(len(tokens) == 1 for tokens in spaced))
+        if request.answer_prefix.endswith(" ") and all(len(tokens) == 1 for tokens in spaced):
+            return " "
+        return ""
 
     def _token(self, option: str) -> int:
         tokens = self._processor.tokenizer.encode(option, add_special_tokens=False)
         if len(tokens) != 1:
-            raise InputError(f"{self._settings.model}: option '{option}' is not one token; use `scoring: generate`")
+            raise InputError(f"{self._name}: option '{option}' is not one token; use `scoring: generate`")
         return tokens[0]
 
     def _generate(self, requests: Sequence[Request]) -> list[Reply]:
