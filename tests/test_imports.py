@@ -13,7 +13,7 @@ import mapreason
 
 SOURCE = Path(mapreason.__file__).parent
 BASE = {"_io", "_migrations"}
-SHARED = {"evaluation", "osm", "plots", "stats", "study", "training", "transfer"}
+SHARED = {"evaluation", "osm", "plots", "stats", "study", "tasks", "training", "transfer"}
 BENCHMARKS = {"m2sv", "mapqa"}
 FRONT_DOOR = {"", "__main__", "cli", "notebook", "params", "runner", "_integrations", "_pipeline"}
 LAYERS = [BASE, SHARED, BENCHMARKS, FRONT_DOOR]

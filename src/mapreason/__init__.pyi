@@ -1,8 +1,8 @@
-from . import evaluation, m2sv, mapqa, notebook, osm, params, plots, stats, study, training, transfer
+from . import evaluation, m2sv, mapqa, notebook, osm, params, plots, stats, study, tasks, training, transfer
 from ._io.errors import InputError
-from .evaluation.asking import evaluate
 from .evaluation.task import Task
 from .m2sv.predictions import read_predictions
+from .tasks import evaluate
 
 __all__ = [
     "InputError",
@@ -18,6 +18,7 @@ __all__ = [
     "read_predictions",
     "stats",
     "study",
+    "tasks",
     "training",
     "transfer",
 ]

@@ -44,6 +44,7 @@ from .m2sv import (
 )
 from .mapqa import GPT_4O, Calibrating, Curating, Maps, Sheets, View, Writer, require_writer
 from .study import Study
+from .tasks import Entries
 from .training import Rl, Sft
 from .transfer import Transfer
 
@@ -183,6 +184,7 @@ class Run(Settings):
     sft: Sft = Sft()
     rl: Rl | None = None
     transfer: Transfer = Transfer()
+    tasks: Entries = Field(default_factory=list)
     study: Study = Study()
     matcher: Matching = Matching()
     failures: Failures = Failures()

@@ -22,7 +22,7 @@ from fake_servers import completion, serving
 from study_support import Visitor
 
 import mapreason
-from mapreason import m2sv, params, study, training, transfer
+from mapreason import m2sv, params, study, tasks, training, transfer
 
 REPOSITORY = Path(__file__).parents[2]
 EXTRACTS = {"test": REPOSITORY / "data/test.osm.pbf"}
@@ -133,8 +133,9 @@ def tags(folder):
 def other_benchmarks(folder):
     run = profile(folder)
     settings = run.transfer.datasets[0].model_copy(update={"path": str(folder / "questions.csv")})
-    questions = transfer.read_questions(settings, folder / "transfer")
-    replies = transfer.score_questions(run.models[-1], questions, settings, folder / "transfer", m2sv.parse_answer)
+    task = tasks.load(settings, folder)
+    task.logs = "transfer"  # Where this run was stored.
+    replies = tasks.evaluate(run.models[-1], task, folder)
     results = transfer.run_lmms_eval(folder / "base", run.transfer.lmms_eval, folder / "transfer")
     return columns(replies, "id", "pred", "correct", "reused"), columns(results)
 

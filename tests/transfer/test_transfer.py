@@ -12,7 +12,7 @@ import pytest
 from fake_servers import completion, serving
 from PIL import Image
 
-from mapreason import InputError, evaluation, m2sv, transfer
+from mapreason import InputError, evaluation, tasks, transfer
 
 # Written by lmms-eval 0.7.3 for the tiny Qwen3-VL on a local task, and trimmed.
 REAL_RESULTS = Path(__file__).parents[1] / "support" / "lmms_eval_results.json"
@@ -62,24 +62,22 @@ def questions(tmp_path):
     def read(rows, **given):
         lines = [json.dumps({"image": "red.png", "question": f"Q{i}"} | row) for i, row in enumerate(rows)]
         (tmp_path / "set.jsonl").write_text("\n".join(lines))
-        settings = transfer.QuestionSet(name="Set", path=str(tmp_path / "set.jsonl"), **given)
-        return transfer.read_questions(settings, tmp_path), settings
+        return tasks.load(tasks.TransferSet(name="Set", path=str(tmp_path / "set.jsonl"), **given), tmp_path)
 
     return read
 
 
-def scored(table, settings, replies, folder):
+def scored(task, replies, folder):
     with serving(lambda request: replies[int(request.prompt.split()[0][1:])]) as server:
-        model = evaluation.OpenAIModel(model="m", base_url=server.url)
-        return transfer.score_questions(model, table, settings, folder, m2sv.parse_answer)
+        return tasks.evaluate(evaluation.OpenAIModel(model="m", base_url=server.url), task, folder)
 
 
 def test_an_answer_may_be_a_letter_a_choice_or_its_place(questions, tmp_path):
     rows = [{"choices": ["red", "blue", "green"], "answer": answer} for answer in ("b", "(B)", "blue", 1)]
-    table, settings = questions(rows, options="choices")
-    assert set(table.answer) == {"B"} and "A. red\nB. blue\nC. green" in table.prompt[0]
+    task = questions(rows, options="choices")
+    assert set(task.items.answer) == {"B"} and "A. red\nB. blue\nC. green" in task.items.asked[0]
     replies = [completion(r"\boxed{B}"), completion("Answer: C"), completion("Hm"), completion("B", finish="length")]
-    scores = scored(table, settings, replies, tmp_path)
+    scores = scored(task, replies, tmp_path)
     assert list(scores.correct) == [True, False, False, False] and set(scores.chance) == {1 / 3}
     assert scores.cluster.nunique() == 1
 
@@ -93,15 +91,15 @@ def test_free_answers_match_as_text_or_as_numbers_within_the_tolerance(questions
         (2.0, r"The answer is 2, or rather \boxed{2.5}", False),
         (0, "0.0", True),
     ]
-    table, settings = questions([{"answer": answer} for answer, *_ in cases], tolerance=0.1)
-    scores = scored(table, settings, [completion(reply) for _, reply, _ in cases], tmp_path)
+    task = questions([{"answer": answer} for answer, *_ in cases], tolerance=0.1)
+    scores = scored(task, [completion(reply) for _, reply, _ in cases], tmp_path)
     assert list(scores.correct) == [right for *_, right in cases]
 
 
 def test_a_prompt_file_may_use_any_column_whose_text_stays_text(questions, tmp_path):
     (tmp_path / "prompt.txt").write_text(r"{Scene Map} {question} \boxed{letter}")
-    table, _ = questions([{"answer": "x", "scene_map": r"{question}\1"}], prompt=tmp_path / "prompt.txt")
-    assert table.prompt[0] == r"{question}\1 Q0 \boxed{letter}"
+    task = questions([{"answer": "x", "scene_map": r"{question}\1"}], prompt=tmp_path / "prompt.txt")
+    assert task.items.asked[0] == r"{question}\1 Q0 \boxed{letter}"
 
 
 @pytest.mark.parametrize(
@@ -134,8 +132,8 @@ def test_a_spreadsheet_and_a_hub_folder_give_the_same_questions(questions, tmp_p
     (tmp_path / "set.csv").write_text("\r\n".join(lines), encoding="utf-8-sig")
 
     def read(path, **given):
-        settings = transfer.QuestionSet(name="Set", path=str(path), question="query", answer="gt", limit=4, **given)
-        table = transfer.read_questions(settings, tmp_path)
+        settings = tasks.TransferSet(name="Set", path=str(path), question="query", answer="gt", limit=4, **given)
+        table = tasks.load(settings, tmp_path).items
         return table.assign(images=[[path.read_bytes() for path in each] for each in table.images]).drop(
             columns="cluster"
         )
@@ -157,7 +155,7 @@ def test_data_sets_open_from_awkward_paths_and_damaged_or_empty_ones_are_named(t
     (tmp_path / "saved").rename(folder / "saved")
 
     def read(name):
-        return transfer.read_questions(transfer.QuestionSet(name="Set", path=str(folder / name)), tmp_path)
+        return tasks.load(tasks.TransferSet(name="Set", path=str(folder / name)), tmp_path).items
 
     for content in (rows[:0].to_parquet(), rows.to_parquet()[:-9], b""):
         (folder / "set.parquet").write_bytes(content)
@@ -207,24 +205,31 @@ cp '{REAL_RESULTS}' '{tmp_path}'/lmms-eval-*/ && cd '{tmp_path}'/lmms-eval-* && 
     ],
 )
 def test_options_are_those_that_the_question_lists(questions, tmp_path, text, count):
-    table, settings = questions([{"question": text, "answer": "A"}])
-    scores = scored(table, settings, [completion(r"\boxed{B}")], tmp_path)
-    assert (table.options[0], scores.pred[0], scores.chance[0]) == (list("ABCD"[:count]), "B", 1 / count)
+    task = questions([{"question": text, "answer": "A"}])
+    scores = scored(task, [completion(r"\boxed{B}")], tmp_path)
+    assert (task.items.options[0], scores.pred[0], scores.chance[0]) == (list("ABCD"[:count]), "B", 1 / count)
 
 
 def test_neither_options_nor_the_kind_of_answer_depend_on_the_sample(questions):
     rows = [{"answer": "A"}] * 50
-    assert questions([*rows, {"answer": "D"}], limit=2)[0].options.tolist() == [list("ABCD")] * 2
-    assert questions([*rows, {"answer": "a cat"}], limit=2)[0].options.tolist() == [[], []]
-    assert questions(rows, n_options=5)[0].options[0] == list("ABCDE")
+    assert questions([*rows, {"answer": "D"}], limit=2).items.options.tolist() == [list("ABCD")] * 2
+    assert questions([*rows, {"answer": "a cat"}], limit=2).kind == "text"
+    assert questions(rows, n_options=5).items.options[0] == list("ABCDE")
 
 
 def test_replies_keyed_by_the_sampled_answers_are_not_bought_again(questions, tmp_path):
-    table, settings = questions([{"question": "Q0 A. x B. y C. z", "answer": "B"}])
+    task = questions([{"question": "Q0 A. x B. y C. z", "answer": "B", "id": "theirs", "split": "dev"}])
+    stored = {
+        "id": "1",
+        "prompt": 'Q0 A. x B. y C. z\n\nEnd with "Final answer: \\boxed{X}", where X is the answer alone.',
+        "images": [tmp_path / "red.png"],
+        "options": ["A", "B"],
+        "answer_prefix": "Final answer: \\boxed{",
+    }
     with serving(lambda request: completion(r"\boxed{C}")) as server:
         model = evaluation.OpenAIModel(model="m", base_url=server.url)
-        evaluation.evaluate(model, table.assign(options=[["A", "B"]]), tmp_path)
-        scores = transfer.score_questions(model, table, settings, tmp_path, m2sv.parse_answer)
+        evaluation.evaluate(model, pd.DataFrame([stored]), tmp_path / "transfer" / "predictions")
+        scores = tasks.evaluate(model, task, tmp_path)
     assert len(server.seen) == 1 and scores.pred[0] == "C"
 
 

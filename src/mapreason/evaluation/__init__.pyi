@@ -1,5 +1,13 @@
 from .answer_files import read_answer_file
-from .asking import evaluate_task, plan, score_replies, with_shuffled_images, without_images
+from .asking import (
+    MOST_COMMON,
+    evaluate_task,
+    most_common_scores,
+    plan,
+    score_replies,
+    with_shuffled_images,
+    without_images,
+)
 from .backends import AnyModel
 from .backends.baselines import ConstantModel, RandomModel
 from .backends.local import conversation, load_images, load_network, load_processor
@@ -27,6 +35,7 @@ from .imported_old import (
     statuses,
     write_listing,
 )
+from .items import column_key, is_blank, listed_options, naming_row, unpacked
 from .judging import JUDGE_SYSTEM, judge_answers, judge_name, judge_prompt, parse_verdict, plan_judging, with_verdicts
 from .letters import parse_answer
 from .log import ANSWERS, LOG, MANIFEST, Row, read_log, read_manifest, standing_rows
@@ -54,7 +63,7 @@ from .scores import (
 )
 from .solvers.base import SolverContext
 from .solvers.builtin import FewShot, OwnSolver
-from .task import ANSWER_PREFIX, Item, Task, item_version
+from .task import ANSWER_PREFIX, Item, Task, fill, item_version
 
 __all__ = [
     "ANSWERS",
@@ -64,6 +73,7 @@ __all__ = [
     "JUDGE_SYSTEM",
     "LOG",
     "MANIFEST",
+    "MOST_COMMON",
     "REACH",
     "RETRACTION",
     "TAG_COLUMNS",
@@ -96,17 +106,20 @@ __all__ = [
     "cached_folder",
     "clean_ids",
     "clean_reply",
+    "column_key",
     "combine",
     "conversation",
     "data_url",
     "dry_run",
     "evaluate",
     "evaluate_task",
+    "fill",
     "final_answer",
     "first_samples",
     "forget_results",
     "image_digests",
     "import_answers",
+    "is_blank",
     "is_dry_run",
     "is_supposed",
     "item_version",
@@ -117,11 +130,14 @@ __all__ = [
     "leaderboard",
     "list_items",
     "listed",
+    "listed_options",
     "load_images",
     "load_network",
     "load_processor",
     "model_key",
     "most_common",
+    "most_common_scores",
+    "naming_row",
     "normalised",
     "on_known_items",
     "on_shared_items",
@@ -151,6 +167,7 @@ __all__ = [
     "statuses",
     "typed",
     "unboxed",
+    "unpacked",
     "verdicts",
     "weights_folder",
     "weights_version",

@@ -19,10 +19,11 @@ from .scores import REPLY_COLUMNS, RUN_ABOUT, as_scores, combine
 from .solvers.base import SolverContext
 from .task import Item, Task
 
+MOST_COMMON = "Most common answer"
 _REQUEST_COLUMNS = [field.name for field in fields(Request)]
 
 
-def evaluate(model: Model | Callable, task: Task, folder: Path | str, shard: str = "") -> pd.DataFrame:
+def evaluate_task(model: Model | Callable, task: Task, folder: Path | str, shard: str = "") -> pd.DataFrame:
     """Ask `model` the items of `task`, and return the scores: a row for each run and item, or each of its samples.
 
     `model` may be a function from a `Request` to text. Replies are logged under `folder`, and none is asked for twice.
@@ -39,11 +40,8 @@ def evaluate(model: Model | Callable, task: Task, folder: Path | str, shard: str
     return combine(runs)
 
 
-evaluate_task = evaluate  # Its name in `evaluation`, whose own `evaluate` takes bare requests.
-
-
 def plan(model: Model | Callable, task: Task, folder: Path | str, shard: str = "") -> list[Reader]:
-    """What `evaluate` would find stored and would send, for each run. Nothing is sent, downloaded or written."""
+    """What `evaluate_task` would find stored and would send, for each run. Nothing is sent, downloaded or written."""
     folder, readers = Path(folder), []
     for each, items in _runs(as_model(model), task, shard):
         requests = _requests(task, items, each, folder, dry_run=True)
@@ -65,6 +63,15 @@ def score_replies(replies: pd.DataFrame, task: Task, folder: Path | str, **about
         table["status"] = "complete"
     graded = task.grade(table.assign(**about), Path(folder))
     return as_scores(graded.drop(columns=task.left_out_of_scores(), errors="ignore"))
+
+
+def most_common_scores(task: Task, folder: Path | str) -> pd.DataFrame:
+    """The scores of always giving the one answer that is right most often in `task`. No model is asked."""
+    if not (found := task.most_common()):
+        return combine([])
+    plain, reply = found
+    about = {"run": MOST_COMMON, "model": MOST_COMMON, "prompt": "none", "scoring": "baseline", "image_size": "none"}
+    return score_replies(task.items[["id"]].assign(raw=reply), plain, folder, **about)
 
 
 # Controls are functions from items to items. One whose `request` is another's id gets that other's reply.
@@ -91,7 +98,7 @@ def with_shuffled_images(items: pd.DataFrame, seed: int = 0, within: Sequence[st
 
 def _runs(model: Model, task: Task, shard: str) -> list[tuple[Model, pd.DataFrame]]:
     runs = []
-    for each in model.swept():
+    for each in map(task.adapted, model.swept()):
         items = task.items_for(each)
         if shard and len(items):
             each, items = each.in_shard(shard), items.loc[in_shard(shard, items["id"])]

@@ -6,21 +6,26 @@
 """
 
 import copy
-import os
 import random
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from string import ascii_uppercase
 from typing import Any, Literal, Self
 
+import numpy as np
 import pandas as pd
 
 from .._io.errors import InputError
-from .._io.files import fingerprint, read_text
+from .._io.files import fingerprint, read_text, root
+from .._io.own_code import describe_error
+from .backends.python import as_model
 from .images import image_digests
+from .items import as_text, checked_items, column_key, is_blank, letters_of, naming_row
+from .judging import judge_answers
 from .letters import parse_answer
 from .models import Model
+from .numbers import read_number, unit_of
 from .request import Turn
 from .rules import final_answer, normalised, rule_verdict
 
@@ -40,33 +45,60 @@ class Task:
     """Questions for models and people. `items` has `question`, `images` and `answer`, and any other columns.
 
     These columns have a meaning: `id`; `options`, a list of texts, of which `answer` is one or its letter; `cluster`,
-    shared by items that are not independent, by default those with the same images; and `split`.
+    shared by items that are not independent, by default those with the same images; and `split`, with which only the
+    "test" rows are asked and the "train" rows are examples. Answers that count the options do so from `first_option`.
+
+    A number is right within a `tolerance`, as a share of the answer, or within an `absolute_tolerance`, in its `unit`.
+    Text is judged by rules, or by a `judge` model.
 
     `prompt` is a text in which {question}, {options} or {COLUMN} stands for an item's own, or a function of the item.
     `read(item, text)` gives a reply's answer or None, and `score(item, answer)` True, False, or None if it cannot tell.
     `instructions` are what people are told, and `source` says what the images are, such as "photographs".
+    Images that are not files yet are saved in `image_folder`, by default data/_images.
     """
 
     logs = "predictions"  # The folder of its replies, within the profile's.
     summary = ""  # For a methods paragraph. It cites entries of the report's bibliography as [@key].
     captions: Sequence[str] = ()  # What each of an item's images is.
     facets: Mapping[str, str] = {}  # The columns by which the viewer filters items, under their titles.
+    is_ordered = False  # Whether the first items are a fair sample already, so that a `limit` takes those.
+    image_columns: Sequence[str] = ()  # Columns of images, which a list of the items shows in place of `images`.
+    study_file = ""  # The database of people's answers, within the profile's folder. By default studies/NAME.sqlite.
+    flags: Mapping[str, str] = {}  # The faults that people may report in a question, each with its definition.
 
     def __init__(
         self,
         name: str,
         items: pd.DataFrame,
         *,
-        prompt: str | Callable[[Item], str] | None = None,
+        prompt: str | Path | Callable[[Item], str] | None = None,
         system: str = "",
         read: Callable[[Item, str], Any] | None = None,
         score: Callable[[Item, Any], bool | None] | None = None,
+        judge: Model | Callable | None = None,
+        tolerance: float = 0,
+        absolute_tolerance: float = 0,
+        unit: str = "",
+        first_option: Literal[0, 1] | None = None,
         instructions: str | Sequence[str] = (),
         source: str = "",
+        image_folder: Path | str | None = None,
     ) -> None:
-        self.name, self.system = name, system
+        if not (isinstance(name, str) and name.strip() and isinstance(items, pd.DataFrame)):
+            raise InputError("a Task takes a name, and then a pandas DataFrame of items")
+        if not (tolerance >= 0 and absolute_tolerance >= 0 and first_option in (None, 0, 1)):
+            raise InputError(f"{name}: a tolerance cannot be negative, and `first_option` is 0 or 1")
+        self.name, self.system, self.unit = name, system, unit
+        self.tolerance, self.absolute_tolerance = tolerance, absolute_tolerance
         self.instructions = [instructions] if isinstance(instructions, str) else list(instructions)
-        self._prompt, self._read, self._score = prompt, read, score
+        if unit and not instructions:
+            self.instructions = [f"Answer each question with a number, in {unit}."]
+        self.judge = None if judge is None else as_model(judge)
+        self._prompt = read_text(prompt).strip() if isinstance(prompt, Path) else prompt
+        self._read, self._score, self._first_option = read, score, first_option
+        self._image_folder = Path(image_folder or root() / "data" / "_images")
+        self._answers_as_given: dict[str, Any] = {}
+        self.train_items: pd.DataFrame | None = None
         items = self.prepare(items.reset_index(drop=True))
         defaults = {"dataset": name, "source": source, "credit": ""}
         self.items = items.assign(**{column: value for column, value in defaults.items() if column not in items})
@@ -89,23 +121,115 @@ class Task:
 
     def prepare(self, items: pd.DataFrame) -> pd.DataFrame:
         """Check the items, and complete them with at least `id`, `images`, `answer`, `cluster` and `chance`."""
-        return _prepared(self.name, items)
+        checked = checked_items(self.name, items, self._image_folder, self._first_option)
+        is_measured = bool(self.tolerance or self.absolute_tolerance or self.unit)
+        if "options" in checked and (is_measured or self.judge):
+            raise InputError(f"{self.name}: questions with options take no tolerance, unit or judge")
+        if self.judge and self._score:
+            raise InputError(f"{self.name}: give a `judge` or a `score` function, but not both")
+        if "options" not in checked:
+            self._answers_as_given = dict(zip(checked["answer"], items["answer"], strict=True))
+            if is_measured or not self.judge:
+                checked = self._with_units(checked, is_measured)
+        if isinstance(self._prompt, str) and self._prompt:
+            self._check_prompt(self._prompt, checked)
+        self.summary = self.summary or self._summary_of(checked)
+        return self._test_items(checked).reset_index(drop=True)
+
+    def _summary_of(self, items: pd.DataFrame) -> str:
+        sentences = []
+        if "options" in items:
+            sentences.append("Each question has options, and a model is asked for the letter of one.")
+        else:
+            sentences.append("Each question asks for a short answer.")
+        if self._read:
+            sentences.append("A function of our own reads the answer from a reply.")
+        if self._score:
+            sentences.append("A function of our own decides whether an answer is right.")
+            return " ".join(sentences)
+        if "answer_unit" in items:
+            limits = [f"{self.tolerance * 100:g}%"] if self.tolerance else []
+            if self.absolute_tolerance:
+                limits.append(f"{self.absolute_tolerance:g} {self.unit}".strip())
+            near = f"is within {' or '.join(limits)} of" if limits else "equals"
+            sentences.append(f"A number is right if it {near} the true value.")
+        if "options" not in items and ("answer_unit" not in items or items["answer_unit"].isna().any()):
+            marker = self.judge.describe()["model"] if self.judge else "fixed rules"
+            sentences.append(f"Text is marked against the reference by {marker}.")
+        return " ".join(sentences)
+
+    def _with_units(self, items: pd.DataFrame, is_measured: bool) -> pd.DataFrame:
+        """An item whose answer is a number gets an `answer_unit`, which may be ""."""
+        units = []
+        for place, question, answer in zip(items.index, items["question"], items["answer"], strict=True):
+            with naming_row(self.name, place):
+                units.append(unit_of(question, answer, self.unit, is_measured))
+        if any(unit is not None for unit in units):
+            return items.assign(answer_unit=pd.array(units, dtype="str"))
+        if is_measured:
+            raise InputError(f"{self.name}: a tolerance or unit is for numbers, and no answer is one")
+        return items
+
+    def _check_prompt(self, template: str, items: pd.DataFrame) -> None:
+        prompts = set()
+        for place, item in zip(items.index, items.to_dict("records"), strict=True):
+            with naming_row(self.name, place):
+                prompts.add(fill(template, item))
+        if prompts == {template} and items["question"].nunique() > 1:
+            raise InputError(f"{self.name}: the prompt has no {{question}}, so no model would be asked one")
+
+    def _test_items(self, items: pd.DataFrame) -> pd.DataFrame:
+        if "split" not in items:
+            return items
+        splits = items["split"].map(as_text).str.lower()
+        if (splits == "train").any():
+            self.train_items = items[splits == "train"]
+        if (splits == "test").any():
+            return items[splits == "test"]
+        if splits.nunique() == 1 and self.train_items is None:
+            return items
+        raise InputError(f"{self.name}: only rows whose `split` is test are asked; it is {', '.join(splits.unique())}")
+
+    def can_answer(self, model: Model) -> bool:
+        """False for a model that can only pick an option, where there are none."""
+        return self.kind == "choice" or model.describe()["scoring"] not in ("letters", "baseline")
 
     def items_for(self, model: Model) -> pd.DataFrame:
         """The items that `model` is asked, under its `limit`. Raises InputError if it cannot be asked at all."""
-        if self.kind != "choice" and model.describe()["scoring"] in ("letters", "baseline"):
+        if not self.can_answer(model):
             raise InputError(f"{model.describe()['run']} can only pick an option, and {self.name} has none")
-        return self.items.iloc[: model.limit]
+        return self.sample(model.limit)
+
+    def sample(self, count: int | None, seed: int = 0) -> pd.DataFrame:
+        """`count` items, drawn by lot and spread over the clusters. A smaller sample is part of a larger one."""
+        if self.is_ordered or count is None:
+            return self.items.iloc[:count]
+        lots = pd.DataFrame({"lot": [fingerprint("sample", seed, each) for each in self.items["id"]]})
+        lots = lots.assign(cluster=list(self.items["cluster"])).sort_values("lot")
+        lots["turn"] = lots.groupby("cluster").cumcount()
+        return self.items.iloc[sorted(lots.sort_values(["turn", "lot"]).index[:count])]
+
+    def items_for_people(self) -> pd.DataFrame:
+        """The items that one person can be asked without one of them giving away the answer to another."""
+        return self.items
+
+    def adapted(self, model: Model) -> Model:
+        """`model` with any settings that this task lays down for all models."""
+        return model
 
     def wording(self, model: Model) -> tuple[str, str]:
-        """The name that is shown for the prompt that `model` gets, and its text."""
-        if model.prompt:
-            text = read_text(model.prompt).strip()
+        """The name that is shown for the prompt that `model` gets, and its text, which a function has none of.
+
+        A model's own prompt counts only if it has a {question}. One without was written for another benchmark.
+        """
+        if model.prompt and "{question}" in (text := read_text(model.prompt).strip()):
             return f"{model.prompt.stem} {fingerprint(text)[:4]}", text
         if callable(self._prompt):
-            return getattr(self._prompt, "__name__", "own"), ""
+            return getattr(self._prompt, "__name__", "own").replace("<lambda>", "own"), ""
         if self._prompt:
             return f"own {fingerprint(self._prompt)[:4]}", self._prompt
+        if self.unit:
+            return "default", PROMPTS["text"].replace("the answer alone", f"the number alone, in {self.unit}")
         return "default", PROMPTS[self.kind]
 
     def requests(self, items: pd.DataFrame, model: Model, folder: Path, dry_run: bool = False) -> pd.DataFrame:
@@ -116,10 +240,7 @@ class Task:
         """
         _, template = self.wording(model)
         rows = items.to_dict("records")
-        if callable(self._prompt) and not model.prompt:
-            prompts = [self._prompt(_without_answer(item)) for item in rows]
-        else:
-            prompts = [fill(template, item) for item in rows]
+        prompts = [fill(template, item) if template else self._own_prompt(item) for item in rows]
         requests = pd.DataFrame({"prompt": prompts, "images": list(items["images"]), "system": self.system})
         if self.kind == "choice":
             requests = requests.assign(options=[letters_of(item) for item in rows], answer_prefix=ANSWER_PREFIX)
@@ -148,44 +269,133 @@ class Task:
             for item in items.to_dict("records")
         ]
 
+    def keys_under(self, prompt_text: str, items: pd.DataFrame) -> set[str]:
+        """The keys of these items' requests under a prompt, to check a log by. Empty if the prompt cannot tell."""
+        return set()
+
     # From replies to scores
 
     def read(self, item: Item, text: str) -> Any:
         """The answer that a finished reply gives, or None."""
         if self._read:
-            return self._read(_without_answer(item), text)
+            answer = self._call("read", self._read, _without_answer(item), text)
+            return None if is_blank(answer) else answer
         if self.kind == "choice":
-            return parse_answer(text, len(item["options"])) or _option_named(item, final_answer(text))
+            return _chosen_letter(item, text)
+        if _is_number(item):
+            return read_number(final_answer(text), item["answer_unit"], item["question"])
         return final_answer(text) or None
 
     def score(self, item: Item, answer: Any) -> bool | None:
         """Whether an answer is right, or None if that cannot be decided."""
         if self._score:
-            return self._score(item, answer)
+            return self._own_score(item, answer)
         if self.kind == "choice":
-            return answer == item["answer"]
-        return rule_verdict(item["question"], str(item["answer"]), str(answer))
+            return item["answer"] in (answer, _chosen_letter(item, str(answer)) if self._read else None)
+        if not _is_number(item):
+            return rule_verdict(item["question"], str(item["answer"]), str(answer))
+        given, right = _as_number(item, answer), _as_number(item, item["answer"])
+        if given is None or right is None:
+            return None
+        return abs(given - right) <= self._margin(right)
+
+    def _margin(self, right: float) -> float:
+        # The last term allows for floating point, in which 1.1 - 1 is more than 0.1.
+        return max(self.tolerance * abs(right), self.absolute_tolerance) + 1e-12 * abs(right)
 
     def grade(self, replies: pd.DataFrame, folder: Path) -> pd.DataFrame:
         """Add `pred` and `correct` to replies that stand beside their items. A judge logs its own under `folder`.
 
         A reply that is cut off, is refused or gives no answer is wrong. A failed request has an unknown outcome.
+        Where the replies have a `pred` already, as a file of answers may, that is read in place of `raw`.
         """
-        answers, outcomes = [], []
-        for row in replies.to_dict("records"):
-            answer = self.read(row, row["raw"]) if row["status"] == "complete" else None
-            answers.append(None if answer is None else str(answer))
+        rows, answers, outcomes = replies.to_dict("records"), [], []
+        for row in rows:
+            text = row.get("pred", row["raw"])
+            answer = self.read(row, text) if row["status"] == "complete" and not is_blank(text) else None
+            answers.append(answer)
             if row["status"] == "error":
                 outcomes.append(None)
             elif answer is None:
                 outcomes.append(False)
             else:
                 outcomes.append(self.score(row, answer))
-        return replies.assign(pred=pd.array(answers, dtype="str"), correct=pd.array(outcomes, dtype="boolean"))
+        graded = replies.assign(
+            pred=pd.array([None if answer is None else as_text(answer) for answer in answers], dtype="str"),
+            correct=pd.array(outcomes, dtype="boolean"),
+        )
+        if "answer_unit" in graded:
+            given = np.array([_as_number(row, answer) for row, answer in zip(rows, answers, strict=True)], float)
+            right = np.array([_as_number(row, row["answer"]) for row in rows], float)
+            graded = graded.assign(pred_number=given, abs_error=abs(given - right))
+        if self.judge:
+            # A number that could be read is right or wrong by the tolerance.
+            unread = graded[graded["abs_error"].isna()] if "abs_error" in graded else graded
+            judged = judge_answers(unread, self.judge, folder)
+            graded.loc[judged.index, "correct"] = judged["correct"]
+            graded = graded.assign(judge=judged["judge"], judge_raw=judged["judge_raw"])
+        return graded
 
     def left_out_of_scores(self) -> list[str]:
         """The items' columns that the score table does not repeat. Files are among them, so that it can be moved."""
-        return ["images", "request", "credit"]
+        return ["images", "request", "credit", "public_id"]
+
+    def most_common(self) -> "tuple[Task, str] | None":
+        """The one reply that is right most often, with a task that can score it without a judge or a user's `read`.
+
+        There is none if both the reading and the scoring are the user's, since nobody else knows an answer's form.
+        """
+        if self._read and self._score:
+            return None
+        plain, rows = copy.copy(self), self.items.to_dict("records")
+        plain._read = plain.judge = None
+        spelt = [row["answer"] if self.kind == "choice" else normalised(row["answer"]) for row in rows]
+        commonest, hits = Counter(spelt).most_common(1)[0]
+        answer = rows[spelt.index(commonest)]["answer"]
+        numbers = np.array([number for row in rows if (number := _as_number(row, row["answer"])) is not None])
+        if len(numbers):
+            # The most ranges overlap at the start of one, if not at an answer itself.
+            margins = np.array([self._margin(number) for number in numbers])
+            starts, ends = np.sort(numbers - margins), np.sort(numbers + margins)
+            guesses = np.concatenate([numbers, starts])
+            covered = np.searchsorted(starts, guesses, "right") - np.searchsorted(ends, guesses, "left")
+            if covered.max() > hits:
+                best = guesses[covered.argmax()]
+                answer = f"{(best + ends[np.searchsorted(ends, best)]) / 2:.12g}"
+        return plain, self.right_reply({**rows[0], "answer": answer})
+
+    # The user's own functions
+
+    def _call(self, role: str, function: Callable, item: Item, *arguments: Any) -> Any:
+        """The function sees the user's columns under their own names."""
+        renamed = {name.removeprefix("item_"): value for name, value in item.items() if name.startswith("item_")}
+        kept = {name: item[name] for name in ("id", "question", "images", "answer", "options") if name in item}
+        try:
+            return function({**item, **renamed, **kept}, *arguments)
+        except Exception as error:
+            raise InputError(
+                f"{self.name}, item {item['id']}: your `{role}` raised {describe_error(error)}. "
+                "Replies so far are kept, and are not asked for again."
+            ) from error
+
+    def _own_prompt(self, item: Item) -> str:
+        assert callable(self._prompt)
+        prompt = self._call("prompt", self._prompt, _without_answer(item))
+        if not isinstance(prompt, str) or not prompt.strip():
+            raise InputError(f"{self.name}, item {item['id']}: your `prompt` must return text, and gave {prompt!r}")
+        return prompt
+
+    def _own_score(self, item: Item, answer: Any) -> bool | None:
+        assert self._score
+        right = self._answers_as_given.get(item["answer"], item["answer"])
+        verdict = self._call("score", self._score, {**item, "answer": right}, answer)
+        if verdict is None:
+            return None
+        if not np.isscalar(verdict) or verdict not in (True, False):
+            raise InputError(
+                f"{self.name}, item {item['id']}: your `score` must return True, False or None, and gave {verdict!r}"
+            )
+        return bool(verdict)
 
     # What solvers ask of a task
 
@@ -208,14 +418,20 @@ class Task:
     def examples(
         self, item: Item, count: int, seed: int, worked: Path | None, ask: Callable[[pd.DataFrame], pd.DataFrame]
     ) -> Sequence[Turn]:
-        """The turns of `count` items of other clusters, each asked and rightly answered. `ask` makes their requests."""
+        """The turns of `count` items of other clusters, each asked and rightly answered. `ask` makes their requests.
+
+        They are from the train split, if there is one.
+        """
         if worked:
             raise InputError(f"few_shot: {self.name} has no `worked` examples; leave that key out")
-        others = self.items.index[self.items["cluster"] != item["cluster"]]
+        pool = self.items if self.train_items is None else self.train_items
+        others = pool.index[pool["cluster"] != item["cluster"]]
         if len(others) < count:
             raise InputError(f"few_shot: {count} examples are wanted, and other clusters have {len(others)} items")
         places = random.Random(f"examples {seed} {item['id']}").sample(range(len(others)), count)
-        chosen, turns = self.items.loc[others[places]], []
+        chosen, turns = pool.loc[others[places]], []
+        if "request" in item and not item["images"]:  # The no-image control shows none in its examples either.
+            chosen = chosen.assign(images=[[]] * count)
         for example, request in zip(chosen.to_dict("records"), ask(chosen).itertuples(), strict=True):
             turns += [Turn("user", request.prompt, request.images), Turn("assistant", self.right_reply(example))]
         return turns
@@ -223,10 +439,6 @@ class Task:
     def heading_up(self, item: Item, draw: Callable[..., Path]) -> Sequence[Path]:
         """For each of the item's options, the map turned so that it points up."""
         raise InputError("the solver `heading_up` needs a map with an arrow for each option")
-
-
-def letters_of(item: Item) -> list[str]:
-    return list(ascii_uppercase[: len(item["options"])])
 
 
 def item_version(*parts: object) -> str:
@@ -241,11 +453,16 @@ def fill(template: str, item: Item) -> str:
         command, name = found.groups()
         if command:
             return found[0]
-        if name == "options":
+        key = column_key(name)
+        if key == "options":
             return _listed_options(item)
-        if name == "answer" or name not in item:
+        columns = {column_key(column): column for column in item if column not in ("answer", "images")}
+        column = columns.get(f"item_{key}" if key != "question" else key) or columns.get(key)
+        if key == "answer" or column is None:
             raise InputError(f"the prompt's {{{name}}} is no column of the items that a model may be told")
-        return str(item[name])
+        if is_blank(item[column]):
+            return ""
+        return item[column] if isinstance(item[column], str) else as_text(item[column])
 
     return PLACEHOLDER.sub(value, template)
 
@@ -259,60 +476,27 @@ def _listed_options(item: Item) -> str:
     return "\n".join(f"{letter}. {option}" for letter, option in zip(letters, item["options"], strict=True))
 
 
-def _option_named(item: Item, text: str) -> str | None:
-    named = [
-        x for x, option in zip(letters_of(item), item["options"], strict=True) if normalised(option) == normalised(text)
-    ]
-    return named[0] if len(named) == 1 and normalised(text) else None
+def _chosen_letter(item: Item, reply: str) -> str | None:
+    """The letter that a reply gives, or that of the one option whose text it gives, such as "Plan A"."""
+    said = final_answer(reply)
+    if not re.fullmatch(r"\W*[A-Za-z]?\W*", said):
+        options = zip(letters_of(item), item["options"], strict=True)
+        named = [letter for letter, option in options if normalised(option) == normalised(said)]
+        if len(named) == 1:
+            return named[0]
+    return parse_answer(reply, len(item["options"]))
+
+
+def _is_number(item: Item) -> bool:
+    return isinstance(item.get("answer_unit"), str)
+
+
+def _as_number(item: Item, answer: Any) -> float | None:
+    if answer is None or not _is_number(item):
+        return None
+    number = read_number(as_text(answer), item["answer_unit"], item["question"])
+    return number if isinstance(number, float) else None
 
 
 def _without_answer(item: Item) -> Item:
     return {name: value for name, value in item.items() if name != "answer"}
-
-
-def _prepared(name: str, items: pd.DataFrame) -> pd.DataFrame:
-    if absent := [column for column in ("question", "images", "answer") if column not in items]:
-        raise InputError(f"{name}: the items lack the column(s) {', '.join(absent)}")
-    if items.empty:
-        raise InputError(f"{name}: there are no items")
-    rows, seen = [], set()
-    for number, row in enumerate(items.to_dict("records"), start=1):
-        try:
-            rows.append(_prepared_row({"id": number, **row}))
-            if rows[-1]["id"] in seen:
-                raise ValueError(f"the id {rows[-1]['id']} is used more than once")
-        except ValueError as error:
-            raise InputError(f"{name}, row {number}: {error}") from None
-        seen.add(rows[-1]["id"])
-    return pd.DataFrame(rows)
-
-
-def _prepared_row(row: dict[Any, Any]) -> dict[str, Any]:
-    for column in ("id", "question", "answer"):
-        if pd.isna(row[column]) is True or not str(row[column]).strip():
-            raise ValueError(f"it has no {column}")
-    given = row["images"] if pd.api.types.is_list_like(row["images"]) else [row["images"]]
-    if not all(isinstance(each, str | os.PathLike) for each in given):
-        raise ValueError("`images` must be a path or a list of paths")
-    images = [Path(each).absolute() for each in given]
-    for path in images:
-        if not path.is_file():
-            raise ValueError(f"there is no image {path}")
-    row |= {"id": str(row["id"]), "question": str(row["question"]), "images": images, "answer": str(row["answer"])}
-    row["cluster"] = str(row.get("cluster", fingerprint(list(map(str, images)) or row["id"])))
-    if "options" not in row:
-        return {"chance": float("nan")} | row
-    if not (pd.api.types.is_list_like(row["options"]) and 2 <= len(row["options"]) <= len(ascii_uppercase)):
-        raise ValueError("`options` must be a list of 2 to 26 texts")
-    row["options"] = [str(option).strip() for option in row["options"]]
-    return {"chance": 1 / len(row["options"])} | row | {"answer": _right_letter(row)}
-
-
-def _right_letter(item: Item) -> str:
-    answer, letters = item["answer"].strip(), letters_of(item)
-    meanings = {letter for letter, option in zip(letters, item["options"], strict=True) if option == answer}
-    meanings |= {answer.strip("()").upper()} & set(letters)
-    if len(meanings) != 1:
-        how_many = "more than one" if meanings else "none"
-        raise ValueError(f"the answer '{answer}' is {how_many} of its options; give its letter or its text")
-    return meanings.pop()

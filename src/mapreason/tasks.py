@@ -1,0 +1,525 @@
+"""A user's own tasks: the `tasks` of a profile, each read from a file, a hub data set or a function."""
+
+import glob
+import inspect
+import json
+import random
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from string import ascii_uppercase
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any, Literal, Self
+
+import pandas as pd
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
+
+from ._io.errors import InputError
+from ._io.files import find, fingerprint, read_text
+from ._io.journal import depend_on
+from ._io.own_code import Function, describe_error, load_function
+from ._io.settings import InputFile, Settings, listed
+from ._io.tables import read_table
+from .evaluation import (
+    ANSWER_PREFIX,
+    AnyModel,
+    Item,
+    Model,
+    OpenAIModel,
+    Task,
+    TransformersModel,
+    column_key,
+    evaluate_task,
+    fill,
+    final_answer,
+    is_blank,
+    listed_options,
+    naming_row,
+    unpacked,
+    without_images,
+)
+
+__all__ = ["Entries", "Entry", "TransferSet", "distinct_names", "evaluate", "load", "preview", "runs"]
+
+Row = dict[str, Any]
+Columns = Annotated[list[str], BeforeValidator(listed)]
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
+# Without a column of options, answers among these are taken for letters.
+LETTERS = "ABCDEFGH"
+_LISTED = (r"\({}\)", r"(?<![\w(]){}\)", r"(?<![\w.]){}\.", r"(?<!\w){}:")
+# Stored replies are tied to this text.
+TRANSFER_PROMPT = '{question}\n{options}\nEnd with "Final answer: \\boxed{X}", where X is the answer alone.'
+
+
+class Entry(Settings):
+    """One of a profile's `tasks`. docs/tasks.md explains each key."""
+
+    name: str = Field(min_length=1, max_length=80)
+    path: str = Field("", description="A CSV, JSON, JSON Lines or Parquet file, a data set's folder, or a hub name")
+    function: Function | None = Field(None, description="FILE.py:NAME of a function that returns a Task")
+    settings: dict[str, Any] = Field(default_factory=dict, description="The function's keyword arguments")
+    limit: PositiveInt | None = None
+    no_image_control: bool = True
+
+    subset: str | None = None
+    split: str | None = None
+    id: str | None = None
+    images: Columns | None = None
+    question: str = "question"
+    answer: str = "answer"
+    options: Columns | None = Field(None, description="The column that lists the options, or a column for each")
+    first_option: Literal[0, 1] | None = Field(None, description="The number of the first, if answers count them")
+    n_options: int | None = Field(None, ge=2, le=26, description="Where neither a column nor the text lists them")
+    cluster: str | None = Field(None, description="By default, questions on the same images form a cluster")
+
+    prompt: InputFile | None = Field(None, description="Text in which {COLUMN} stands for a row's value")
+    system: str = ""
+    instructions: Columns = Field(default_factory=list)
+    source: str = ""
+    match: Literal["auto", "letter", "text"] = "auto"
+    tolerance: NonNegativeFloat = Field(0, description="The share by which a number may be off")
+    absolute_tolerance: NonNegativeFloat = 0
+    unit: str = ""
+    judge: AnyModel | None = None
+    scoring: Literal["generate", "letters"] | None = None
+    max_tokens: PositiveInt | None = None
+    image_size: int | None = Field(None, ge=32, le=8192)
+
+    @model_validator(mode="after")
+    def _file_or_function(self) -> Self:
+        if bool(self.path) == bool(self.function):
+            raise ValueError("give a task either a `path` or a `function`")
+        changed = set(self.model_dump(exclude_defaults=True))
+        if self.function and (unused := changed - {"name", "function", "settings", "limit", "no_image_control"}):
+            raise ValueError(f"`{min(unused)}` is for a file; a function sets it in the Task that it returns")
+        if self.path and self.settings:
+            raise ValueError("`settings` are for a `function`")
+        return self
+
+    def check(self) -> None:
+        """Raise InputError now for a function that cannot be loaded, or a judge that cannot be asked."""
+        if self.function:
+            load_function(self.function)
+        if self.judge:
+            self.judge.check()
+
+
+class TransferSet(Entry):
+    """One of `transfer.datasets`, which has its own prompt and scoring mode, and takes only the columns it names."""
+
+    scoring: Literal["generate", "letters"] = "generate"
+
+
+def distinct_names(entries: list[Any]) -> list[Any]:
+    names = [entry.name.casefold() for entry in entries]
+    if len(set(names)) < len(names):
+        raise ValueError("give each a `name` of its own")
+    return entries
+
+
+Entries = Annotated[list[Entry], BeforeValidator(listed), AfterValidator(distinct_names)]
+
+
+def evaluate(model: Model | Callable, task: Task, folder: Path | str, shard: str = "") -> pd.DataFrame:
+    """Ask `model` the items of `task`, and return the scores: a row for each run and item, or each of its samples.
+
+    `model` may be a function from a `Request` to text. Replies are logged under `folder`, and none is asked for twice.
+    A `shard`, such as "2/8", asks its part of the items with its part of the budget, and later calls reuse its replies.
+    """
+    if not isinstance(task, Task):
+        raise InputError("`evaluate` takes a model, a task and a folder. Make a task with mapreason.Task(name, items)")
+    return evaluate_task(model, task, folder, shard)
+
+
+def runs(entry: Entry, task: Task, models: Sequence[Model]) -> list[tuple[Model, Task]]:
+    """Each of `models` that can answer `task`, with it. After those come their controls, with the images left out."""
+    able = [model for model in models if task.can_answer(task.adapted(model))]
+    pairs = [(model, task) for model in able]
+    if entry.no_image_control and any(task.items["images"].map(len)):
+        blind = task.with_items(without_images(task.items))
+        for model in able:
+            # A baseline never looks, and a solver may need an image to work on.
+            if model.describe()["scoring"] != "baseline" and not model.solver:
+                control = model.model_copy(update={"name": f"{model.describe()['run']}, no image"})
+                pairs.append((control.paid_by(model.account()), blind))
+    return pairs
+
+
+def load(entry: Entry, folder: Path | str, seed: int = 0) -> Task:
+    """The task of one entry, checked. `folder` is the profile's, under which images held inside a file are saved."""
+    task = _task(entry, Path(folder), seed, Path(folder))
+    for items in (task.items, task.train_items):
+        for images in () if items is None else items["images"]:
+            for path in images:
+                if not Path(path).is_relative_to(Path(folder).absolute()):
+                    depend_on(path)
+    return task
+
+
+def preview(entry: Entry, folder: Path | str, seed: int = 0) -> Task | None:
+    """As `load`, for a dry run: nothing is downloaded, or saved in `folder`.
+
+    None for a data set on the hub, and for a function that fails for want of what the run has yet to build.
+    """
+    if entry.path and not find(entry.path).exists() and Path(entry.path).suffix.lower() not in TABLE_SUFFIXES:
+        return None
+    scratch = TemporaryDirectory()
+    try:
+        task = _task(entry, Path(folder), seed, Path(scratch.name))
+    except InputError:
+        if entry.function and "folder" in inspect.signature(load_function(entry.function).function).parameters:
+            return None
+        raise
+    vars(task)["_scratch"] = scratch  # Its images last as long as it does.
+    return task
+
+
+def _task(entry: Entry, folder: Path, seed: int, saved_in: Path) -> Task:
+    if entry.function:
+        return _from_function(entry, folder, seed)
+    if isinstance(entry, TransferSet):
+        return _TransferTask(entry, saved_in / "transfer" / "images", seed)
+    return _FileTask(entry, saved_in / "tasks" / "images", seed)
+
+
+def _from_function(entry: Entry, folder: Path, seed: int) -> Task:
+    assert entry.function
+    function = load_function(entry.function).function
+    wanted = inspect.signature(function).parameters
+    offered = {name: value for name, value in {"folder": folder, "seed": seed}.items() if name in wanted}
+    try:
+        task = function(**offered | entry.settings)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{entry.name}: its function raised {describe_error(error)}") from error
+    if not isinstance(task, Task):
+        raise InputError(f"{entry.name}: its function must return a mapreason.Task, not {type(task).__name__}")
+    task = task.with_items(task.sample(entry.limit, seed).assign(dataset=entry.name))
+    task.name = entry.name
+    return task
+
+
+class _FileTask(Task):
+    """The questions in a file or data set, by the names of its columns. An id is by default a row's number, from 1."""
+
+    def __init__(self, entry: Entry, image_folder: Path, seed: int) -> None:
+        self._entry, self._rows = entry, _open_rows(entry)
+        if not len(self._rows):
+            raise InputError(f"{entry.name}: there are no questions in {entry.path}")
+        path = find(entry.path)
+        self._base = path if path.is_dir() else path.parent
+        self._places, items = self._chosen_rows(seed), []
+        for place in self._places:
+            with naming_row(entry.name, place):
+                row = {column_key(name): value for name, value in self._rows[place].items()}
+                items.append(self._item(row, place))
+        table = self._with_lettered_options(pd.DataFrame(items, dtype=object))
+        del self._rows
+        super().__init__(
+            entry.name,
+            table,
+            prompt=self._template(),
+            first_option=self._counted_from(table),
+            image_folder=image_folder,
+            judge=entry.judge,
+            **entry.model_dump(include={"system", "instructions", "source", "tolerance", "absolute_tolerance", "unit"}),
+        )
+
+    def prepare(self, items: pd.DataFrame) -> pd.DataFrame:
+        return super().prepare(items.set_axis(self._places)).infer_objects()
+
+    def adapted(self, model: Model) -> Model:
+        if not isinstance(model, TransformersModel):
+            return model
+        settings = self._entry.model_dump(include={"scoring", "max_tokens", "image_size"}, exclude_none=True)
+        return model.model_copy(update=settings | {"name": model.describe()["run"]}).paid_by(model.account())
+
+    def _template(self) -> str | Path | None:
+        return self._entry.prompt
+
+    def _counted_from(self, table: pd.DataFrame) -> Literal[0, 1] | None:
+        return self._entry.first_option
+
+    def _column(self, name: str) -> list[Any]:
+        """One column of all the rows, with no image read."""
+        rows: Any = self._rows
+        if hasattr(rows, "select_columns"):
+            rows = rows.select_columns([each for each in rows.column_names if column_key(each) == column_key(name)])
+            if not rows.column_names:
+                return [None] * len(self._rows)
+        return [next((row[each] for each in row if column_key(each) == column_key(name)), None) for row in rows]
+
+    def _chosen_rows(self, seed: int) -> list[int]:
+        """The rows to ask, and any examples. A `limit` takes a seeded sample, since files are often sorted by topic."""
+        splits = [str(split or "").strip().lower() for split in self._column("split")]
+        asked = (self._entry.split or "test").lower()
+        if asked not in splits:
+            if self._entry.split and isinstance(self._rows, list):
+                raise InputError(f"{self._entry.name}: no row has '{self._entry.split}' as its `split`")
+            return _sample(range(len(splits)), self._entry.limit, seed)
+        # A row with no split is kept, so that it is refused by its number.
+        places = _sample([x for x, split in enumerate(splits) if split in (asked, "")], self._entry.limit, seed)
+        if asked != "train":
+            places += _sample([x for x, split in enumerate(splits) if split == "train"], self._entry.limit, seed)
+        return sorted(places)
+
+    def _item(self, row: Row, place: int) -> Row:
+        entry = self._entry
+        images = self._image_columns(row)
+        item = {"question": _cell(row, entry.question), "answer": _cell(row, entry.answer)}
+        if is_blank(item["answer"]):
+            raise ValueError("it has no answer; is this a split whose answers are withheld?")
+        cells = [_cell(row, name) for name in images]
+        item["images"] = None if all(map(is_blank, cells)) else _from_folder(cells, self._base)
+        for key, name in {"id": entry.id, "cluster": entry.cluster}.items():
+            if name:
+                item[key] = _cell(row, name)
+        if entry.options:
+            cells = [_cell(row, name) for name in entry.options]
+            item["options"] = cells if len(cells) > 1 else cells[0]
+        if str(row.get("split")).strip().lower() == (entry.split or "").lower():
+            item["split"] = "test"
+        used = {"images", *map(column_key, [entry.answer, *images])}
+        others = {name: value for name, value in row.items() if name not in used and not _holds_image(value)}
+        if entry.options == []:
+            others.pop("options", None)
+        if "choices" in others and "options" in item:
+            del others["choices"]
+        return {"id": place + 1} | others | item
+
+    def _image_columns(self, row: Row) -> list[str]:
+        if self._entry.images is not None:
+            return self._entry.images
+        return ["images" if "images" in row else "image"]
+
+    def _with_lettered_options(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Where the answers are letters and the options stand in the questions, the options are those letters."""
+        entry = self._entry
+        if "options" in table and not all(map(is_blank, table["options"])):
+            return table
+        # From every row, so that what is asked, and the chance level, do not depend on the sample.
+        answers = {str(answer).strip() for answer in self._column(entry.answer) if not is_blank(answer)}
+        lettered = entry.n_options or all(re.fullmatch(rf"\(?[{LETTERS}]\)?", answer) for answer in answers)
+        if entry.match == "text" or (entry.match == "auto" and not lettered):
+            if entry.scoring == "letters":
+                raise InputError(f"{entry.name}: `scoring: letters` needs answers that are letters")
+            return table
+        last_used = max({answer.strip("()").upper() for answer in answers} & set(LETTERS) | {"B"})
+        options = []
+        for place, item in zip(self._places, table.to_dict("records"), strict=True):
+            with naming_row(entry.name, place):
+                answer, count = str(item["answer"]).strip("() ").upper(), _count_listed(self._shown(item))
+                letters = list(ascii_uppercase[: entry.n_options or count])
+                if not entry.n_options and (count < 2 or answer not in letters):
+                    letters = self._unlisted_options(last_used)
+                if answer not in letters and entry.first_option is None:
+                    remedy = "raise `n_options`, or set `match: text`" if entry.n_options else "set `match: text`"
+                    raise ValueError(f"the answer is no letter up to {letters[-1]}; {remedy}")
+                options.append(letters)
+        return table.assign(options=options)
+
+    def _shown(self, item: Row) -> str:
+        template = read_text(self._entry.prompt) if self._entry.prompt else "{question}"
+        return fill(template.replace("{options}", ""), item)
+
+    def _unlisted_options(self, last_used: str) -> list[str]:
+        raise ValueError(
+            "its answer is a letter, and its question lists no such option. Name the column(s) of `options`, "
+            "or set `n_options` if the image shows them, or `match: text`"
+        )
+
+
+class _TransferTask(_FileTask):
+    """Each item's whole prompt is made as its row is read, and is kept in the column `asked`."""
+
+    logs = "transfer/predictions"
+
+    def _template(self) -> str:
+        return "{asked}"
+
+    def _counted_from(self, table: pd.DataFrame) -> Literal[0, 1] | None:
+        """Integers that are not options' texts count from 0, unless `first_option` says otherwise."""
+        if self._entry.first_option is None and "options" in table:
+            for answer, options in zip(table["answer"], table["options"], strict=True):
+                if type(answer) is int and str(answer) not in options:
+                    return 0
+        return self._entry.first_option
+
+    def _chosen_rows(self, seed: int) -> list[int]:
+        return _sample(range(len(self._rows)), self._entry.limit, seed)
+
+    def _item(self, row: Row, place: int) -> Row:
+        entry = self._entry
+        named = super()._item({name: value for name, value in row.items() if name != "split"}, place)
+        item = {"id": named["id"] if entry.id else place + 1, "images": named["images"] or []}
+        item |= {"question": named["question"], "answer": named["answer"]}
+        if entry.cluster:
+            item["cluster"] = named["cluster"]
+        choices = []
+        if entry.options:
+            cells = [_cell(row, name) for name in entry.options]
+            choices = listed_options(cells if len(cells) > 1 else cells[0])
+        if choices and entry.match != "text":
+            item["options"] = choices
+        lines = "\n".join(f"{letter}. {choice}" for letter, choice in zip(ascii_uppercase, choices, strict=False))
+        template = read_text(entry.prompt).strip() if entry.prompt else TRANSFER_PROMPT
+        told = {name: str(value) for name, value in row.items() if name not in ("options", column_key(entry.answer))}
+        told |= {"question": str(named["question"]), "listed_options": lines}
+        return item | {"asked": fill(template.replace("{options}", "{listed_options}"), told)}
+
+    def _shown(self, item: Row) -> str:
+        return item["asked"]
+
+    def _unlisted_options(self, last_used: str) -> list[str]:
+        return _up_to(last_used)
+
+    def wording(self, model: Model) -> tuple[str, str]:
+        if not self._entry.prompt:
+            return "default", "{asked}"
+        return f"{self._entry.prompt.stem} {fingerprint(read_text(self._entry.prompt).strip())[:4]}", "{asked}"
+
+    def requests(self, items: pd.DataFrame, model: Model, folder: Path, dry_run: bool = False) -> pd.DataFrame:
+        requests = super().requests(items, model, folder, dry_run).assign(answer_prefix=ANSWER_PREFIX)
+        writes = isinstance(model, OpenAIModel | TransformersModel) and model.describe()["scoring"] == "generate"
+        if writes and self.kind == "choice" and not self._entry.options:
+            # Such a model never sees the options, but stored replies are keyed by these.
+            return requests.assign(options=[_up_to(max(self.items["answer"]))] * len(requests))
+        return requests
+
+    def read(self, item: Item, text: str) -> Any:
+        """Text is the stated answer, or else the last line."""
+        if self.kind == "text":
+            text = final_answer(text).rpartition("\n")[2]
+        return super().read(item, text)
+
+    def score(self, item: Item, answer: Any) -> bool:
+        """As in other benchmarks' own scorers, text that does not plainly match is wrong."""
+        return bool(super().score(item, answer))
+
+    def left_out_of_scores(self) -> list[str]:
+        return [*super().left_out_of_scores(), "asked"]
+
+
+def _sample(places: Sequence[int], count: int | None, seed: int) -> list[int]:
+    """A smaller sample is part of a larger one."""
+    return sorted(random.Random(seed).sample(places, len(places))[:count])
+
+
+def _cell(row: Item, name: str) -> Any:
+    if column_key(name) not in row:
+        raise ValueError(f"there is no column '{name}', only {', '.join(row)}")
+    return row[column_key(name)]
+
+
+def _holds_image(cell: Any) -> bool:
+    if isinstance(cell, list):
+        return any(map(_holds_image, cell))
+    return isinstance(cell, bytes) or (isinstance(cell, Mapping) and "bytes" in cell)
+
+
+def _from_folder(cell: Any, base: Path) -> Any:
+    """The images in a cell, with each path starting from `base`."""
+    cell = unpacked(cell)
+    if isinstance(cell, list):
+        return [_from_folder(each, base) for each in cell]
+    if isinstance(cell, Mapping):
+        return cell.get("bytes") or _from_folder(cell.get("path"), base)
+    if isinstance(cell, str) and cell.strip():
+        return base / Path(cell.strip().replace("\\", "/")).expanduser()
+    return cell
+
+
+def _count_listed(prompt: str) -> int:
+    """How many choices follow one another in one style, as in "A. left B. right" or "(A) left, (B) right"."""
+
+    def count(style: str) -> int:
+        at = 0
+        for number, letter in enumerate(ascii_uppercase):
+            # A blank or "nan" stands for a column that this row does not use.
+            if not (found := re.compile(style.format(letter) + r"[ \t]*(?!(?:nan|None)$)\S", re.M).search(prompt, at)):
+                return number
+            at = found.end()
+        return len(ascii_uppercase)
+
+    return max(map(count, _LISTED))
+
+
+def _up_to(last: str) -> list[str]:
+    return list(ascii_uppercase[: ascii_uppercase.index(last) + 1])
+
+
+# The rows of a file or data set
+
+
+def _open_rows(entry: Entry) -> Sequence[Row]:
+    """The rows, read only when asked for where the format allows, with no image decoded."""
+    path = find(entry.path)
+    suffix = path.suffix.lower()
+    if suffix in TABLE_SUFFIXES and not path.exists():
+        raise InputError(f"{entry.name}: there is no file {entry.path}")
+    if path.is_file() and suffix not in TABLE_SUFFIXES:
+        raise InputError(f"{entry.name}: save {entry.path} as CSV, JSON, JSON Lines or Parquet")
+    if path.exists():
+        depend_on(path)
+    if suffix in (".csv", ".tsv"):
+        return read_table(path, [column_key(entry.answer)]).to_dict("records")
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        return _json_rows(path)
+    return _dataset(entry, path)
+
+
+def _json_rows(path: Path) -> list[Row]:
+    """A list of objects, alone or as the only list in an object, or one object on each line."""
+    text = read_text(path)
+    try:
+        rows = json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise InputError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from None
+        lines = enumerate(text.split("\n"), start=1)
+        rows = [_json_line(path, number, line) for number, line in lines if line.strip()]
+    if isinstance(rows, dict):
+        lists = [each for each in rows.values() if isinstance(each, list) and each and isinstance(each[0], dict)]
+        rows = lists[0] if len(lists) == 1 and path.suffix.lower() == ".json" else [rows]
+    if not (isinstance(rows, list) and all(isinstance(row, dict) for row in rows)):
+        raise InputError(f"{path}: the questions must be a list of JSON objects")
+    return rows
+
+
+def _json_line(path: Path, number: int, line: str) -> Any:
+    try:
+        return json.loads(line)
+    except ValueError:
+        raise InputError(f"{path}, line {number}: not a JSON object") from None
+
+
+def _dataset(entry: Entry, path: Path) -> Any:
+    import datasets
+
+    datasets.disable_progress_bars()
+    try:
+        if path.is_file():
+            opened = datasets.Dataset.from_parquet(glob.escape(str(path)))
+        elif (path / "dataset_dict.json").exists() or (path / "state.json").exists():
+            opened = datasets.load_from_disk(path)
+        else:
+            opened = datasets.load_dataset(str(path) if path.is_dir() else entry.path, entry.subset)
+    except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
+        unreadable = isinstance(error, datasets.exceptions.DatasetGenerationError)
+        cause = f"a file of it is damaged or has no rows ({error.__cause__})" if unreadable else str(error)
+        if path.is_dir() and glob.escape(str(path.resolve())) != str(path.resolve()):
+            cause = "`datasets` cannot read a folder whose path holds *, ? or [; move it, or name one Parquet file"
+        raise InputError(f"{entry.name}: '{entry.path}' could not be opened: {cause}") from None
+    if isinstance(opened, dict):
+        if entry.split not in opened and (entry.split or len(opened) > 1):
+            raise InputError(f"{entry.name}: set `split` to one of {', '.join(opened)}")
+        opened = opened[entry.split or next(iter(opened))]
+    undecoded = datasets.Image(decode=False)
+    for name, feature in opened.features.items():
+        if isinstance(feature, datasets.Image):
+            opened = opened.cast_column(name, undecoded)
+        elif isinstance(getattr(feature, "feature", None), datasets.Image):
+            opened = opened.cast_column(name, datasets.List(undecoded))
+    return opened
