@@ -7,27 +7,27 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import is_list_like
 
-from ... import study
+from ... import evaluation, study
 from ..._io import formats
 from ..._io import journal as _journal
 from ..._io.errors import InputError
 from ..._io.files import atomic_write, file_digest, fingerprint, read_text
-from ..._io.settings import in_shard
 from ...evaluation import (
     LOG,
     MANIFEST,
+    ANSWER_PREFIX,
+    Item,
     Model,
-    Request,
-    SolverContext,
+    Task,
     Turn,
-    as_model,
     bind_versions,
+    evaluate_task,
     first_samples,
     image_digests,
     item_version,
@@ -36,18 +36,18 @@ from ...evaluation import (
     refuse_other_items,
     refuse_other_versions,
     refuse_repeated,
-    solve,
+    score_replies,
     stated_versions,
     typed,
-    with_extras,
     write_listing,
 )
 from ...study import SERVED, pseudonym_of, recall
 from ..blueprint import public_ids
 from ..dataset import read_dataset
 from ..dataset_card import MATCHED_WALLS, as_asked, dataset_name, in_asking_order
-from ..predictions import graded, on_known_items, read_replies, with_own_ids
+from ..predictions import on_known_items, read_replies, with_own_ids
 from ..settings import PredictionsFile
+from .probe_kinds import option_map
 
 # The words put to a model with each pair of images.
 
@@ -62,7 +62,6 @@ DEFAULT_PROMPT = (
     "Along which arrow does the camera look: {options}? Reason step by step, then end with "
     '"Final answer: \\boxed{X}", where X is the arrow\'s letter.'
 )
-ANSWER_PREFIX = r"Final answer: \boxed{"
 MAX_PROMPT_CHARACTERS = 100_000
 # Braces after a LaTeX command, as in \boxed{letter}, are the prompt's own.
 _PLACEHOLDER = re.compile(r"(\\[a-z]+)?\{([a-z_]+)\}")
@@ -91,18 +90,18 @@ class Prompt:
         return cls(f"{Path(path).stem} {fingerprint(text)[:4]}", text)
 
     def requests(self, items: pd.DataFrame) -> pd.DataFrame:
-        """What the evaluation loop needs to ask about each item."""
+        """The request about each item, as it is sent to a model or trained on."""
         return pd.DataFrame(
             {
                 "id": list(items["id"]),
-                "prompt": [self._fill(*each) for each in zip(items["question"], items["options"], strict=True)],
+                "prompt": [self.fill(*each) for each in zip(items["question"], items["options"], strict=True)],
                 "images": list(zip(items["image_map"], items["image_sv"], strict=True)),
                 "options": list(items["options"]),
                 "answer_prefix": ANSWER_PREFIX,
             }
         )
 
-    def _fill(self, question: str, options: list[str]) -> str:
+    def fill(self, question: str, options: list[str]) -> str:
         values = {"question": question, "options": f"{', '.join(options[:-1])} or {options[-1]}"}
         return _PLACEHOLDER.sub(lambda found: found[0] if found[1] else values.get(found[2], found[0]), self.text)
 
@@ -156,133 +155,168 @@ def _junctions(home: Path) -> list[str]:
     return sorted(set(saved["cluster"].astype("str")))
 
 
-# What solvers know of m2sv: its letters, its worked examples, and its maps turned heading up.
+# The task.
 
-
-class ArrowTask(SolverContext):
-    """`examples` are the items that `few_shot` may show. By default they are the train split beside `items`."""
-
-    def __init__(self, items: pd.DataFrame, wording: Prompt, examples: pd.DataFrame | None = None) -> None:
-        known = items.filter(["id", "cluster", "image_map", "image_base", "azimuths", "labels"])
-        self._items = {str(row["id"]): row for row in known.to_dict("records")}
-        self._wording, self._examples = wording, examples
-        self._junctions = cache(self._by_junction)
-
-    def read(self, request: Request, text: str) -> str | None:
-        return parse_answer(text, len(request.options))
-
-    def examples(self, request: Request, count: int, seed: int, worked: Path | None = None) -> Sequence[Turn]:
-        item, junctions = self._items[request.id], self._junctions(worked)
-        chance = random.Random(f"examples {seed} {request.id}")
-        drawn = chance.sample(junctions, min(len(junctions), count + 2))
-        others = [rows for rows in drawn if not any(_shares_ground(row, item) for row in rows)][:count]
-        if len(others) < count:
-            raise InputError(
-                f"few_shot: {count} examples are wanted, and the training split has {len(others)} at other junctions"
-                + f" with a right reply in {worked}" * bool(worked)
-            )
-        return [turn for rows in others for turn in chance.choice(rows)["turns"]]
-
-    def heading_up(self, request: Request) -> Sequence[Path]:
-        from .probe_kinds import option_map
-
-        item = self._items[request.id]
-        if not isinstance(item.get("image_base"), Path | str):
-            raise InputError("heading_up needs the map without arrows, and this data set has its arrows burnt in")
-        azimuths = dict(zip(item["labels"], map(float, item["azimuths"]), strict=True))
-        return [self.draw(option_map, item["image_base"], -azimuths[x] % 360, 0, x) for x in request.options]
-
-    def _by_junction(self, worked: Path | None) -> list[list[dict[str, Any]]]:
-        pool = self._train_split() if self._examples is None else self._examples
-        replies = [f"{ANSWER_PREFIX}{answer}}}" for answer in pool["answer"]]
-        if worked:
-            replies = list(pool["id"].map(read_worked(worked)).fillna(""))
-        junctions: dict[str, list[dict[str, Any]]] = {}
-        for row, asked, reply in zip(
-            pool.to_dict("records"), self._wording.requests(pool).itertuples(), replies, strict=True
-        ):
-            if not worked or parse_answer(reply, len(row["options"])) == row["answer"]:
-                turns = [Turn("user", asked.prompt, asked.images), Turn("assistant", reply)]
-                junctions.setdefault(row["cluster"], []).append(row | {"turns": turns})
-        return list(junctions.values())
-
-    def _train_split(self) -> pd.DataFrame:
-        from ..dataset import read_dataset
-
-        folder = Path(next(iter(self._items.values()))["image_map"]).parents[1]
-        if not (folder / "train").is_dir():
-            raise InputError("few_shot needs a training split beside these items' images; or pass `examples`")
-        return read_dataset(folder).query("split == 'train'")
-
-
-def read_worked(path: Path) -> pd.Series:
-    """Written-out replies by id, from notebook 05's traces or any file of predictions."""
-    if path.suffix.lower() == ".parquet":
-        table = formats.TRACES.read_table(path, "run notebook 05 again").rename(columns={"completion": "raw"})
-        if not {"id", "raw"} <= set(table):
-            raise InputError(f"{path}: each row needs an `id` and a reply, as `raw` or `completion`")
-    else:
-        table = read_replies(path)
-    return table.drop_duplicates("id").set_index("id")["raw"]
-
-
-def _shares_ground(example: dict[str, Any], item: dict[str, Any]) -> bool:
-    maps = (
-        {Path(each[x]).name for x in ("image_map", "image_base") if pd.notna(each.get(x))} for each in (example, item)
-    )
-    return example["cluster"] == item["cluster"] or bool(set.intersection(*maps))
-
-
-# Per-item scores: making them from replies, and handing them from one notebook to the next.
-
+QUESTION = "Along which arrow does the camera look?"
+INSTRUCTIONS = [
+    "Each question shows a map of a road junction, with north at the top, and a street view from that junction.",
+    "The camera stands where the arrows start, at the centre of the map, and looks along one. Choose that arrow.",
+    "The lettered circles only name the arrows. The camera is never on a circle.",
+    "Rely on lasting things, such as buildings, trees and the shape of the road. Cars, people and shadows come and go.",
+    "Your time on each question is recorded, but being right matters more than being quick.",
+]
+# Those that the score table repeats.
 ITEM_COLUMNS = [
     *("dataset", "source", "provenance", "id", "cluster", "place"),
     *("azimuths", "labels", "n_options", "chance", "answer"),
 ]
-_NEEDED = ("id", "image_map", "image_sv", "question", "options", "answer")
-_TEXT = ["run", "model", "prompt", "scoring", "image_size", "status", "raw", "reasoning", "error", "pred"]
-_NUMBERS = ["seconds", "position", "input_tokens", "output_tokens", "dollars"]
-COLUMNS = [*ITEM_COLUMNS, *_TEXT, "correct", *_NUMBERS, "reused"]
-_OWN_TYPES = {"place": "str", "position": "float", "n_options": "float", "extracted": "boolean"}
-PERSON = {"model": "person", "prompt": "none", "scoring": "person", "image_size": "as stored"}
-# The order of the files is the order of the runs, and so of their colours.
-FIRST_STAGE = "zero_shot"
-SAVED_BY = {"people": "03", FIRST_STAGE: "04", "adapted": "06", "matcher": "08"}
+MAX_OPTIONS = 7  # For an item of the authors' whose blueprint is not at hand.
 
 
 class DirectedModel(Model):
     """A model that reads no prompt, and is given each arrow's direction in degrees clockwise from the map's top."""
 
 
-def requests_for(model: Model, requests: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
-    """The `requests` about `items`, row for row, in the form that `model` takes."""
-    if not isinstance(model, DirectedModel):
-        return requests
-    directions = [dict(zip(row.labels, map(float, row.azimuths), strict=True)) for row in items.itertuples()]
-    return requests.assign(prompt="", answer_prefix="", given=[{"directions": each} for each in directions])
+class ArrowTask(Task):
+    """m2sv on `items`, which are rows of `built_items` or `read_dataset`. Without images they can only be scored.
 
+    `prompt` is a text file, for the models that have none of their own. `examples` are the items that `few_shot` may
+    show, by default the train split beside `items`. Each item gains `images`, and `arrows`: each letter's degrees
+    clockwise from the top of the map. Its `question` is what people are asked, and `wording` the data set's own.
+    """
 
-def describe_items(items: pd.DataFrame) -> pd.DataFrame:
-    """Add each item's number of options and its chance of being guessed."""
-    counts = items["azimuths"].map(len, na_action="ignore").astype(float)
-    return items.assign(n_options=counts, chance=1 / counts)
+    summary = (
+        "We evaluate on the m2sv task [@shin2026m2sv]: given a north-up map of a road junction with a lettered arrow "
+        "along each road, and a street view from that junction, name the arrow along which the camera looks. Items "
+        "that share a junction form one cluster, and chance is the mean of 1/K over items with K arrows."
+    )
+    captions = ("Map, north at the top", "Street view")
 
+    def __init__(
+        self, items: pd.DataFrame, prompt: Path | str | None = None, examples: pd.DataFrame | None = None
+    ) -> None:
+        self._prompt_file, self._examples = prompt, examples
+        self._in_asking_order = "dataset" in items  # Rows of `built_items` are named and in order.
+        self._pools: dict[Path | None, list[list[dict[str, Any]]]] = {}
+        super().__init__("m2sv", items, instructions=INSTRUCTIONS, source="photographs")
+        self._first_map = next(iter(self.items.get("image_map", ())), None)
+        if len(self.items):
+            self.name = self.items["dataset"].iloc[0]
 
-def score(replies: pd.DataFrame, items: pd.DataFrame, **about: str) -> pd.DataFrame:
-    """Grade `replies` against `items`. `about` gives the run, model, prompt, scoring and image_size."""
-    return graded(replies, items[ITEM_COLUMNS]).assign(**about).reindex(columns=with_extras(COLUMNS, replies))
+    def prepare(self, items: pd.DataFrame) -> pd.DataFrame:
+        _require(items, ["id", "answer"])
+        items = items.astype({"id": "str"})
+        if len(twice := items["id"][items["id"].duplicated()]):
+            raise InputError(f"the id {twice.iloc[0]} is used by more than one item")
+        has_images = "image_map" in items and "image_sv" in items
+        if has_images and "dataset" not in items:
+            items = as_asked(items, spread=False)
 
-
-def combine(runs: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """Several runs' scores as one table, which has its columns and their types even when it is empty."""
-    table = pd.concat([run for run in runs if len(run)] or [pd.DataFrame(columns=COLUMNS)], ignore_index=True)
-    blanks = {"raw": "", "reasoning": "", "error": "", "place": "", "extracted": False}
-    table = typed(table, table.columns, _OWN_TYPES).fillna(blanks)
-    if len(twice := table[table.filter(["dataset", "run", "id", "sample"]).duplicated()]):
-        raise InputError(
-            f"two runs on {twice['dataset'].iloc[0]} are called '{twice['run'].iloc[0]}'; give yours another `name`"
+        defaults = {"provenance": "", "place": "", "cluster": items["id"], "azimuths": None}
+        defaults |= {"labels": items.get("options"), "wording": items.get("question", QUESTION)}
+        items = items.assign(**{name: value for name, value in defaults.items() if name not in items})
+        if "options" not in items:
+            items["options"] = [sorted(each) if is_list_like(each) else [] for each in items["labels"]]
+        if "images" not in items:
+            pairs = zip(items["image_map"], items["image_sv"], strict=True) if has_images else [()] * len(items)
+            items["images"] = [list(pair) for pair in pairs]
+        counts = pd.Series([len(each) or None for each in items["options"]], items.index, float)
+        counts = items.get("n_options", counts).astype(float).fillna(counts)
+        return items.assign(
+            question=QUESTION,
+            arrows=list(map(_arrows, items["labels"], items["azimuths"])),
+            n_options=counts,
+            chance=items.get("chance", 1 / counts).astype(float).fillna(1 / counts),
         )
-    return table
+
+    def items_for(self, model: Model) -> pd.DataFrame:
+        """A `limit` takes items that are spread over junctions and answers, and none that `model` was trained on."""
+        items = self.items
+        if len(items):
+            _require(items, ["image_map", "image_sv"])
+            if not items["options"].map(len).all():
+                raise InputError("the items lack the column(s) options; give rows of `m2sv.read_dataset`")
+        if model.limit and not self._in_asking_order:
+            items = as_asked(items, spread=True)
+        return unseen(model, items).iloc[: model.limit]
+
+    def wording(self, model: Model) -> tuple[str, str]:
+        prompt = Prompt.read(model.prompt or self._prompt_file)
+        return prompt.name, prompt.text
+
+    def requests(self, items: pd.DataFrame, model: Model, folder: Path, dry_run: bool = False) -> pd.DataFrame:
+        requests = pd.DataFrame({"images": list(items["images"]), "options": list(items["options"])})
+        if isinstance(model, DirectedModel):
+            return requests.assign(prompt="", given=[{"directions": each} for each in items["arrows"]])
+        return requests.assign(prompt=self._prompts(items, model), answer_prefix=ANSWER_PREFIX)
+
+    def _prompts(self, items: pd.DataFrame, model: Model) -> list[str]:
+        return list(map(Prompt(*self.wording(model)).fill, items["wording"], items["options"]))
+
+    def describe(self, model: Model) -> dict[str, Any]:
+        about = model.describe()
+        reads_no_prompt = about["scoring"] == "baseline" or isinstance(model, DirectedModel)
+        prompt = "none" if reads_no_prompt else self.wording(model)[0]
+        if model.solver:
+            prompt += f" + {model.solver.label()}"
+        return about | {"prompt": prompt}
+
+    def versions(self, items: pd.DataFrame) -> list[str]:
+        digests = image_digests(path for paths in items["images"] for path in paths)
+        return [
+            item_version(name, *(digests[path] for path in paths))
+            for name, paths in zip(items["id"], items["images"], strict=True)
+        ]
+
+    def read(self, item: Item, text: str) -> str | None:
+        return parse_answer(text, MAX_OPTIONS if pd.isna(item["n_options"]) else int(item["n_options"]))
+
+    def grade(self, replies: pd.DataFrame, folder: Path) -> pd.DataFrame:
+        """A letter that was recorded as `pred`, as the authors' were, counts in place of the one in `raw`."""
+        said = replies.get("pred", replies["raw"]).fillna("")
+        graded = super().grade(replies[["status", "n_options", "answer"]].assign(raw=said), folder)
+        return replies.assign(pred=graded["pred"], correct=graded["correct"])
+
+    def left_out_of_scores(self) -> list[str]:
+        return [*self.items.columns.difference(ITEM_COLUMNS), "option_probabilities", "tool_calls"]
+
+    def heading_up(self, item: Item, draw: Callable[..., Path]) -> Sequence[Path]:
+        if not isinstance(item.get("image_base"), Path | str):
+            raise InputError("heading_up needs the map without arrows, and this data set has its arrows burnt in")
+        return [draw(option_map, item["image_base"], -item["arrows"][x] % 360, 0, x) for x in item["options"]]
+
+    def examples(
+        self, item: Item, count: int, seed: int, worked: Path | None, ask: Callable[[pd.DataFrame], pd.DataFrame]
+    ) -> Sequence[Turn]:
+        """One item from each of `count` training junctions, none of which shares its map with `item`."""
+        if worked not in self._pools:
+            self._pools[worked] = self._examples_by_junction(worked, ask)
+        junctions, chance = self._pools[worked], random.Random(f"examples {seed} {item['id']}")
+        drawn = chance.sample(junctions, min(len(junctions), count + 2))
+        others = [rows for rows in drawn if not any(_shares_ground(row, item) for row in rows)][:count]
+        if len(others) < count:
+            problem = f"few_shot: {count} examples are wanted, and the training split has {len(others)} at other junctions"
+            raise InputError(f"{problem} with a right reply in {worked}" if worked else problem)
+        return [turn for rows in others for turn in chance.choice(rows)["turns"]]
+
+    def _examples_by_junction(
+        self, worked: Path | None, ask: Callable[[pd.DataFrame], pd.DataFrame]
+    ) -> list[list[dict[str, Any]]]:
+        pool = self.prepare(self._train_split() if self._examples is None else self._examples)
+        rows = pool.to_dict("records")
+        replies = list(pool["id"].map(read_worked(worked)).fillna("") if worked else map(self.right_reply, rows))
+        junctions: dict[str, list[dict[str, Any]]] = {}
+        for row, request, reply in zip(rows, ask(pool).itertuples(), replies, strict=True):
+            if self.read(row, reply) == row["answer"]:
+                turns = [Turn("user", request.prompt, tuple(request.images)), Turn("assistant", reply)]
+                junctions.setdefault(row["cluster"], []).append(row | {"turns": turns})
+        return list(junctions.values())
+
+    def _train_split(self) -> pd.DataFrame:
+        folder = Path(self._first_map or "").absolute().parents[1]
+        if not (folder / "train").is_dir():
+            raise InputError("few_shot needs a training split beside these items' images; or pass `examples`")
+        return read_dataset(folder).query("split == 'train'")
 
 
 def evaluate(
@@ -301,38 +335,60 @@ def evaluate(
     part of those items with its part of `max_dollars`, and keeps a log of its own, which later calls reuse.
     The solver `few_shot` draws on `examples`, by default the train split of the items' own data set.
     """
-    runs, models = [], as_model(model).swept()
-    items = _completed(items, spread=any(each.limit for each in models))
-    for each in models:
-        each, asked = share_of(each, unseen(each, items), shard)
-        wording, about = Prompt.read(each.prompt or prompt), each.describe()
-        about["prompt"] = "none" if about["scoring"] == "baseline" or isinstance(each, DirectedModel) else wording.name
-        about["prompt"] += f" + {each.solver.label()}" if each.solver else ""
-        requests, task = requests_for(each, wording.requests(asked), asked), ArrowTask(asked, wording, examples)
-        recorded = {"prompt": wording.name, "prompt_text": wording.text}
-        if len(asked) or not shard:
-            runs.append(score(solve(each, requests, Path(folder) / "predictions", recorded, task), asked, **about))
-    return runs[0] if len(runs) == 1 else combine(runs)
+    return combine([evaluate_task(model, ArrowTask(items, prompt, examples), folder, shard)])
 
 
-def share_of(model: Model, items: pd.DataFrame, shard: str) -> tuple[Model, pd.DataFrame]:
-    """The items that a `shard` asks of `model`, and the model with that part of its budget."""
-    everything = items.iloc[: model.limit]
-    if not shard or everything.empty:
-        return model, everything
-    return model.in_shard(shard), everything.loc[in_shard(shard, everything["id"])]
+def score(replies: pd.DataFrame, items: pd.DataFrame, **about: str) -> pd.DataFrame:
+    """The scores of `replies` that were given elsewhere. `about` has the run, model, prompt, scoring and image_size."""
+    kept = replies.filter(["id", *_RECORDED])
+    return combine([score_replies(kept, ArrowTask(items), Path(), **about)])
 
 
-def _completed(items: pd.DataFrame, spread: bool) -> pd.DataFrame:
-    """With all that scoring needs, which is checked before anything is paid for."""
-    if absent := [name for name in _NEEDED if name not in items]:
+def _require(items: pd.DataFrame, columns: Sequence[str]) -> None:
+    if absent := [name for name in columns if name not in items]:
         raise InputError(f"the items lack the column(s) {', '.join(absent)}; give rows of `m2sv.read_dataset`")
-    if "dataset" not in items:  # Rows of `built_items` are already named and in order.
-        items = as_asked(items, spread)
-    counts = items["options"].map(len).astype(float)
-    defaults = {"source": "photographs", "provenance": "", "place": "", "cluster": items["id"], "azimuths": None}
-    defaults |= {"labels": items["options"], "n_options": counts, "chance": 1 / counts}
-    return items.assign(**{name: value for name, value in defaults.items() if name not in items}).astype({"id": "str"})
+
+
+def _arrows(labels: Any, azimuths: Any) -> dict[str, float]:
+    return dict(zip(labels, map(float, azimuths), strict=True)) if is_list_like(azimuths) else {}
+
+
+def read_worked(path: Path) -> pd.Series:
+    """Written-out replies by id, from notebook 05's traces or any file of predictions."""
+    if path.suffix.lower() == ".parquet":
+        table = formats.TRACES.read_table(path, "run notebook 05 again").rename(columns={"completion": "raw"})
+        if not {"id", "raw"} <= set(table):
+            raise InputError(f"{path}: each row needs an `id` and a reply, as `raw` or `completion`")
+    else:
+        table = read_replies(path)
+    return table.drop_duplicates("id").set_index("id")["raw"]
+
+
+def _shares_ground(example: Item, item: Item) -> bool:
+    maps = (
+        {Path(each[x]).name for x in ("image_map", "image_base") if pd.notna(each.get(x))} for each in (example, item)
+    )
+    return example["cluster"] == item["cluster"] or bool(set.intersection(*maps))
+
+
+# Scores, as one notebook hands them to the next.
+
+_RECORDED = [
+    *("status", "raw", "reasoning", "error", "pred", "position"),
+    *("seconds", "input_tokens", "output_tokens", "dollars", "reused"),
+]
+_OWN_TYPES = {"provenance": "str", "place": "str", "position": "float", "n_options": "float", "extracted": "boolean"}
+PERSON = {"model": "person", "prompt": "none", "scoring": "person", "image_size": "as stored"}
+# The order of the files is the order of the runs, and so of their colours.
+FIRST_STAGE = "zero_shot"
+SAVED_BY = {"people": "03", FIRST_STAGE: "04", "adapted": "06", "matcher": "08"}
+
+
+def combine(runs: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Several runs' scores as one table, which has m2sv's own columns too, even when it is empty."""
+    table = evaluation.combine(runs)
+    columns = dict.fromkeys([*ITEM_COLUMNS, *table.columns, "position"])
+    return typed(table, columns, _OWN_TYPES).fillna({"place": "", "extracted": False})
 
 
 def save_scores(scores: pd.DataFrame, folder: Path | str, stage: str) -> None:
@@ -372,6 +428,12 @@ def benchmark_version(folder: Path) -> str:
 
 
 # The items of a benchmark built here that models and people are asked.
+
+
+def describe_items(items: pd.DataFrame) -> pd.DataFrame:
+    """Add each item's number of options and its chance of being guessed."""
+    counts = items["azimuths"].map(len, na_action="ignore").astype(float)
+    return items.assign(n_options=counts, chance=1 / counts)
 
 
 def built_items(folder: Path | str, seed: int, split: str = "test") -> pd.DataFrame:
@@ -487,21 +549,14 @@ def _prompts(path: Path, folder: Path, replies: pd.DataFrame) -> Iterator[Prompt
 
 
 def _keys(prompt: Prompt, items: pd.DataFrame) -> set[str]:
-    requests = prompt.requests(items)
-    return {*keyed(requests), *keyed(requests_for(DirectedModel(), requests, items))}
+    task = ArrowTask(items)
+    directed = task.requests(task.items, DirectedModel(), Path()).assign(id=task.items["id"])
+    return {*keyed(prompt.requests(items)), *keyed(directed)}
 
 
 # m2sv on the study page: what people are told and asked, and their answers as scores.
 
 DATABASE, NAME = "annotations.sqlite", "m2sv"
-QUESTION = "Along which arrow does the camera look?"
-INSTRUCTIONS = [
-    "Each question shows a map of a road junction, with north at the top, and a street view from that junction.",
-    "The camera stands where the arrows start, at the centre of the map, and looks along one. Choose that arrow.",
-    "The lettered circles only name the arrows. The camera is never on a circle.",
-    "Rely on lasting things, such as buildings, trees and the shape of the road. Cars, people and shadows come and go.",
-    "Your time on each question is recorded, but being right matters more than being quick.",
-]
 
 
 def study_task(items: pd.DataFrame, settings: study.Study) -> study.ChoiceTask:

@@ -1,12 +1,10 @@
-"""The kinds of probe. Every profile imports this, so it stays light."""
+"""The probes that we ship, each a function from items to items. Every profile imports this, so it stays light."""
 
-import pkgutil
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from PIL import Image, ImageDraw, ImageOps
 
@@ -14,6 +12,9 @@ from ..._io.files import fingerprint
 from ...osm import Cues
 from ..geometry import compass
 from ..imagery.arrows import draw_arrows
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # What probes do to an image. Angles are in degrees, clockwise from the top of the map.
 #
@@ -65,96 +66,100 @@ class Redraws(Protocol):
 
 
 @dataclass(frozen=True)
-class Original:
-    """An `item` to be changed. `draw(drawing, image, *details)` gives the path of that image once drawn on."""
+class Context:
+    """What a probe has besides its items. `draw(change, path, *details)` gives the path of `change(image, *details)`.
 
-    item: Row
-    others: Sequence[Row]
-    seed: int
+    `others` are all the benchmark's items, which may lend their views.
+    """
+
     draw: Callable[..., Path]
+    seed: int
+    others: Sequence[Row]
     redrawing: Redraws | None = None
 
-    @property
-    def azimuths(self) -> list[float]:
-        return [float(each) for each in self.item["azimuths"]]
 
-    @property
-    def labels(self) -> list[str]:
-        return list(self.item["labels"])
+Change = Callable[["pd.DataFrame", Context], "pd.DataFrame"]
+Expectation = Literal["control", "no change", "left and right", "aid", "cue"]
 
 
 class Probe(NamedTuple):
-    """`change` gives the columns in which a copy differs. One in a file of its own is named "module:function".
+    """It may need the arrows' "directions", or the bare "map" too, or the "scene" that the items were drawn from."""
 
-    It may need the arrows' "directions", or the bare "map" too, or the "scene" that the item was drawn from.
-    """
-
-    name: str
-    change: Callable[[Original], Row] | str
-    expectation: Literal["control", "no change", "left and right", "aid", "cue"]
+    change: Change
+    expectation: Expectation
     needs: Literal["", "directions", "map", "another junction", "scene"] = ""
 
-    def of(self, original: Original) -> Row:
-        change = pkgutil.resolve_name(f"{__package__}.{self.change}") if isinstance(self.change, str) else self.change
-        return change(original)
+
+def _one_by_one(change: Callable[..., Row], *settings: Any) -> Change:
+    """The probe that gives each item the columns of `change(item, context, *settings)`."""
+
+    def probe(items: "pd.DataFrame", context: Context) -> "pd.DataFrame":
+        changed = [change(item, context, *settings) for item in items.to_dict("records")]
+        return items.assign(**{column: [each[column] for each in changed] for column in changed[0]})
+
+    return probe
 
 
-def _map_only(original: Original) -> Row:
-    return {"image_sv": original.draw(blank, original.item["image_sv"])}
+def _azimuths(item: Row) -> list[float]:
+    return [float(each) for each in item["azimuths"]]
 
 
-def _view_only(original: Original) -> Row:
-    map_file = original.item["image_map"]
-    return {"image_map": original.draw(arrows_alone, map_file, original.azimuths, original.labels)}
+def _map_only(item: Row, context: Context) -> Row:
+    return {"image_sv": context.draw(blank, item["image_sv"])}
 
 
-def _other_view(original: Original) -> Row:
+def _view_only(item: Row, context: Context) -> Row:
+    return {"image_map": context.draw(arrows_alone, item["image_map"], _azimuths(item), list(item["labels"]))}
+
+
+def _other_view(item: Row, context: Context) -> Row:
     """Drawn without regard to the answer, so that no model can beat chance by looking at it."""
-    item, others = original.item, original.others
-    draw = random.Random(f"view {original.seed} {item['id']}").random
-    while (lender := others[int(draw() * len(others))])["cluster"] == item["cluster"]:
-        pass
-    return {"image_sv": lender["image_sv"]}
+    chance = random.Random(f"view {context.seed} {item['id']}")
+    while True:
+        lender = context.others[int(chance.random() * len(context.others))]
+        if lender["cluster"] != item["cluster"]:
+            return {"image_sv": lender["image_sv"]}
 
 
-def _letters(original: Original) -> Row:
+def _letters(item: Row, context: Context) -> Row:
     """A shift round the alphabet leaves no arrow with its old letter."""
-    item, letters = original.item, sorted(original.labels)
-    shift = 1 + int(fingerprint(original.seed, "letters", item["cluster"]), 16) % (len(letters) - 1)
+    letters = sorted(item["labels"])
+    shift = 1 + int(fingerprint(context.seed, "letters", item["cluster"]), 16) % (len(letters) - 1)
     renamed = dict(zip(letters, letters[shift:] + letters[:shift], strict=True))
-    labels = [renamed[letter] for letter in original.labels]
-    drawn = original.draw(turned_map, item["image_base"], 0, original.azimuths, labels)
+    labels = [renamed[letter] for letter in item["labels"]]
+    drawn = context.draw(turned_map, item["image_base"], 0, _azimuths(item), labels)
     return {"labels": labels, "answer": renamed[item["answer"]], "image_map": drawn}
 
 
-def _turn(clockwise: int, original: Original) -> Row:
-    turned = [compass(azimuth + clockwise) for azimuth in original.azimuths]
-    drawn = original.draw(turned_map, original.item["image_base"], clockwise, turned, original.labels)
+def _turn(item: Row, context: Context, clockwise: int) -> Row:
+    turned = [compass(azimuth + clockwise) for azimuth in _azimuths(item)]
+    drawn = context.draw(turned_map, item["image_base"], clockwise, turned, list(item["labels"]))
     return {"azimuths": turned, "image_map": drawn}
 
 
-def _view_mirrored(original: Original) -> Row:
-    return {"image_sv": original.draw(mirror, original.item["image_sv"])}
+def _view_mirrored(item: Row, context: Context) -> Row:
+    return {"image_sv": context.draw(mirror, item["image_sv"])}
 
 
-def _both_mirrored(original: Original) -> Row:
-    mirrored = [compass(-azimuth) for azimuth in original.azimuths]
-    drawn = original.draw(mirrored_map, original.item["image_base"], mirrored, original.labels)
-    return {"azimuths": mirrored, "image_map": drawn} | _view_mirrored(original)
+def _both_mirrored(item: Row, context: Context) -> Row:
+    mirrored = [compass(-azimuth) for azimuth in _azimuths(item)]
+    drawn = context.draw(mirrored_map, item["image_base"], mirrored, list(item["labels"]))
+    return {"azimuths": mirrored, "image_map": drawn} | _view_mirrored(item, context)
 
 
-def _map_for_each_option(heading_up: bool, original: Original) -> Row:
-    shown = [0.0] * len(original.azimuths) if heading_up else original.azimuths
+def _map_for_each_option(item: Row, context: Context, heading_up: bool) -> Row:
+    azimuths = _azimuths(item)
+    shown = [0.0] * len(azimuths) if heading_up else azimuths
     maps = [
-        original.draw(option_map, original.item["image_base"], after - before, after, letter)
-        for letter, before, after in sorted(zip(original.labels, original.azimuths, shown, strict=True))
+        context.draw(option_map, item["image_base"], after - before, after, letter)
+        for letter, before, after in sorted(zip(item["labels"], azimuths, shown, strict=True))
     ]
-    return {"azimuths": shown, "images": [*maps, original.item["image_sv"]]}
+    return {"azimuths": shown, "images": [*maps, item["image_sv"]]}
 
 
-def _with_cues(changes: Row, original: Original) -> Row:
-    assert original.redrawing
-    return original.redrawing.add(original.item, changes)
+def _with_cues(item: Row, context: Context, changes: Row) -> Row:
+    assert context.redrawing
+    return context.redrawing.add(item, changes)
 
 
 _THINGS = ("buildings", "trees", "markings", "land_cover")
@@ -167,19 +172,18 @@ CUE_CHANGES: dict[str, Row] = {
     **{f"no_{name}": {name: off} for name, (_, off) in _NUISANCES.items()},
     **{f"with_{name}": {name: on} for name, (on, _) in _NUISANCES.items()},
 }
-_ROWS = (
-    Probe("map_only", _map_only, "control"),
-    Probe("view_only", _view_only, "control", needs="directions"),
-    Probe("other_view", _other_view, "control", needs="another junction"),
-    Probe("letters", _letters, "no change", needs="map"),
-    *(Probe(name, partial(_turn, degrees), "no change", needs="map") for name, degrees in TURNS.items()),
-    Probe("both_mirrored", _both_mirrored, "no change", needs="map"),
-    Probe("view_mirrored", _view_mirrored, "left and right"),
-    Probe("north_up", partial(_map_for_each_option, False), "aid", needs="map"),
-    Probe("heading_up", partial(_map_for_each_option, True), "aid", needs="map"),
-    *(Probe(name, partial(_with_cues, changes), "cue", needs="scene") for name, changes in CUE_CHANGES.items()),
-)
-PROBES = {probe.name: probe for probe in _ROWS}
+PROBES = {
+    "map_only": Probe(_one_by_one(_map_only), "control"),
+    "view_only": Probe(_one_by_one(_view_only), "control", needs="directions"),
+    "other_view": Probe(_one_by_one(_other_view), "control", needs="another junction"),
+    "letters": Probe(_one_by_one(_letters), "no change", needs="map"),
+    **{name: Probe(_one_by_one(_turn, degrees), "no change", needs="map") for name, degrees in TURNS.items()},
+    "both_mirrored": Probe(_one_by_one(_both_mirrored), "no change", needs="map"),
+    "view_mirrored": Probe(_one_by_one(_view_mirrored), "left and right"),
+    "north_up": Probe(_one_by_one(_map_for_each_option, False), "aid", needs="map"),
+    "heading_up": Probe(_one_by_one(_map_for_each_option, True), "aid", needs="map"),
+    **{name: Probe(_one_by_one(_with_cues, cues), "cue", needs="scene") for name, cues in CUE_CHANGES.items()},
+}
 
 
 def idle_probes(cues: Cues) -> set[str]:

@@ -1,9 +1,9 @@
 """Probes: making changed copies of items, and asking a model them."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, cached_property, partial
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,10 @@ from typing import Any
 import pandas as pd
 from PIL import Image
 
-from ..._io.errors import InputError, progress
-from ..._io.files import atomic_write, file_digest, fingerprint
-from ..._io.pictures import jpeg
-from ...evaluation import Model, as_model, evaluate
+from ..._io.errors import InputError
+from ..._io.files import fingerprint
+from ..._io.own_code import describe_error, load_function
+from ...evaluation import Drawings, Model, as_model, evaluate_task
 from ...osm import Cues
 from ...stats import comparison
 from ..blueprint import read_blueprint
@@ -25,10 +25,9 @@ from ..imagery.arrows import ARROWS_VERSION
 from ..imagery.base import Item
 from ..imagery.rendered import RenderedImagery
 from ..matcher import EXTRA_BLUEPRINT, for_extra_views
-from ..settings import Probing
-from .arrows import Prompt, requests_for, score
-from .arrows import evaluate as evaluate_arrows
-from .probe_kinds import CUE_CHANGES, PROBES, TURNS, Original, idle_probes
+from ..settings import OwnProbe, Probing
+from .arrows import ArrowTask, Prompt, unseen
+from .probe_kinds import CUE_CHANGES, PROBES, TURNS, Context, idle_probes
 
 # The items of a drawn benchmark, drawn again with a cue changed and all else held.
 
@@ -93,9 +92,9 @@ class Redrawing:
             workers.finish()
 
     def _drew(self, row: Item) -> RenderedImagery:
-        return (
-            self._imagery.with_settings(for_extra_views(self._imagery.settings)) if row.get("extra") else self._imagery
-        )
+        if row.get("extra"):
+            return self._imagery.with_settings(for_extra_views(self._imagery.settings))
+        return self._imagery
 
 
 def _place_and_map(job: Job) -> tuple[str, Path]:
@@ -121,78 +120,6 @@ class _EachItemsOwn:
 
 # Raise this whenever the same probe of the same item would be drawn differently.
 PROBES_VERSION = 1
-JPEG_QUALITY = 90
-
-
-def obstacle(probe: str, items: pd.DataFrame) -> str:
-    """Why `probe` cannot be made of these items, or nothing if it can."""
-    needs = PROBES[probe].needs
-    if needs == "map" and ("image_base" not in items or items["image_base"].isna().any()):
-        return "it needs the map without arrows, and this data set has its arrows burnt in"
-    if needs in ("map", "directions") and items["azimuths"].isna().any():
-        return "it needs the arrows' directions, and some items have none"
-    if needs == "another junction" and items["cluster"].nunique() < 2:
-        return "it needs a second junction"
-    return ""
-
-
-def variants(
-    items: pd.DataFrame,
-    probes: Sequence[str],
-    count: int,
-    folder: Path,
-    seed: int,
-    redrawing: "Redrawing | None" = None,
-) -> pd.DataFrame:
-    """A row for each of the first `count` items and each probe, whose `images` are all in `folder` or the data set.
-
-    `item` is the id of the original. The other items only lend their views.
-    """
-    images, rows = DerivedImages(folder), items.to_dict("records")
-    copies = [
-        {**row, **PROBES[probe].of(Original(row, rows, seed, images.add, redrawing))}
-        | {"id": f"{row['id']}/{probe}", "item": row["id"], "probe": probe}
-        for row in rows[:count]
-        for probe in probes
-    ]
-    images.make()
-    if redrawing:
-        redrawing.make()
-    return pd.DataFrame([{"images": [each["image_map"], each["image_sv"]], **each} for each in copies])
-
-
-class DerivedImages:
-    """Derived images, named by what shapes them, so that each is made once and no name tells an answer."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._digest = folder, cache(file_digest)
-        self._wanted: dict[Path, Callable[[], None]] = {}
-
-    def add(self, change: Callable[..., Image.Image], source: Path, *details: object) -> Path:
-        # The first release hashed these names with a leading underscore.
-        name = fingerprint(PROBES_VERSION, ARROWS_VERSION, f"_{change.__name__}", self._digest(source), details)
-        path = self._folder / f"{name}.jpg"
-        self._wanted[path] = partial(_save, path, change, source, details)
-        return path
-
-    def make(self) -> None:
-        missing = [job for path, job in self._wanted.items() if not is_whole(path)]
-        pool = ThreadPoolExecutor(4)
-        try:
-            done = pool.map(lambda job: job(), missing)
-            list(progress(done, description="Drawing", total=len(missing), unit="image"))
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
-def _save(path: Path, change: Callable[..., Image.Image], source: Path, details: Iterable[object]) -> None:
-    with Image.open(source) as image:
-        atomic_write(path, jpeg(change(image.convert("RGB"), *details), JPEG_QUALITY))
-
-
-# Asking a model changed copies of its items, and reading faults from how its choices move.
-
-FOLDER = "probes"
 _AID_PROMPT = r"""The last image is a street view from a road junction. Before it come overhead maps of that junction, one for each of the options {options}, in that order. Each has one lettered arrow, which runs from its centre along a road. ORIENTATION
 
 The camera stands at the centre of the maps and looks along one of the arrows. The lettered circles only name the arrows; they are not camera positions.
@@ -207,18 +134,65 @@ AID_PROMPTS = {
     ),
 }
 COLUMNS = [
-    *("dataset", "source", "run", "probe", "id", "cluster", "chance", "azimuths", "labels"),
+    *("dataset", "source", "run", "model", "prompt", "scoring", "image_size"),
+    *("probe", "id", "sample", "cluster", "chance", "azimuths", "labels"),
     *("answer", "status", "error", "raw", "pred", "correct", "dollars", "reused"),
 ]
-FINDINGS = ["run", "finding", "n", "unknown", "for_it", "against_it", "p", "lead", "low", "high", "interval"]
+# A sample of a changed copy is paired with the same sample of the plain item.
+PAIR = ["run", "id", "sample"]
+
+
+class MapDrawings(Drawings):
+    """The pictures of the probes and the ladder. Their names also follow the way in which arrows are drawn."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, own=False)
+
+    def add(self, change: Callable[..., Image.Image], source: Path, *details: Any) -> Path:
+        name = fingerprint(PROBES_VERSION, ARROWS_VERSION, f"_{change.__name__}", self._digest(source), details)
+        path = self._folder / f"{name}.jpg"
+        if path not in self.wanted and not is_whole(path):
+            self.wanted[path] = Path(source), change, details
+        return path
+
+
+class ProbeTask(ArrowTask):
+    """The changed `copies` of the items of a `plain` task. Each has its `probe`, and its original's id as `item`."""
+
+    logs = "probes/predictions"
+    summary = "Each probe asks m2sv items [@shin2026m2sv] again with one thing changed, such as a mirrored view."
+    captions = ()  # Two probes show a map for each option.
+
+    def __init__(self, copies: pd.DataFrame, plain: ArrowTask) -> None:
+        name = f"{plain.name}, probes"
+        super().__init__(copies.assign(dataset=name), plain._prompt_file, plain._examples)
+        self._first_map = plain._first_map
+
+    def items_for(self, model: Model) -> pd.DataFrame:
+        """A `limit` counts the originals."""
+        if model.solver and model.solver.name == "heading_up":
+            raise InputError(f"{model.describe()['run']}: `heading_up` shows the unchanged map, and so undoes a probe")
+        copies = unseen(model, self.items)
+        return copies[copies["item"].isin(copies["item"].unique()[: model.limit])]
+
+    def _prompts(self, items: pd.DataFrame, model: Model) -> list[str]:
+        usual = Prompt(*self.wording(model))
+        rows = items.reindex(columns=["probe", "wording", "options"]).itertuples()
+        return [AID_PROMPTS.get(row.probe, usual).fill(row.wording, row.options) for row in rows]
+
+    def manifest(self, model: Model) -> dict[str, Any]:
+        return super().manifest(model) | {"probes": list(self.items["probe"].unique())}
+
+    def left_out_of_scores(self) -> list[str]:
+        return [column for column in super().left_out_of_scores() if column not in ("probe", "item")]
 
 
 class Probes:
     """The probes of `items`, with their images and replies kept in a run's `folder`.
 
     `names` are those that can be made, and `skipped` says why each of the others cannot. `expectations` says of each
-    what it should do to the answer. Nothing here is saved as a score, so no probe reaches the leaderboard.
-    With the `imagery` that drew the items, there is also a probe for each change of one cue.
+    what it should do to the answer. With the `imagery` that drew the items, there is also a probe for each change of
+    one cue. No probe reaches the leaderboard.
     """
 
     def __init__(
@@ -227,80 +201,143 @@ class Probes:
         folder: Path | str,
         settings: Probing | None = None,
         seed: int = 0,
-        imagery: "RenderedImagery | None" = None,
+        imagery: RenderedImagery | None = None,
     ) -> None:
-        folder = Path(folder)
         settings = settings or Probing()
-        self._items, self._folder, self._seed, self._count = items, folder, seed, settings.items
+        self._items = ArrowTask(items).items.drop(columns=["images", "arrows"])
+        self._folder, self._seed, self._count = Path(folder).absolute(), seed, settings.items
+        self._own = {probe.name: probe for probe in settings.own}
         self._redrawing = None
-        wanted = [name for name in PROBES if name in (settings.only or PROBES)]
-        self.skipped = {name: reason for name in wanted if (reason := obstacle(name, items))}
+        known = PROBES | self._own
+        wanted = [name for name in known if name in (settings.only or known)]
+        self.skipped = {name: reason for name in wanted if (reason := _obstacle(name, self._items))}
+
         cues = [name for name in wanted if name in CUE_CHANGES]
         idle = dict.fromkeys(cues, "it needs the imagery that drew the items")
         if imagery and cues:
-            self._redrawing = Redrawing(imagery, folder)
+            imagery = imagery.as_built(self._folder / "dataset")
+            self._redrawing = Redrawing(imagery, self._folder)
             idle = {name: "it would change nothing" for name in cues if name in idle_probes(imagery.settings.cues)}
-            if reason := self._redrawing.obstacle(items.iloc[: self._count]):
+            if reason := self._redrawing.obstacle(self._items.iloc[: self._count]):
                 self.skipped |= {name: reason for name in cues if name not in idle}
         self.names = [name for name in wanted if name not in self.skipped | idle]
-        self.skipped |= idle if settings.only else {}
-        self.expectations = {name: PROBES[name].expectation for name in self.names}
+        if settings.only:
+            self.skipped |= idle
+        self.expectations = {name: known[name].expectation for name in self.names}
 
-    def variants(self, count: int) -> pd.DataFrame:
-        """The changed copies of the first `count` items: `item`, `probe`, `images`, `azimuths`, `labels`, `answer`."""
-        return variants(self._items, self.names, count, self._folder / FOLDER / "images", self._seed, self._redrawing)
+    def variants(self, count: int, dry_run: bool = False) -> pd.DataFrame:
+        """The changed copies of the first `count` items: `item`, `probe`, `images`, `azimuths`, `labels`, `answer`.
+
+        A `dry_run` only names the pictures that are not there yet.
+        """
+        originals, others = self._items.iloc[:count], self._items.to_dict("records")
+        ours, theirs = MapDrawings(self._folder / IMAGES), Drawings(self._folder / IMAGES, own=True)
+        parts = []
+        for name in self.names:
+            if name in self._own:
+                copies = _changed_by(self._own[name], originals, Context(theirs.add, self._seed, others))
+            else:
+                copies = PROBES[name].change(originals, Context(ours.add, self._seed, others, self._redrawing))
+            if "images" not in copies:
+                copies["images"] = [list(pair) for pair in zip(copies["image_map"], copies["image_sv"], strict=True)]
+            parts.append(copies.assign(id=copies["id"] + f"/{name}", item=copies["id"], probe=name))
+        if not parts:
+            return originals.iloc[:0].assign(images=None, item="", probe="")
+        if not dry_run:
+            ours.make()
+            if self._redrawing:
+                self._redrawing.make()
+        # An item's copies stay together, so that a run which is cut short has whole items.
+        return pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
+
+    def task(self, count: int | None = None, prompt: Path | str | None = None, dry_run: bool = False) -> ProbeTask:
+        """The `variants` of the first `count` items, or else of as many as the settings say, as a task."""
+        return ProbeTask(self.variants(count or self._count, dry_run), ArrowTask(self._items, prompt))
 
     def ask(self, model: Model | Callable, prompt: Path | str | None = None) -> pd.DataFrame:
-        """A row for each item and `probe`, among them "plain" and, with all the turns, their "vote".
+        """A row for each item, `sample` and `probe`, among them "plain" and, with all the turns, their "vote".
 
         `choice` is the chosen road, by the letter that it has in the plain item, and `same_choice` whether that is the
         plain run's. Plain replies come from the model's usual log, so none is paid for twice.
         """
         model = as_model(model)
         count = min(self._count, model.limit or self._count)
-        plain = evaluate_arrows(model, self._items.iloc[:count], self._folder, prompt).assign(probe="plain")
-        parts = [plain]
-        if self.names:
-            copies = self.variants(count)
-            wording = Prompt.read(model.prompt or prompt)
-            worded = [
-                AID_PROMPTS.get(probe, wording).requests(rows).set_axis(rows.index)
-                for probe, rows in copies.groupby("probe")
-            ]
-            requests = requests_for(model, pd.concat(worded).sort_index().assign(images=copies["images"]), copies)
-            about = {"prompt": wording.name, "prompt_text": wording.text, "probes": self.names}
-            replies = evaluate(model, requests, self._folder / FOLDER / "predictions", about)
-            parts.append(score(replies, copies, **model.describe()).assign(probe=copies["probe"], id=copies["item"]))
-        return _traced(pd.concat(parts, ignore_index=True)[COLUMNS])
+        changed = evaluate_task(model, self.task(count, prompt), self._folder)
+        plain = evaluate_task(model, ArrowTask(self._items.iloc[:count], prompt), self._folder)
+        parts = [plain.assign(probe="plain")]
+        if len(changed):
+            parts.append(changed.assign(id=changed["item"], dataset=plain["dataset"].iloc[0]))
+        results = pd.concat(parts, ignore_index=True).reindex(columns=COLUMNS)
+        return _traced(results.fillna({"sample": 0}))
+
+
+def _obstacle(name: str, items: pd.DataFrame) -> str:
+    """Why a probe cannot be made of these items, or nothing if it can."""
+    needs = PROBES[name].needs if name in PROBES else ""
+    if needs == "map" and ("image_base" not in items or items["image_base"].isna().any()):
+        return "it needs the map without arrows, and this data set has its arrows burnt in"
+    if needs in ("map", "directions") and items["azimuths"].isna().any():
+        return "it needs the arrows' directions, and some items have none"
+    if needs == "another junction" and items["cluster"].nunique() < 2:
+        return "it needs a second junction"
+    return ""
+
+
+def _changed_by(probe: OwnProbe, originals: pd.DataFrame, context: Context) -> pd.DataFrame:
+    """What a user's probe makes of `originals`, which is checked before anything is asked."""
+    change = load_function(probe.function).function
+    try:
+        # Lists within the table are copied too, so that a probe cannot change the plain items.
+        copies = change(originals.map(deepcopy).astype(originals.dtypes), context)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"the probe {probe.name} failed: {describe_error(error)}") from None
+    if not isinstance(copies, pd.DataFrame) or not set(originals) <= set(copies):
+        raise InputError(f"the probe {probe.name} must return its items as a table, with all their columns")
+    if list(copies["id"]) != list(originals["id"]):
+        raise InputError(f"the probe {probe.name} must keep its items' ids and their order")
+    for row in copies.itertuples():
+        if row.answer not in row.options:
+            raise InputError(f"the probe {probe.name} gives item {row.id} an answer that is none of its options")
+    return copies.set_axis(originals.index)
+
+
+# Reading faults from how a model's choices move.
+
+FINDINGS = ["run", "finding", "n", "unknown", "for_it", "against_it", "p", "lead", "low", "high", "interval"]
 
 
 def _traced(results: pd.DataFrame) -> pd.DataFrame:
-    plain = results[results["probe"] == "plain"].set_index("id")
-    choices = [
-        plain.at[row.id, "labels"][list(row.labels).index(row.pred)]
-        if row.probe == "letters" and pd.notna(row.pred)
-        else row.pred
-        for row in results.itertuples()
-    ]
-    results = results.assign(choice=pd.array(choices, dtype="str"))
+    """`results` with each `choice` and `same_choice`, and with the vote."""
+    plain = results[results["probe"] == "plain"]
+    before = results[PAIR].merge(plain, on=PAIR, how="left")
+    choices = map(_road, results["pred"], results["labels"], before["labels"])
+    results = results.assign(choice=pd.array(list(choices), dtype="str"))
     if set(TURNS) <= set(results["probe"]):
         results = pd.concat([results, _vote(results)], ignore_index=True)
-    failed = (results["status"] == "error") | (results["id"].map(plain["status"]) == "error")
-    same = results["choice"] == results["id"].map(plain["pred"])
+        before = results[PAIR].merge(plain, on=PAIR, how="left")
+    failed = (results["status"] == "error") | (before["status"] == "error")
+    same = results["choice"] == before["pred"]
     return results.assign(same_choice=same.astype("boolean").mask(failed))
+
+
+def _road(letter: Any, labels: Any, plain_labels: Any) -> Any:
+    """The letter that the chosen arrow has in the plain item."""
+    if pd.isna(letter) or not pd.api.types.is_list_like(labels):
+        return letter
+    return dict(zip(labels, plain_labels, strict=False)).get(letter)
 
 
 def _vote(results: pd.DataFrame) -> pd.DataFrame:
     """The road chosen most often over the four turns. A tie goes to the choice made with the least turning."""
-    voters = results[results["probe"].isin(["plain", *TURNS])].groupby("id", sort=False)
-    winners = [next((x for x, _ in Counter(rows.dropna()).most_common(1)), None) for _, rows in voters["choice"]]
-    vote = results[results["probe"] == "plain"].assign(probe="vote", raw="", dollars=None, reused=True)
-    vote = vote.assign(pred=pd.array(winners, dtype="str"), choice=pd.array(winners, dtype="str"))
+    voters = results[results["probe"].isin(["plain", *TURNS])].groupby(PAIR, sort=False)
+    cast = [choices.dropna() for _, choices in voters["choice"]]
+    winners = pd.array([statistics.mode(choices) if len(choices) else None for choices in cast], dtype="str")
     failed = voters["status"].agg(lambda statuses: (statuses == "error").any()).to_numpy(bool)
-    return vote.astype({"dollars": float}).assign(
-        status=["error" if each else "complete" for each in failed],
-        correct=(vote["choice"] == vote["answer"]).astype("boolean").mask(failed),
-    )
+    vote = results[results["probe"] == "plain"].assign(probe="vote", raw="", dollars=float("nan"), reused=True)
+    vote = vote.assign(pred=winners, choice=winners, status=["error" if each else "complete" for each in failed])
+    return vote.assign(correct=(vote["choice"] == vote["answer"]).astype("boolean").mask(failed))
 
 
 def probe_findings(results: pd.DataFrame) -> pd.DataFrame:
@@ -325,7 +362,7 @@ def probe_findings(results: pd.DataFrame) -> pd.DataFrame:
 def _evidence(answers: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     def paired(probes: Sequence[str], against: str = "plain") -> pd.DataFrame:
         before = answers[answers["probe"] == against].drop(columns="cluster")
-        both = answers[answers["probe"].isin(probes)].merge(before, on="id", suffixes=("", "_before"))
+        both = answers[answers["probe"].isin(probes)].merge(before, on=PAIR, suffixes=("", "_before"))
         return both.assign(failed=(both["status"] == "error") | (both["status_before"] == "error"))
 
     both = paired(["letters"])

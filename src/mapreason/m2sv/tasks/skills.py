@@ -22,25 +22,30 @@ from ..._io.settings import unknown_key
 from ..._migrations import keeps_first_order
 from ...evaluation import (
     REACH,
+    Item,
     Model,
     NoReplyError,
-    Request,
-    SolverContext,
+    Task,
     TransformersModel,
+    Turn,
     as_model,
     clean_reply,
     parse_answer,
     solve,
+    evaluate_task,
+    score_replies,
+    with_shuffled_images,
+    without_images,
 )
 from ...training import Curriculum
 from ..blueprint import read_blueprint
 from ..dataset_card import is_whole
 from ..geometry import angle_between, compass, symmetry
 from ..imagery.rendered import RenderedImagery
-from ..predictions import graded
 from ..settings import LADDER, SKILLS_FOLDER, Change, Lessons
 from .probe_kinds import mirror, turned_map
-from .probes import JPEG_QUALITY, DerivedImages, Redrawing
+from .arrows import unseen
+from .probes import MapDrawings, Redrawing
 
 # Exact augmentation: copies of an item in a world that is mirrored, turned or lettered anew, and so just as true.
 #
@@ -67,8 +72,10 @@ class Copy:
 
     @property
     def id(self) -> str:
-        changes = f"~{''.join(self.labels)}{self.turn}{'m' * self.mirrored}"
-        return f"{self.item['id']}{'' if self.is_original else changes}"
+        if self.is_original:
+            return self.item["id"]
+        side = "m" if self.mirrored else ""
+        return f"{self.item['id']}~{''.join(self.labels)}{self.turn}{side}"
 
     @property
     def arrows(self) -> dict[str, float]:
@@ -83,12 +90,12 @@ class Copy:
     def answer(self) -> str:
         return self.labels[list(self.item["labels"]).index(self.item["answer"])]
 
-    def map_with(self, arrows: Mapping[str, float], images: DerivedImages) -> Path:
+    def map_with(self, arrows: Mapping[str, float], images: MapDrawings) -> Path:
         if self.is_original and arrows == self.arrows:
             return self.item["image_map"]
         return images.add(changed_map, self.item["image_base"], self.mirrored, self.turn, sorted(arrows.items()))
 
-    def view(self, images: DerivedImages, unmirrored: Path | None = None) -> Path:
+    def view(self, images: MapDrawings, unmirrored: Path | None = None) -> Path:
         """The item's street view, or another from its camera, as it is in the copy's world."""
         view = unmirrored or self.item["image_sv"]
         return images.add(mirror, view) if self.mirrored else view
@@ -126,7 +133,7 @@ def augment(
     """
     if not changes:
         return items
-    images, rows = DerivedImages(Path(folder).absolute() / SKILLS_FOLDER / "images"), []
+    images, rows = MapDrawings(Path(folder).absolute() / SKILLS_FOLDER / "images"), []
     for copy in copies_of(items, changes, copies, seed):
         arrows = copy.arrows
         changed = {
@@ -278,11 +285,52 @@ RUNGS = {
 # A form that models give unasked, so that a lesson is spent on the letter.
 ENDING, ANSWER_PREFIX = "Answer with the letter.", "Answer: "
 LOGS = Path(SKILLS_FOLDER, "predictions")
-_OF_ITEM = ("source", "cluster", "place", "credit")
+_OF_ITEM = ("source", "cluster", "place", "split", "credit")
 _SCORED = ["id", "rung", "source", "cluster", "place", "n_options", "chance", "answer"]
-_COLUMNS = [*_SCORED, "credit", "level", "symmetry", "prompt", "images", "options", "answer_prefix", "completion"]
+_REQUEST = ["prompt", "images", "options", "answer_prefix"]
+_COLUMNS = [*_SCORED, "split", "credit", "level", "symmetry", *_REQUEST, "completion"]
+JPEG_QUALITY = 90
 
 Control = Literal["own", "none", "shuffled"]
+
+
+class LadderTask(Task):
+    """Rows of `Ladder.questions`, each of which is asked in its own words, whatever prompt a model has."""
+
+    logs = LOGS.as_posix()
+    summary = (
+        "The skills ladder asks the parts of the m2sv task [@shin2026m2sv] one at a time, with answers that follow from "
+        "the arrows' directions or the drawn scene. Among questions with one wording, each letter is right equally often."
+    )
+
+    def __init__(self, questions: pd.DataFrame) -> None:
+        super().__init__("skills", questions, instructions="Look at the pictures, and choose the letter that answers.")
+
+    def prepare(self, items: pd.DataFrame) -> pd.DataFrame:
+        return items.assign(question=items["prompt"])
+
+    def items_for(self, model: Model) -> pd.DataFrame:
+        """A `limit` holds on each rung."""
+        questions = unseen(model, self.items)
+        return questions if model.limit is None else questions.groupby("rung", sort=False).head(model.limit)
+
+    def wording(self, model: Model) -> tuple[str, str]:
+        return "ladder", "{question}"
+
+    def requests(self, items: pd.DataFrame, model: Model, folder: Path, dry_run: bool = False) -> pd.DataFrame:
+        return items[_REQUEST]
+
+    def manifest(self, model: Model) -> dict[str, Any]:
+        return {"images": "own" if self.items["images"].map(len).any() else "none"}
+
+    def read(self, item: Item, text: str) -> str | None:
+        return letter_given(item["question"], text, len(item["options"]))
+
+    def left_out_of_scores(self) -> list[str]:
+        return ["item_prompt", *self.items.columns.difference(["dataset", "prompt", *_SCORED])]
+
+    def examples(self, item: Item, count: int, seed: int, worked: Path | None, ask: Callable) -> Sequence[Turn]:
+        raise InputError("the solver `few_shot` needs worked examples, and the ladder has none")
 
 
 class Ladder:
@@ -336,13 +384,20 @@ class Ladder:
             if not plain_ids:  # A copy's mirroring and a question's number would tell its answer.
                 candidates = [row | {"id": f"{rung}/{fingerprint(row['id'])}"} for row in candidates]
             chosen += _balanced(candidates, limit, self._seed)
-        images, views = DerivedImages(self._folder / SKILLS_FOLDER / "images"), self._turned_views(chosen)
+        images, views = MapDrawings(self._folder / SKILLS_FOLDER / "images"), self._turned_views(chosen)
         for row in chosen:
             copy, question = row["copy"], row["question"]
-            row["images"] = [copy.map_with(question.arrows, images)] if question.arrows else []
-            row["images"] += [copy.view(images, views.get(row["id"]))] if question.view is not None else []
+            row["images"] = []
+            if question.arrows:
+                row["images"].append(copy.map_with(question.arrows, images))
+            if question.view is not None:
+                row["images"].append(copy.view(images, views.get(row["id"])))
         images.make()
         return pd.DataFrame(chosen, columns=_COLUMNS)
+
+    def task(self, questions: pd.DataFrame) -> LadderTask:
+        """The `questions` as a task, whose replies are logged under skills/ in the folder that `evaluate` is given."""
+        return LadderTask(questions)
 
     def score(self, model: Model | Callable, questions: pd.DataFrame, images: Control = "own") -> pd.DataFrame:
         """Ask `model` the first `model.limit` `questions` of each rung, through the loop that logs, resumes and caps.
@@ -350,32 +405,32 @@ class Ladder:
         As controls, `images` may be "none", or "shuffled" by lot among the questions with one wording. A question with
         another's images is that other's request, so shuffling reuses the same replies and costs nothing more.
         """
-        model = as_model(model)
-        asked = questions if model.limit is None else questions.groupby("rung", sort=False).head(model.limit)
-        requests = _requests(asked, images, self._seed)
-        # A model that is shown nothing has nothing to zoom into, and is asked each wording once.
-        asker = model.direct(keep_name=True) if images == "none" else model
-        shown = {"images": "none" if images == "none" else "own"}
-        distinct = requests.drop_duplicates("id").sort_index()
+        if images not in get_args(Control):
+            raise InputError(f"`images` must be 'own', 'none' or 'shuffled', not {images!r}")
+        model, task = as_model(model), self.task(questions)
+        asked = task.items_for(model)
+        if images == "shuffled":
+            asked = with_shuffled_images(asked, self._seed, within=("rung", "prompt"))
+        if images == "none":
+            # A model that is shown nothing has nothing to zoom into.
+            model, asked = model.direct(keep_name=True), without_images(asked)
+        task = task.with_items(asked)
         try:
-            replies = solve(asker, distinct, self._folder / LOGS, shown, _Letters())
+            scores = evaluate_task(model, task, self._folder)
         except NoReplyError as error:
             if images != "none":
                 raise
-            replies = distinct[["id"]].assign(raw="", status="error", error=f"with no image, {error}")
-        lent = pd.DataFrame({"id": list(asked["id"]), "request": list(requests["id"])})
-        replies = lent.merge(replies.rename(columns={"id": "request"}), on="request").drop(columns="request")
-        about = {key: model.describe()[key] for key in ("run", "model", "scoring", "image_size")}
-        worded = asked.set_index("id").loc[replies["id"]]
-        letters = list(map(letter_given, worded["prompt"], replies["raw"], worded["n_options"]))
-        return graded(replies.assign(pred=letters), asked[_SCORED]).assign(**about, images=images)
+            replies = asked[["id"]].assign(raw="", status="error", error=f"with no image, {error}")
+            scores = score_replies(replies, task, self._folder, **task.describe(model))
+        return scores.assign(images=images)
 
     @cached_property
     def _cameras(self) -> pd.DataFrame:
         return read_blueprint(self._folder / "blueprint.jsonl").set_index("id")[["sv_lat", "sv_lng"]]
 
     def _candidates(self, rung: str, copies: Sequence[Copy]) -> list[dict[str, Any]]:
-        rows, scenes = dict[object, dict[str, Any]](), [self._scenes] * RUNGS[rung].needs_scene
+        rows: dict[object, dict[str, Any]] = {}
+        scenes = [self._scenes] if RUNGS[rung].needs_scene else []
         for copy in copies:
             for number, question in enumerate(RUNGS[rung].ask(copy, *scenes)):
                 # Turning and lettering change nothing in a question that shows no map.
@@ -397,15 +452,10 @@ class Ladder:
         return files
 
 
-class _Letters(SolverContext):
-    def read(self, request: Request, text: str) -> str | None:
-        return letter_given(request.prompt, text, len(request.options))
-
-
 def _row(name: str, rung: str, copy: Copy, question: Question) -> dict[str, Any]:
     count = question.n_options
     return {
-        **{key: copy.item[key] for key in _OF_ITEM},
+        **{key: copy.item.get(key) for key in _OF_ITEM},
         **{"id": name, "rung": rung, "level": 1 + list(RUNGS).index(rung), "copy": copy, "question": question},
         **{"prompt": f"{question.text}\n{ENDING}", "options": list(ascii_uppercase[:count]), "n_options": count},
         **{"answer": question.answer, "chance": 1 / count, "symmetry": symmetry(copy.item["azimuths"])},
@@ -427,21 +477,6 @@ def _balanced(rows: list[dict[str, Any]], limit: int | None, seed: int) -> list[
     table = table.sort_values(["when", "prompt", "draw"])
     hands = table.assign(count=range(1, len(table) + 1)).groupby(["prompt", "hand"])
     return [rows[number] for number in table.index[hands["count"].transform("max") <= (limit or len(table))]]
-
-
-def _requests(questions: pd.DataFrame, images: Control, seed: int) -> pd.DataFrame:
-    requests = questions[["id", "prompt", "images", "options", "answer_prefix"]].reset_index(drop=True)
-    if images == "none":
-        return requests.assign(id=requests["prompt"].map(fingerprint), images=[[]] * len(requests))
-    if images == "shuffled":
-        lenders: dict[int, int] = {}
-        for key, numbers in requests.groupby([list(questions["rung"]), requests["prompt"]]).indices.items():
-            lots = random.Random(f"shuffle {seed} {key}").sample(list(numbers), len(numbers))
-            lenders |= dict(zip(numbers, lots, strict=True))
-        return requests.iloc[[lenders[number] for number in requests.index]]
-    if images != "own":
-        raise InputError(f"`images` must be 'own', 'none' or 'shuffled', not {images!r}")
-    return requests
 
 
 # Teaching rungs of the ladder: the examples, how hard each is, and what a stage of training gained.
@@ -558,7 +593,7 @@ def with_difficulty(
 def _pass_rates(examples: pd.DataFrame, samples: int, student: TransformersModel, folder: Path) -> pd.Series:
     """A model that is scored by letter tells its chance of the right one in a single pass."""
     drawing = {} if student.scoring == "letters" else {"repeats": samples, "temperature": student.temperature or 1}
-    requests = examples[["id", "prompt", "images", "options", "answer_prefix"]]
+    requests = examples[["id", *_REQUEST]]
     replies = solve(student.model_copy(update={"limit": None, **drawing}), requests, folder / LOGS)
     if len(failed := replies[replies["status"] == "error"]):
         raise InputError(f"no pass rate was measured for example {failed['id'].iloc[0]}: {failed['error'].iloc[0]}")
