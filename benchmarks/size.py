@@ -22,7 +22,6 @@ from PIL import Image
 import mapreason
 from mapreason import evaluation, m2sv, plots, stats
 from mapreason.evaluation import Backend, Reply
-from mapreason.m2sv import PredictionsFile
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 ROWS, PREDICTIONS, RUNS = 200_000, 100_000, 5
@@ -75,7 +74,7 @@ def make_files(folder, count):
     theirs = replies[["id", "raw"]].assign(pred=replies.raw.str[-2], gold=items.answer)
     (folder / "theirs.json").write_text(json.dumps({"results": theirs.to_dict("records")}))
     replies[["id", "raw"]].to_csv(folder / "mine.csv", index=False)
-    scores, _ = m2sv.score_file(PredictionsFile(path=folder / "theirs.json"), items)
+    scores = evaluation.import_answers(folder / "theirs.json", m2sv.ArrowTask(items), folder)
     # The same number of predictions, as several runs on a share of the items each.
     runs, each = [], count // RUNS
     for run in range(RUNS):

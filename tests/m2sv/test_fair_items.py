@@ -11,7 +11,7 @@ from drawn_places import Place, crossroads
 from scipy.stats import chi2_contingency
 
 import mapreason
-from mapreason import InputError, m2sv, params
+from mapreason import InputError, evaluation, m2sv, params
 from mapreason.m2sv.dataset_card import in_asking_order
 from mapreason.osm import Scene
 
@@ -75,14 +75,14 @@ def test_no_simple_function_of_an_id_or_a_row_s_place_beats_chance(tmp_path, mod
 
 def test_numbered_ids_are_not_handed_out_and_sheets_with_either_are_scored(numbered, tmp_path):
     items, folder = numbered
-    listing = pd.read_csv(m2sv.list_items(items, folder), dtype=str)
+    listing = pd.read_csv(evaluation.list_items(m2sv.ArrowTask(items), folder), dtype=str)
     assert not listing["id"].isin(items["id"]).any() and listing["version"].is_monotonic_increasing
     assert listing["image_sv"].str.fullmatch(r"dataset/test/street-[0-9a-f]{16}\.jpg").all()
     by_view = items.set_index(items["image_sv"].map(lambda path: f"dataset/test/{path.name}"))
     sheet = listing.assign(prediction=listing["image_sv"].map(by_view["answer"]))
     for ids in (listing["id"], listing["image_sv"].map(by_view["id"])):
         sheet.assign(id=ids).to_csv(path := tmp_path / "mine.csv", index=False)
-        assert m2sv.score_file(params.Run(predictions=[str(path)]).predictions[0], items)[0]["correct"].sum() == 36
+        assert evaluation.import_answers(path, m2sv.ArrowTask(items), folder)["correct"].sum() == 36
         assert mapreason.read_predictions(path, folder / "blueprint.jsonl")["correct"].sum() == 36
     m2sv.export_dataset(folder / "blueprint.jsonl", folder / "dataset", tmp_path / "export")
     exported = pd.read_parquet(tmp_path / "export/data")

@@ -163,8 +163,11 @@ def test_no_letter_is_favoured_however_few_items_are_asked(every_arm, seed, tmp_
         for answer in ("ABC" if every_arm else "ABC"[junction % 3])
     ]
     items = pd.DataFrame(rows).assign(id=[f"item{number}" for number in range(len(rows))])
-    running = pd.get_dummies(in_asking_order(items, seed, tmp_path).answer).cumsum()
-    assert (running.max(axis="columns") - running.min(axis="columns")).max() == 1
+    answers = in_asking_order(items, seed, tmp_path).answer
+    running = pd.get_dummies(answers).cumsum()
+    # The first visit to each junction is what a `limit` takes. Later ones have the answers that are left.
+    assert (running.max(axis="columns") - running.min(axis="columns"))[:60].max() <= 2
+    assert not (answers[3:60].to_numpy() == answers[:57].to_numpy()).all()  # A cycle would tell each answer.
 
 
 def test_answers_from_the_study_page_become_scores_of_the_same_items(profile):

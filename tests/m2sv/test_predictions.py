@@ -53,7 +53,7 @@ def test_a_csv_reads_the_same_however_it_was_saved(read, text):
         ("name,pred\n11,A\n", "no header line with the column.* id"),
         ("id,pred\n", "no predictions"),
         ("id,pred\n11,\n12,\n", "is empty"),
-        ("id,score\n11,1\n", "a letter .* or a reply"),
+        ("id,score\n11,1\n", "an answer .* or a reply"),
         ("id,pred\n11,A\n2.05157E+09,B\n", "row 3: the id was rounded by a spreadsheet"),
         ("id,pred\n11,A\n,B\n", "row 3: the id is missing"),
         ("id,pred\n11,0\n", "line 2: the prediction is 0"),

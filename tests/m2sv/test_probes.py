@@ -113,6 +113,7 @@ def test_consistency_follows_the_road_and_not_the_letter(town):
 )
 def test_the_vote_takes_the_commonest_road_and_then_the_least_turned(picks, winner):
     results = pd.DataFrame({"probe": ["plain", "turn_90", "turn_180", "turn_270"], "id": "1", "answer": "A"})
+    results = results.assign(run="r", sample=np.nan, labels=[list("ABC")] * 4)
     results["pred"] = pd.array([x if x.isalpha() else None for x in picks], dtype="str")
     results["status"] = ["error" if x == "!" else "complete" for x in picks]
     vote = _traced(results).iloc[-1]
@@ -128,6 +129,45 @@ def test_a_borrowed_view_is_never_from_the_same_junction_and_does_not_depend_on_
     copies = battery.variants(60)
     assert (copies["image_sv"].map(items.set_index("image_sv")["cluster"]) != items["cluster"]).all()
     assert list(battery.variants(5)["image_sv"]) == list(copies["image_sv"][:5])
+
+
+def test_probes_take_a_solver_repeats_and_shards(town, tmp_path):
+    battery = m2sv.Probes(town[0], tmp_path, Probing(items=4, only=["letters", *SAME_QUESTION[1:4]]))
+    voted = battery.ask(Scripted(solver={"name": "vote", "samples": 2}))
+    assert len(voted) == 4 * 6 and voted["same_choice"].all()
+    twice = battery.ask(Scripted(repeats=2))
+    assert len(twice) == 2 * 4 * 6 and twice["same_choice"].all() and twice["correct"].all()
+    shards = [evaluation.evaluate_task(Scripted(), battery.task(), tmp_path, shard) for shard in ("1/2", "2/2")]
+    assert sorted(pd.concat(shards)["id"]) == sorted(battery.task().items["id"])
+    with pytest.raises(InputError, match="undoes a probe"):
+        battery.ask(Scripted(solver="heading_up"))
+
+
+def upside_down(items, context):
+    return items.assign(image_sv=[context.draw(lambda image: image.rotate(180), x) for x in items["image_sv"]])
+
+
+def test_a_function_is_a_probe(town, tmp_path):
+    settings = Probing(only="upside_down", own={"function": upside_down, "expectation": "left and right"})
+    battery = m2sv.Probes(town[0][:5], tmp_path, settings)
+    assert battery.expectations == {"upside_down": "left and right"}
+    right = battery.ask(Scripted()).groupby("probe")["correct"].mean()
+    assert right["plain"] == 1 and right["upside_down"] < 1
+
+
+@pytest.mark.parametrize(
+    ("probe", "message"),
+    [
+        (lambda items, _: None, "must return its items"),
+        (lambda items, _: items[::-1], "must keep its items' ids"),
+        (lambda items, _: items.assign(answer="Z"), "none of its options"),
+        (lambda items, _: items["colour"], "failed: KeyError"),
+    ],
+)
+def test_a_faulty_probe_is_refused_before_anything_is_asked(town, tmp_path, probe, message):
+    with pytest.raises(InputError, match=message):
+        m2sv.Probes(town[0][:2], tmp_path, Probing(only="<lambda>", own=probe)).ask(Scripted())
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.slow
@@ -173,7 +213,7 @@ def test_a_failed_request_is_left_out_of_every_comparison(town, tmp_path):
     ("given", "message"),
     [
         ({"probes": {"models": "Alway A"}}, "no run in `models` is called 'Alway A'; there are Random, Always A"),
-        ({"probes": {"only": ["turn_45"]}}, "probes.only.0"),
+        ({"probes": {"only": ["turn_45"]}}, "probes.*only: unknown key 'turn_45'"),
         ({"failures": {"taggers": [{"backend": "random"}]}}, "a tagger must write its reply"),
         ({"failures": {"taggers": [{"backend": "openai"}]}}, "failures.taggers.0.model: Field required"),
         ({"failures": {"taggers": [{"backend": "openai", "model": "m"}] * 2}}, "two taggers are called 'm'"),

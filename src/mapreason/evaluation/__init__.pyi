@@ -15,6 +15,7 @@ from .backends.openai import OpenAIModel
 from .backends.python import PythonModel, as_model
 from .backends.transformers import TransformersModel, cached_folder, weights_folder, weights_version
 from .budget import spending
+from .drawings import Drawings
 from .estimates import ASSUMPTIONS, Rates
 from .images import data_url, image_digests, refuse_damaged
 from .imported import (
@@ -80,6 +81,7 @@ __all__ = [
     "AnyModel",
     "Backend",
     "ConstantModel",
+    "Drawings",
     "FewShot",
     "Item",
     "Model",

@@ -18,7 +18,7 @@ from .imagery.base import Drawn, Rendering
 from .imagery.photographs import Photographs, Sources
 from .imagery.rendered import RenderedImagery
 from .matcher import Matcher, matcher_items
-from .predictions import EXTRACTOR_SYSTEM, extract_letters, parse_answer, read_replies
+from .predictions import EXTRACTOR_SYSTEM, extract_letters
 from .release import Release
 from .reviews import FURTHER_FILES, Gallery, may_share, review
 from .sampling import FEW_JUNCTIONS, sample
@@ -39,18 +39,18 @@ from .settings import (
 from .shortcuts import shortcut_baselines
 from .sites import junctions
 from .tasks.arrows import (
+    ArrowTask,
     Prompt,
     built_items,
     built_pool,
     combine,
     evaluate,
-    list_items,
+    parse_answer,
     read_scores,
     read_stages,
     read_worked,
     run_of_person,
     save_scores,
-    score_file,
     study_progress,
     study_scores,
     study_task,
@@ -83,6 +83,7 @@ __all__ = [
     "LOGS",
     "PROBES",
     "TAGGER_PROMPT",
+    "ArrowTask",
     "Drawn",
     "Failures",
     "Gallery",
@@ -127,7 +128,6 @@ __all__ = [
     "gather_traces",
     "idle_probes",
     "junctions",
-    "list_items",
     "matcher_items",
     "may_share",
     "parse_answer",
@@ -138,7 +138,6 @@ __all__ = [
     "read_blueprint",
     "read_dataset",
     "read_photographs",
-    "read_replies",
     "read_scores",
     "read_stages",
     "read_variants",
@@ -152,7 +151,6 @@ __all__ = [
     "save_scores",
     "save_traces",
     "scene_trace",
-    "score_file",
     "score_variants",
     "set_variant",
     "shortcut_baselines",

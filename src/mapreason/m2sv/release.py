@@ -19,8 +19,8 @@ from .._io.errors import InputError, progress
 from .._io.files import atomic_write, find, read_text
 from .._io.http import BusyError, HttpClient, Response, SilentError, ThrottledError, UnavailableError
 from .._io.journal import NOT_DOWNLOADED, mark_incomplete
+from ..evaluation import on_known_items, read_answer_file
 from .blueprint import read_blueprint
-from .predictions import on_known_items, read_replies
 from .settings import Hub
 from .tasks.arrows import ITEM_COLUMNS, PERSON, combine, describe_items, score
 
@@ -394,7 +394,7 @@ class Release:
         found = {file.dataset: path for file, path in self._at_hand("traces", "results")}
         for dataset in (FULL_TRAINING, TRAINING):
             if dataset in found and dataset in self.blueprints:
-                return dataset, read_replies(found[dataset])
+                return dataset, read_answer_file(found[dataset])
         return TRAINING, pd.DataFrame()
 
     def _at_hand(self, *kinds: str) -> Iterator[tuple[ReleaseFile, Path]]:
@@ -406,7 +406,7 @@ class Release:
 
     @cached_property
     def _replies(self) -> dict[ReleaseFile, pd.DataFrame]:
-        return {file: read_replies(path) for file, path in self._at_hand("results", "expert")}
+        return {file: read_answer_file(path) for file, path in self._at_hand("results", "expert")}
 
     def _score(self, replies: pd.DataFrame, dataset: str, name: str, **about: str) -> pd.DataFrame:
         items = self.items[self.items["dataset"] == dataset]

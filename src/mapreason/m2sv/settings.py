@@ -4,15 +4,16 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
 from .._io.files import find
-from .._io.settings import InputFile, Settings, listed
+from .._io.own_code import Function, function_name
+from .._io.settings import InputFile, Settings, listed, unknown_key
 from ..evaluation import AnyModel, Model
 from ..osm import Fetching
-from .tasks.probe_kinds import PROBES
+from .tasks.probe_kinds import PROBES, Expectation
 
 # The `sampling` block of a profile.
 
@@ -126,10 +127,6 @@ class Traces(Settings):
 
 # The `matcher`, `failures` and `probes` blocks of a profile.
 
-if TYPE_CHECKING:
-    Probe = str
-else:
-    Probe = Literal[*PROBES]
 MATCHER_RUN = "Cross-view matcher"
 
 
@@ -160,13 +157,41 @@ class Failures(Settings):
         return self
 
 
+class OwnProbe(Settings):
+    """A user's `function(items, context)`, which returns changed items, and what that should do to the answer."""
+
+    function: Function
+    expectation: Expectation = "no change"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _function_alone(cls, given: Any) -> Any:
+        return {"function": given} if isinstance(given, str) or callable(given) else given
+
+    @property
+    def name(self) -> str:
+        return function_name(self.function).rpartition(":")[2]
+
+
 class Probing(Settings):
     """Which models are asked changed copies of which items. The matcher is, whenever it has been trained."""
 
     items: int = Field(200, ge=1, le=20_000)
     models: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list, description="Run names")
-    only: Annotated[list[Probe], BeforeValidator(listed)] = Field(default_factory=list, description="By default, all")
+    only: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list, description="By default, all")
+    own: Annotated[list[OwnProbe], BeforeValidator(listed)] = Field(default_factory=list, description="file.py:name")
     twin_steps: int | None = Field(None, ge=0, le=1_000_000, description="To train the second matcher briefly")
+
+    @model_validator(mode="after")
+    def _named_once(self) -> Self:
+        names = [*PROBES, *(probe.name for probe in self.own)]
+        for name, times in Counter(["plain", "vote", *names]).items():
+            if times > 1:
+                raise ValueError(f"own: there is already a probe called '{name}'; give your function another name")
+        for name in self.only:
+            if name not in names:
+                raise ValueError(f"only: {unknown_key(name, names)}")
+        return self
 
 
 # The `locate` block of a profile, and whom it has asked.

@@ -14,15 +14,13 @@ import pandas as pd
 from .._io import formats
 from .._io.errors import InputError, progress
 from .._io.files import atomic_write, find, fingerprint
-from ..evaluation import TransformersModel, parse_answer
+from ..evaluation import ANSWER_PREFIX, TransformersModel, on_known_items, parse_answer, read_answer_file
 from .blueprint import read_blueprint
 from .imagery.base import Item
 from .imagery.rendered import RenderedImagery
-from .predictions import on_known_items, read_replies
 from .release import FULL_TRAINING, PROVENANCE, TRAINING, Release, hub_items, open_dataset
 from .settings import Hub, Traces
 from .tasks.arrows import (
-    ANSWER_PREFIX,
     ITEM_COLUMNS,
     TRACES,
     benchmark_version,
@@ -97,7 +95,7 @@ def gather_traces(
         elif source == "hub":
             replies = _from_hub(settings.dataset)
         elif source == "file" and settings.file:
-            replies = read_replies(settings.file)
+            replies = read_answer_file(settings.file)
         # A recorded letter may not be the one that the text ends in, and the text is what a model would learn.
         usable, problems = on_known_items(replies.drop(columns="pred", errors="ignore"), pool, f"the {source}'s traces")
         scores = score(usable, pool)

@@ -7,7 +7,7 @@ import pandas as pd
 from ... import evaluation, m2sv
 from ..._io.errors import InputError
 from ..._io.settings import unknown_key
-from ...m2sv import FURTHER_FILES, Prompt, may_share, read_blueprint, read_replies, read_stages, read_worked, review
+from ...m2sv import FURTHER_FILES, Prompt, may_share, read_blueprint, read_stages, read_worked, review
 from ...training import RESULT, Curriculum, needs
 from .base import Benchmark, Stage, StudyTask, check_comparisons, with_dollars
 
@@ -146,7 +146,7 @@ def _check(run: "Run", used: set[str]) -> None:
     if "models" in used:
         Prompt.read(run.prompt)
         for each in run.predictions:
-            read_replies(each.path)
+            evaluation.read_answer_file(each.path)
     if "locate" in used and run.locate and run.locate.photographs:
         from ...m2sv import read_photographs
 

@@ -4,10 +4,10 @@ import json
 import random
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any
 
 import pandas as pd
@@ -19,34 +19,25 @@ from ..._io import journal as _journal
 from ..._io.errors import InputError
 from ..._io.files import atomic_write, file_digest, fingerprint, read_text
 from ...evaluation import (
-    LOG,
-    MANIFEST,
     ANSWER_PREFIX,
     Item,
     Model,
     Task,
     Turn,
-    bind_versions,
     evaluate_task,
     first_samples,
     image_digests,
     item_version,
     keyed,
     parse_answer,
-    refuse_other_items,
-    refuse_other_versions,
-    refuse_repeated,
+    read_answer_file,
     score_replies,
-    stated_versions,
     typed,
-    write_listing,
 )
 from ...study import SERVED, pseudonym_of, recall
 from ..blueprint import public_ids
 from ..dataset import read_dataset
-from ..dataset_card import MATCHED_WALLS, as_asked, dataset_name, in_asking_order
-from ..predictions import on_known_items, read_replies, with_own_ids
-from ..settings import PredictionsFile
+from ..dataset_card import as_asked, dataset_name, in_asking_order
 from .probe_kinds import option_map
 
 # The words put to a model with each pair of images.
@@ -191,6 +182,8 @@ class ArrowTask(Task):
         "that share a junction form one cluster, and chance is the mean of 1/K over items with K arrows."
     )
     captions = ("Map, north at the top", "Street view")
+    image_columns = ("image_map", "image_sv")
+    study_file = "annotations.sqlite"
 
     def __init__(
         self, items: pd.DataFrame, prompt: Path | str | None = None, examples: pd.DataFrame | None = None
@@ -200,21 +193,21 @@ class ArrowTask(Task):
         self._pools: dict[Path | None, list[list[dict[str, Any]]]] = {}
         super().__init__("m2sv", items, instructions=INSTRUCTIONS, source="photographs")
         self._first_map = next(iter(self.items.get("image_map", ())), None)
-        if len(self.items):
-            self.name = self.items["dataset"].iloc[0]
 
     def prepare(self, items: pd.DataFrame) -> pd.DataFrame:
         _require(items, ["id", "answer"])
         items = items.astype({"id": "str"})
-        if len(twice := items["id"][items["id"].duplicated()]):
-            raise InputError(f"the id {twice.iloc[0]} is used by more than one item")
         has_images = "image_map" in items and "image_sv" in items
         if has_images and "dataset" not in items:
             items = as_asked(items, spread=False)
+        if len(twice := items["id"][items.filter(["dataset", "id"]).duplicated()]):
+            raise InputError(f"the id {twice.iloc[0]} is used by more than one item")
 
         defaults = {"provenance": "", "place": "", "cluster": items["id"], "azimuths": None}
-        defaults |= {"labels": items.get("options"), "wording": items.get("question", QUESTION)}
+        defaults["wording"] = items.get("question", QUESTION)
         items = items.assign(**{name: value for name, value in defaults.items() if name not in items})
+        if "labels" not in items:
+            items["labels"] = items.get("options", items["azimuths"].map(_in_order))
         if "options" not in items:
             items["options"] = [sorted(each) if is_list_like(each) else [] for each in items["labels"]]
         if "images" not in items:
@@ -224,6 +217,7 @@ class ArrowTask(Task):
         counts = items.get("n_options", counts).astype(float).fillna(counts)
         return items.assign(
             question=QUESTION,
+            public_id=public_ids(items),
             arrows=list(map(_arrows, items["labels"], items["azimuths"])),
             n_options=counts,
             chance=items.get("chance", 1 / counts).astype(float).fillna(1 / counts),
@@ -262,11 +256,22 @@ class ArrowTask(Task):
         return about | {"prompt": prompt}
 
     def versions(self, items: pd.DataFrame) -> list[str]:
-        digests = image_digests(path for paths in items["images"] for path in paths)
+        """The authors' items never change, and have none."""
+        shown = [[] if row.provenance else row.images for row in items[["provenance", "images"]].itertuples()]
+        digests = image_digests(path for paths in shown for path in paths)
         return [
-            item_version(name, *(digests[path] for path in paths))
-            for name, paths in zip(items["id"], items["images"], strict=True)
+            item_version(name, *(digests[path] for path in paths)) if paths else ""
+            for name, paths in zip(items["id"], shown, strict=True)
         ]
+
+    def keys_under(self, prompt_text: str, items: pd.DataFrame) -> set[str]:
+        worded = Prompt(text=prompt_text).requests(items.assign(question=items["wording"]))
+        directed = self.requests(items, DirectedModel(), Path()).assign(id=list(items["id"]))
+        return {*keyed(worded), *keyed(directed)}
+
+    def items_for_people(self) -> pd.DataFrame:
+        """Each junction once, since having seen one of its arms would rule that arm out the next time."""
+        return self.items.drop_duplicates("cluster")
 
     def read(self, item: Item, text: str) -> str | None:
         return parse_answer(text, MAX_OPTIONS if pd.isna(item["n_options"]) else int(item["n_options"]))
@@ -278,7 +283,8 @@ class ArrowTask(Task):
         return replies.assign(pred=graded["pred"], correct=graded["correct"])
 
     def left_out_of_scores(self) -> list[str]:
-        return [*self.items.columns.difference(ITEM_COLUMNS), "option_probabilities", "tool_calls"]
+        own = self.items.columns.difference(ITEM_COLUMNS)
+        return [*own, *(f"item_{name}" for name in own), "option_probabilities", "tool_calls"]
 
     def heading_up(self, item: Item, draw: Callable[..., Path]) -> Sequence[Path]:
         if not isinstance(item.get("image_base"), Path | str):
@@ -295,7 +301,9 @@ class ArrowTask(Task):
         drawn = chance.sample(junctions, min(len(junctions), count + 2))
         others = [rows for rows in drawn if not any(_shares_ground(row, item) for row in rows)][:count]
         if len(others) < count:
-            problem = f"few_shot: {count} examples are wanted, and the training split has {len(others)} at other junctions"
+            problem = (
+                f"few_shot: {count} examples are wanted, and the training split has {len(others)} at other junctions"
+            )
             raise InputError(f"{problem} with a right reply in {worked}" if worked else problem)
         return [turn for rows in others for turn in chance.choice(rows)["turns"]]
 
@@ -349,6 +357,10 @@ def _require(items: pd.DataFrame, columns: Sequence[str]) -> None:
         raise InputError(f"the items lack the column(s) {', '.join(absent)}; give rows of `m2sv.read_dataset`")
 
 
+def _in_order(azimuths: Any) -> list[str] | None:
+    return list(ascii_uppercase[: len(azimuths)]) if is_list_like(azimuths) else None
+
+
 def _arrows(labels: Any, azimuths: Any) -> dict[str, float]:
     return dict(zip(labels, map(float, azimuths), strict=True)) if is_list_like(azimuths) else {}
 
@@ -360,7 +372,7 @@ def read_worked(path: Path) -> pd.Series:
         if not {"id", "raw"} <= set(table):
             raise InputError(f"{path}: each row needs an `id` and a reply, as `raw` or `completion`")
     else:
-        table = read_replies(path)
+        table = read_answer_file(path)
     return table.drop_duplicates("id").set_index("id")["raw"]
 
 
@@ -462,96 +474,6 @@ def built_pool(folder: Path, seed: int) -> pd.DataFrame:
         return pd.DataFrame()
     mixed = pd.concat([part.set_axis(part.index / len(part)) for part in parts]).sort_index(kind="stable")
     return mixed.reset_index(drop=True)
-
-
-# Answers made elsewhere: listing the items for them, and scoring them against the very items that were asked.
-
-IMAGES = ["image_map", "image_sv"]
-
-
-def list_items(items: pd.DataFrame, folder: Path | str) -> Path:
-    """List the `items` of the run in `folder` with their images and versions, but no answers. Returns the path."""
-    folder = Path(folder)
-    images = items[IMAGES].map(lambda path: Path(path).relative_to(folder).as_posix())
-    listing = items[["id", "question"]].join(images).assign(version=_versions(items).to_numpy())
-    return write_listing(listing, folder, folder / "blueprint.jsonl", public_ids(items))
-
-
-def score_file(file: PredictionsFile, items: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """Score answers made elsewhere, and say what was wrong with any rows that were left out.
-
-    Answers to another version of an item built here, as after a new seed has dealt the letters again, are refused.
-    """
-    replies = with_own_ids(read_replies(file.path), items)
-    overlap = items["id"].isin(replies["id"]).groupby(items["dataset"], sort=False).sum()
-    if file.dataset:
-        overlap = overlap[overlap.index.isin([file.dataset, file.dataset + MATCHED_WALLS])]
-    if overlap.empty:
-        raise InputError(f"{file.path}: cannot be scored, as this run has no items of {file.dataset or 'any data set'}")
-    items = items[items["dataset"] == overlap.idxmax()]
-    check_versions(file.path, replies, items)
-    usable, problems = on_known_items(replies, items, str(file.path))
-    about = {"run": file.run, "model": file.run, "prompt": file.prompt, "scoring": "imported", "image_size": "unknown"}
-    return score(usable, items, **about), [f"{file.path.name}: {problem}" for problem in problems]
-
-
-def check_versions(path: Path, replies: pd.DataFrame, items: pd.DataFrame, remember: bool = True) -> None:
-    """Refuse `replies` to other versions of `items`. The authors' items never change, and are not checked.
-
-    Rows that do not say what they were asked are tied to these items, if we are to `remember` them.
-    """
-    if "image_map" not in items or not (manifest := Path(items["image_map"].iloc[0]).parents[1] / MANIFEST).is_file():
-        return
-    folder = manifest.parents[1]
-    replies = replies[replies["id"].isin(items["id"])].drop_duplicates("id", keep="last").set_index("id")
-    asked = items.set_index("id", drop=False).loc[replies.index].rename_axis(None)
-    if asked.empty:
-        return
-    if "key" in replies and (prompts := list(_prompts(path, folder, replies))):
-        now = {key for prompt in prompts for key in _keys(prompt, asked)}
-        return refuse_other_items(path, replies.index[~replies["key"].isin(now)], "the log's keys say so")
-    given = replies.reindex(columns=IMAGES).astype("str").fillna("")
-    stated, versions = stated_versions(replies), _versions(items)
-    for column in IMAGES:  # Our images are named for all that shaped them.
-        names = given[column].str.extract(r"((?:map|street)-[0-9a-f]{16}\.jpg)$")[0].dropna()
-        other = names.index[names != asked.loc[names.index, column].map(lambda image: Path(image).name)]
-        refuse_other_items(path, other, f"its `{column}` column names other files")
-        stated = stated.mask((stated == "") & stated.index.isin(names.index), versions)
-    refuse_other_versions(path, stated, versions)
-    if remember:
-        _refuse_if_scored_on_other_letters(path, replies["raw"][stated == ""], asked, folder)
-        answers = replies.get("pred", replies["raw"]).fillna("").astype(str).str.upper()
-        bind_versions(path, answers, stated, versions, folder, folder / "blueprint.jsonl")
-
-
-def _refuse_if_scored_on_other_letters(path: Path, raw: pd.Series, items: pd.DataFrame, folder: Path) -> None:
-    """The first release kept no versions, but its last scores still tell what a file was scored against."""
-    if (stored := folder / "scores" / f"{FIRST_STAGE}.parquet").exists() and len(raw):
-        last = formats.SCORES.read_table(stored, "delete it").query("scoring == 'imported'")
-        for _, rows in last[last["id"].isin(raw.index)].groupby("run"):
-            changed = rows["id"][rows["answer"] != rows["id"].map(items["answer"])]
-            refuse_repeated(path, raw.to_dict(), rows.set_index("id")["raw"].to_dict(), changed)
-
-
-def _versions(items: pd.DataFrame) -> pd.Series:
-    digests = image_digests([*items["image_map"], *items["image_sv"]])
-    rows = items[["id", *IMAGES]].itertuples(index=False)
-    return pd.Series({key: item_version(key, *(digests[each] for each in images)) for key, *images in rows})
-
-
-def _prompts(path: Path, folder: Path, replies: pd.DataFrame) -> Iterator[Prompt]:
-    """The prompt of our own log at `path`: by its manifest or, for a copy, by that of this run's log with its keys."""
-    beside, key = (path if path.is_dir() else path.parent) / MANIFEST, str(replies["key"].iloc[0]).encode()
-    logs = (log for log in folder.glob(f"predictions/*/{LOG}") if key in log.read_bytes())
-    for manifest in [beside] if beside.is_file() else (log.with_name(MANIFEST) for log in logs):
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            yield Prompt(text=json.loads(manifest.read_bytes())["prompt_text"])
-
-
-def _keys(prompt: Prompt, items: pd.DataFrame) -> set[str]:
-    task = ArrowTask(items)
-    directed = task.requests(task.items, DirectedModel(), Path()).assign(id=task.items["id"])
-    return {*keyed(prompt.requests(items)), *keyed(directed)}
 
 
 # m2sv on the study page: what people are told and asked, and their answers as scores.

@@ -164,9 +164,8 @@ class ProbeTask(ArrowTask):
     captions = ()  # Two probes show a map for each option.
 
     def __init__(self, copies: pd.DataFrame, plain: ArrowTask) -> None:
-        name = f"{plain.name}, probes"
-        super().__init__(copies.assign(dataset=name), plain._prompt_file, plain._examples)
-        self._first_map = plain._first_map
+        super().__init__(copies.assign(dataset=copies["dataset"] + ", probes"), plain._prompt_file)
+        self.name, self._first_map = "m2sv probes", plain._first_map
 
     def items_for(self, model: Model) -> pd.DataFrame:
         """A `limit` counts the originals."""
@@ -204,7 +203,7 @@ class Probes:
         imagery: RenderedImagery | None = None,
     ) -> None:
         settings = settings or Probing()
-        self._items = ArrowTask(items).items.drop(columns=["images", "arrows"])
+        self._items = ArrowTask(items).items.drop(columns=["images", "arrows", "public_id"])
         self._folder, self._seed, self._count = Path(folder).absolute(), seed, settings.items
         self._own = {probe.name: probe for probe in settings.own}
         self._redrawing = None
@@ -268,7 +267,7 @@ class Probes:
         if len(changed):
             parts.append(changed.assign(id=changed["item"], dataset=plain["dataset"].iloc[0]))
         results = pd.concat(parts, ignore_index=True).reindex(columns=COLUMNS)
-        return _traced(results.fillna({"sample": 0}))
+        return _traced(results)
 
 
 def _obstacle(name: str, items: pd.DataFrame) -> str:
@@ -331,7 +330,7 @@ def _road(letter: Any, labels: Any, plain_labels: Any) -> Any:
 
 def _vote(results: pd.DataFrame) -> pd.DataFrame:
     """The road chosen most often over the four turns. A tie goes to the choice made with the least turning."""
-    voters = results[results["probe"].isin(["plain", *TURNS])].groupby(PAIR, sort=False)
+    voters = results[results["probe"].isin(["plain", *TURNS])].groupby(PAIR, sort=False, dropna=False)
     cast = [choices.dropna() for _, choices in voters["choice"]]
     winners = pd.array([statistics.mode(choices) if len(choices) else None for choices in cast], dtype="str")
     failed = voters["status"].agg(lambda statuses: (statuses == "error").any()).to_numpy(bool)

@@ -30,10 +30,10 @@ from ...evaluation import (
     Turn,
     as_model,
     clean_reply,
-    parse_answer,
-    solve,
     evaluate_task,
+    parse_answer,
     score_replies,
+    solve,
     with_shuffled_images,
     without_images,
 )
@@ -43,8 +43,8 @@ from ..dataset_card import is_whole
 from ..geometry import angle_between, compass, symmetry
 from ..imagery.rendered import RenderedImagery
 from ..settings import LADDER, SKILLS_FOLDER, Change, Lessons
-from .probe_kinds import mirror, turned_map
 from .arrows import unseen
+from .probe_kinds import mirror, turned_map
 from .probes import MapDrawings, Redrawing
 
 # Exact augmentation: copies of an item in a world that is mirrored, turned or lettered anew, and so just as true.
@@ -299,8 +299,9 @@ class LadderTask(Task):
 
     logs = LOGS.as_posix()
     summary = (
-        "The skills ladder asks the parts of the m2sv task [@shin2026m2sv] one at a time, with answers that follow from "
-        "the arrows' directions or the drawn scene. Among questions with one wording, each letter is right equally often."
+        "The skills ladder asks the parts of the m2sv task [@shin2026m2sv] one at a time, with answers that follow "
+        "from the arrows' directions or the drawn scene. Among the questions with one wording, each letter is right "
+        "equally often."
     )
 
     def __init__(self, questions: pd.DataFrame) -> None:
