@@ -336,7 +336,8 @@ class Run(Settings):
         if unknown := [name for name in self.probes.models if name not in runs]:
             raise ValueError(f"probes.models: no run in `models` is called '{unknown[0]}'; there are {', '.join(runs)}")
         for model in (model for model in self.models if model.describe()["run"] in self.probes.models):
-            model.require_direct("probes.models takes runs that are asked directly, once")
+            if model.solver and model.solver.name == "heading_up":
+                raise ValueError("probes.models: `heading_up` shows the unchanged map, and so undoes a probe")
         chosen_models(self.locate, self.models)
         skill_models(self.skills, self.models)
         return self

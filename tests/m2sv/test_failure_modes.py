@@ -157,7 +157,7 @@ def test_tagging_in_a_browser_by_mouse_and_keyboard(page, town, tmp_path):
     assert list(m2sv.tags_by_people(errors, tmp_path)["tags"]) == [{CUE: "the shadows fall", SWAP: ""}, {}]
 
 
-def test_the_gallery_filters_and_its_browser_shows_traces_as_text(town):
+def test_the_gallery_filters_by_run_outcome_and_tag(town):
     scores, items, _ = town
     errors = m2sv.errors_to_tag(scores, items, 2)
     tags = errors.assign(tags=[{CUE: "the shadows fall", SWAP: ""}, {SWAP: ""}], tagger="T", kind="model-labelled")
@@ -165,13 +165,6 @@ def test_the_gallery_filters_and_its_browser_shows_traces_as_text(town):
     assert len(gallery.select("Talker", "right")) == (items["answer"] == "B").sum()
     assert list(gallery.select(tag=CUE)["tags"]) == [[(CUE, "T", "model-labelled", "the shadows fall")]]
     assert gallery.sheet(gallery.select(tag=SWAP)).height == 610
-
-    controls, picture, words = gallery.browser().children
-    _, outcome, mode, number = controls.children
-    number.value, mode.value = 30, SWAP
-    assert "2 of 2" in words.value and "&lt;img src=x&gt;" in words.value and picture.value
-    outcome.value = "right"
-    assert "No answer matches" in words.value
 
 
 @pytest.mark.slow

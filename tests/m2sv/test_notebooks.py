@@ -173,9 +173,10 @@ def test_no_letter_is_favoured_however_few_items_are_asked(every_arm, seed, tmp_
 def test_answers_from_the_study_page_become_scores_of_the_same_items(profile):
     data = profile.parent / "data/small"
     items, settings = m2sv.built_items(data, seed=0), study.Study(items=5, practice=1, port=0)
-    with study.serve(m2sv.study_task(items, settings), data / "annotations.sqlite", settings) as page:
+    task = m2sv.ArrowTask(items)
+    with study.serve(study.form_for(task, settings, data), data / "annotations.sqlite", settings) as page:
         Visitor(page.url, "Random").finish()
-    scores = m2sv.study_scores(data, items)
+    scores = study.scores(task, data)
     assert (set(scores.run), set(scores.id)) == ({"Volunteer P1"}, set(items.id[:5]))
     assert list(scores.correct) == list(scores.pred == scores.id.map(items.set_index("id").answer))
 

@@ -135,7 +135,7 @@ def test_probes_take_a_solver_repeats_and_shards(town, tmp_path):
     battery = m2sv.Probes(town[0], tmp_path, Probing(items=4, only=["letters", *SAME_QUESTION[1:4]]))
     voted = battery.ask(Scripted(solver={"name": "vote", "samples": 2}))
     assert len(voted) == 4 * 6 and voted["same_choice"].all()
-    twice = battery.ask(Scripted(repeats=2))
+    twice = battery.ask(Scripted(samples=2))
     assert len(twice) == 2 * 4 * 6 and twice["same_choice"].all() and twice["correct"].all()
     shards = [evaluation.evaluate_task(Scripted(), battery.task(), tmp_path, shard) for shard in ("1/2", "2/2")]
     assert sorted(pd.concat(shards)["id"]) == sorted(battery.task().items["id"])

@@ -21,7 +21,8 @@ def analyse(tmp_path, repository, monkeypatch):
     def run(letters, expert="Expert"):
         items, said, served = make_items(tmp_path, "A" * 8), [], study.Study(items=6, practice=0, port=0)
         monkeypatch.setattr(m2sv, "built_items", lambda *_: items)
-        with study.serve(m2sv.study_task(items, served), tmp_path / "annotations.sqlite", served) as page:
+        form = study.form_for(m2sv.ArrowTask(items), served, tmp_path)
+        with study.serve(form, tmp_path / "annotations.sqlite", served) as page:
             for name, given in letters.items():
                 visitor = Visitor(page.url, name)
                 for letter in given:
@@ -30,7 +31,8 @@ def analyse(tmp_path, repository, monkeypatch):
         run = SimpleNamespace(data=tmp_path, cache=tmp_path, release=None, builds_benchmark=True, seed=0)
         run.study, run.analysis = usual.study, usual.analysis  # The notebook is not told the study's length.
         names = {"run": run, "m2sv": m2sv, "plots": plots, "stats": stats, "pd": pd, "count": notebook.count}
-        names |= {"open_page": False, "min_bin": 99, "say": said.append, "figures": plots.Figures(tmp_path, "03")}
+        names |= {"study_page": study, "open_page": False}
+        names |= {"min_bin": 99, "say": said.append, "figures": plots.Figures(tmp_path, "03")}
         cells = nbformat.read(repository / "notebooks/03_annotation_timing.ipynb", 4).cells
         code = dropwhile(lambda text: "sittings" not in text, (c.source for c in cells if c.cell_type == "code"))
         for source in takewhile(lambda text: "timed" not in text, code):

@@ -74,7 +74,8 @@ def test_no_file_of_a_report_or_its_figures_holds_a_name_or_a_path(tmp_path, mon
     (project / "mine.yml").write_text(yaml.safe_dump(settings))
     assert main(["run", "mine.yml", "--only", "01,02"]) == 0
     data, served = tmp_path / "results/data/mine", study.Study(**settings["study"])
-    with study.serve(m2sv.study_task(m2sv.built_items(data, 0), served), data / "annotations.sqlite", served) as page:
+    form = study.form_for(m2sv.ArrowTask(m2sv.built_items(data, 0)), served, data)
+    with study.serve(form, data / "annotations.sqlite", served) as page:
         for name in (ANN, ZOE):
             Visitor(page.url, name).finish()
     runner.run("mine.yml")

@@ -96,7 +96,7 @@ def scores(folder):
 
 
 def annotations(folder):
-    return columns(m2sv.study_scores(folder, items(folder)), "run", "id", "pred", "seconds")
+    return columns(study.scores(m2sv.ArrowTask(items(folder)), folder), "run", "id", "pred", "seconds")
 
 
 def traces(folder):
@@ -196,7 +196,8 @@ def _write_benchmark(folder):
     dataset(folder)
     asked = m2sv.combine(m2sv.evaluate(model, items(folder), folder) for model in profile(folder).models)
     m2sv.save_scores(asked, folder, "zero_shot")
-    _answer(m2sv.study_task(items(folder), study.Study(practice=0)), folder / "annotations.sqlite", "B")
+    form = study.form_for(m2sv.ArrowTask(items(folder)), study.Study(practice=0), folder)
+    _answer(form, folder / "annotations.sqlite", "B")
     _answer(m2sv.tagging_task(errors(folder)), folder / "tags.sqlite", {"Symmetry trap": "tall house"})
     (folder / "questions.csv").write_text(
         f"image,question,answer\n{items(folder).image_map[0].relative_to(folder)},?,A\n"

@@ -20,7 +20,7 @@ from .imagery.rendered import RenderedImagery
 from .matcher import Matcher, matcher_items
 from .predictions import EXTRACTOR_SYSTEM, extract_letters
 from .release import Release
-from .reviews import FURTHER_FILES, Gallery, may_share, review
+from .reviews import FURTHER_FILES, Gallery, may_share, saved_results
 from .sampling import FEW_JUNCTIONS, sample
 from .settings import (
     Failures,
@@ -52,8 +52,6 @@ from .tasks.arrows import (
     run_of_person,
     save_scores,
     study_progress,
-    study_scores,
-    study_task,
 )
 from .tasks.locate import Locate, Planned, planned_requests
 from .tasks.locate_answers import parse_pose
@@ -144,20 +142,18 @@ __all__ = [
     "read_worked",
     "record_sights",
     "redraw",
-    "review",
     "reward",
     "run_of_person",
     "sample",
     "save_scores",
     "save_traces",
+    "saved_results",
     "scene_trace",
     "score_variants",
     "set_variant",
     "shortcut_baselines",
     "skill_models",
     "study_progress",
-    "study_scores",
-    "study_task",
     "symmetry",
     "tag_by_model",
     "tagging_task",

@@ -136,7 +136,8 @@ def locate(release: str, cache: Path) -> dict[ReleaseFile, Path | str]:
         except (BusyError, UnavailableError, ValueError) as error:
             found[file] = _reason(error)
             # Waiting for the same dead or throttling server once for each file would take minutes.
-            hopeless = _reason(error) if isinstance(error, SilentError | ThrottledError) else ""
+            if isinstance(error, SilentError | ThrottledError):
+                hopeless = _reason(error)
     failed = [why for file, why in found.items() if file.commit and isinstance(why, str)]
     # A file that a working server does not have will not come by asking again.
     if any("404" not in why for why in failed) or not any(isinstance(each, Path) for each in found.values()):
@@ -300,6 +301,7 @@ class Release:
     """
 
     def __init__(self, release: str | Path, cache: Path | str) -> None:
+        self._is_set = bool(str(release))
         self._found = locate(str(release), Path(cache))
         self.problems: list[str] = []
 
@@ -377,6 +379,11 @@ class Release:
         """The items that a new model or person answers, with their images copied from the hub data set to `folder`."""
         dataset = TABLE_1 if hub.items == "table1" else FULL
         wanted = self.items[self.items["dataset"] == dataset]
+        if not self._is_set:
+            raise InputError(
+                "this profile has no items: set `extracts`, `places` or `blueprint` to build a benchmark, "
+                "or `release` to use the authors'"
+            )
         if wanted.empty:
             blueprint = next(file.path for file in self._found if file.dataset == dataset)
             raise InputError(f"the release lacks {blueprint}, which says what the items of {dataset} are")

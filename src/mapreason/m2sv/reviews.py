@@ -1,6 +1,5 @@
 """Looking through a run's items and answers."""
 
-import html
 import math
 import textwrap
 from functools import cache
@@ -13,23 +12,18 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from .._io import formats
 from .._io.files import fingerprint
-from .._io.pictures import jpeg
-from ..evaluation import TAG_COLUMNS, Review, listed
+from ..evaluation import TAG_COLUMNS, Results
 from .dataset_card import credits_no_licence, holds_unlicensed, read_about, stored_rows
+from .failures import traces
 from .release import copied_images
 from .settings import LOCATE_FOLDER as LOCATE
-from .tasks.arrows import benchmark_version, combine, read_stages
+from .tasks.arrows import ITEM_COLUMNS, ArrowTask, benchmark_version, combine, read_stages
 
 # A run of m2sv for those who read its results.
 
 TAGS, HUB_IMAGES, EXPERIMENTS = "failure_tags.parquet", "hub-images", "scores/experiments"
 FURTHER_FILES = (TAGS, f"{HUB_IMAGES}/items.json", "scores")
-QUESTION = "Along which arrow does the camera look?"
-TASK = (
-    "We evaluate on the m2sv task [@shin2026m2sv]: given a north-up map of a road junction with a lettered arrow along "
-    "each road, and a street view from that junction, name the arrow along which the camera looks. Items that share a "
-    "junction form one cluster, and chance is the mean of 1/K over items with K arrows."
-)
+FACETS = {"Difficulty": "difficulty", "Place": "place"}
 WALLS = {
     "matched": " A building's walls have the colour of its roof on the map, so colour alone answers many items.",
     "unrelated": " The colour of a building's walls is unrelated to that of its roof on the map.",
@@ -45,52 +39,49 @@ def may_share(folder: Path) -> bool:
     return not (folder / HUB_IMAGES).exists() and not holds_unlicensed(folder / "dataset")
 
 
-def review(folder: Path) -> Review:
-    scores = _scores(folder)
-    items = scores.drop_duplicates(["dataset", "id"]).reset_index(drop=True)
-    rows = stored_rows(folder / "dataset")
-    built, copied = {row["id"]: row for row in rows}, copied_images(folder / HUB_IMAGES)
-
-    def pictured(item: Any) -> tuple[list[str], str]:
-        if names := copied.get(item.dataset, {}).get(item.id):
-            return [f"{folder / HUB_IMAGES}/{name}" for name in names], "Imagery from the m2sv authors' data set."
-        if (row := built.get(item.id)) and row["answer"] == item.answer:
-            return [row["image_map"], row["image_sv"]], row["credit"]
-        return [], ""
-
-    pictures = [pictured(item) for item in items[["dataset", "id", "answer"]].itertuples()]
-    arrows = [
-        {label: round(float(turn), 1) for label, turn in zip(labels, azimuths, strict=True)}
-        if pd.api.types.is_list_like(azimuths)
-        else {}
-        for labels, azimuths in zip(items["labels"], items["azimuths"], strict=True)
-    ]
-    timed = scores.reindex(columns=["dataset", "id", "tertile"]).dropna().drop_duplicates(["dataset", "id"])
-    thirds = items[["dataset", "id"]].merge(timed.astype("str"), how="left")["tertile"] + ", by people's time"
-    items = items[["dataset", "id", "answer", "provenance"]].assign(
-        question=QUESTION,
-        images=[paths for paths, _ in pictures],
-        credit=[credit for _, credit in pictures],
-        arrows=arrows,
-        identity=[f"{right} {sorted(each.items())}" for right, each in zip(items["answer"], arrows, strict=True)],
-        Difficulty=listed(thirds, items["n_options"].map("{:.0f} arrows".format, na_action="ignore")),
-        Place=listed(items["place"]),
-    )
-    names = ("Map, north at the top", "Street view")
-    about = read_about(folder / "dataset", rows) if rows else {"settings": {}}
-    task, facets = TASK + _origin(about, rows), ("Difficulty", "Place")
-    built_with = {key: value for key, value in about["settings"].items() if key == "rendering"}
-    return Review(scores, items, task, names, facets, _tags(folder, scores), built_with)
-
-
-def _scores(folder: Path) -> pd.DataFrame:
-    """With the runs that a notebook keeps off the leaderboard, by saving them as the stage experiments/NUMBER."""
-    scores = read_stages(folder)
+def saved_results(folder: Path | str) -> list[Results]:
+    """The scores in a run's `folder` with their items, for each notebook that made some."""
+    folder = Path(folder)
+    scores = read_stages(folder).assign(on_leaderboard=True)
     for path in sorted((folder / EXPERIMENTS).glob("*.parquet")):
         further = formats.SCORES.read_table(path, f"run notebook {path.stem} again with --force")
         if further.attrs.get("benchmark") == benchmark_version(folder):
-            scores = combine([scores, further[~further["run"].isin(scores["run"])].assign(notebook=path.stem)])
-    return scores
+            further = further[~further["run"].isin(scores["run"])]
+            scores = combine([scores, further.assign(notebook=path.stem, on_leaderboard=False)])
+    if scores.empty:
+        return []
+
+    rows = stored_rows(folder / "dataset")
+    about = read_about(folder / "dataset", rows) if rows else {"settings": {}}
+    task = ArrowTask(_items(folder, scores, rows))
+    task.summary, task.facets = task.summary + _origin(about, rows), FACETS
+    built_with = {key: value for key, value in about["settings"].items() if key == "rendering"}
+    found = []
+    for (notebook, on_leaderboard), part in scores.groupby(["notebook", "on_leaderboard"], sort=False):
+        part = part.drop(columns=["notebook", "on_leaderboard"]).reset_index(drop=True)
+        found.append(Results(task, part, notebook, bool(on_leaderboard), _tags(folder, part), built_with))
+    return found
+
+
+def _items(folder: Path, scores: pd.DataFrame, rows: list[dict[str, Any]]) -> pd.DataFrame:
+    """The items of `scores`, with the pictures that are at hand: the authors', or those of the data set's `rows`."""
+    built, copied = {row["id"]: row for row in rows}, copied_images(folder / HUB_IMAGES)
+    timed = scores.reindex(columns=["dataset", "id", "tertile"]).dropna()
+    thirds = {(row.dataset, row.id): row.tertile for row in timed.itertuples()}
+    items = scores.drop_duplicates(["dataset", "id"])[ITEM_COLUMNS].to_dict("records")
+    for item in items:
+        item |= {"images": [], "credit": "", "difficulty": []}
+        row = built.get(item["id"])
+        if names := copied.get(item["dataset"], {}).get(item["id"]):
+            item["images"] = [folder / HUB_IMAGES / name for name in names]
+            item["credit"] = "Imagery from the m2sv authors' data set."
+        elif row and row["answer"] == item["answer"]:
+            item["images"], item["credit"] = [Path(row["image_map"]), Path(row["image_sv"])], row["credit"]
+        if third := thirds.get((item["dataset"], item["id"])):
+            item["difficulty"].append(f"{third}, by people's time")
+        if pd.notna(item["n_options"]):
+            item["difficulty"].append(f"{item['n_options']:.0f} arrows")
+    return pd.DataFrame(items)
 
 
 def _origin(about: dict[str, Any], rows: list[dict[str, Any]]) -> str:
@@ -100,13 +91,14 @@ def _origin(about: dict[str, Any], rows: list[dict[str, Any]]) -> str:
     where = ", ".join(places) if len(places) <= 5 else len(places)
     settings = about["settings"]
     sources = [", ".join(sorted({row.get(column) or "" for row in rows})) for column in ("sv_source", "map_source")]
-    details = {
-        f"places: {where}": True,
-        f"seed {settings.get('seed')}": "seed" in settings,
-        "images of {size} px".format(size=settings.get("rendering", {}).get("size")): "rendering" in settings,
-        "street views: {}; maps: {}".format(*sources): all(sources),
-    }
-    told = "; ".join(detail for detail, is_known in details.items() if is_known)
+    details = [f"places: {where}"]
+    if "seed" in settings:
+        details.append(f"seed {settings['seed']}")
+    if "rendering" in settings:
+        details.append(f"images of {settings['rendering'].get('size')} px")
+    if all(sources):
+        details.append(f"street views: {sources[0]}; maps: {sources[1]}")
+    told = "; ".join(details)
     walls = ""
     if any(row["source"] == "rendered" and (row.get("map_source") or "drawn") == "drawn" for row in rows):
         # A data set whose card names no cues has matched walls.
@@ -119,8 +111,6 @@ def _origin(about: dict[str, Any], rows: list[dict[str, Any]]) -> str:
 
 def _tags(folder: Path, scores: pd.DataFrame) -> pd.DataFrame:
     """Those that notebook 10 kept, less any whose run has since said something else."""
-    from .failures import traces
-
     if not (folder / TAGS).is_file():
         return pd.DataFrame(columns=TAG_COLUMNS)
 
@@ -129,13 +119,12 @@ def _tags(folder: Path, scores: pd.DataFrame) -> pd.DataFrame:
     return said.loc[traces(said).map(fingerprint) == said["trace"], TAG_COLUMNS].drop_duplicates()
 
 
-# Looking at answers one by one: a sheet of them for readers, and a browser for JupyterLab.
+# Looking at answers one by one: a sheet of them for readers.
 
 ANY = "any"
-OUTCOMES = ("wrong", "right", "no letter")
 RIGHT_COLOUR, CHOSEN_COLOUR = "#0072B2", "#D55E00"
 _SIDE, _GAP, _TEXT_WIDTH, _LINE = 300, 10, 400, 19
-_LETTERS_IN_A_LINE = 50
+_LETTERS, _BOLD_LETTERS = 50, 44  # In a line.
 
 
 class Gallery:
@@ -145,8 +134,6 @@ class Gallery:
     """
 
     def __init__(self, scores: pd.DataFrame, items: pd.DataFrame | None, tags: pd.DataFrame | None = None) -> None:
-        from .failures import traces
-
         pictured = pd.DataFrame(items).reindex(columns=["dataset", "id", "image_map", "image_sv", "credit"])
         cases = scores[scores["status"] != "error"].merge(pictured.astype({"dataset": "str", "id": "str"}))
         given: dict[tuple[str, str, str], list[tuple[str, ...]]] = {}
@@ -176,7 +163,8 @@ class Gallery:
         """The cases of one run, outcome and failure mode. With a mode, each keeps only its tags of that mode."""
         cases = self.cases
         for column, wanted in (("run", run), ("outcome", outcome)):
-            cases = cases if wanted == ANY else cases[cases[column] == wanted]
+            if wanted != ANY:
+                cases = cases[cases[column] == wanted]
         if tag == ANY:
             return cases
         cases = cases.assign(tags=[[each for each in tags if each[0] == tag] for tags in cases["tags"]])
@@ -189,43 +177,14 @@ class Gallery:
         for place, case in enumerate(cases.itertuples()):
             top = place * (_SIDE + _GAP)
             sheet.paste(_pair(case, _SIDE), (0, top))
-            lines = [
-                (x, bold) for text, bold in _caption(case) for x in textwrap.wrap(text, _LETTERS_IN_A_LINE - 6 * bold)
-            ]
+            lines = []
+            for text, bold in _caption(case):
+                lines += [(line, bold) for line in textwrap.wrap(text, _BOLD_LETTERS if bold else _LETTERS)]
             if len(lines) > (fit := _SIDE // _LINE):
                 lines[fit - 1 :] = [("…", False)]
             for number, (line, bold) in enumerate(lines):
                 pen.text((2 * (_SIDE + _GAP), top + number * _LINE), line, "#222222", _font(14, bold))
         return sheet
-
-    def browser(self) -> Any:
-        """A widget that steps through the cases of a chosen run, outcome and tag. It needs a live kernel."""
-        import ipywidgets as widgets
-
-        modes = sorted({each[0] for tags in self.cases["tags"] for each in tags})
-        choices = {"Model": self.cases["run"].unique(), "Outcome": OUTCOMES, "Tag": modes}
-        menus = [widgets.Dropdown(options=[ANY, *options], description=name) for name, options in choices.items()]
-        number = widgets.BoundedIntText(1, min=1, description="Case")
-        picture, words = widgets.Image(format="jpeg", layout={"align_self": "flex-start"}), widgets.HTML()
-
-        def show(_: object = None) -> None:
-            cases = self.select(*(menu.value for menu in menus))
-            number.max = max(len(cases), 1)
-            picture.layout.display = None if len(cases) else "none"
-            lines = ["No answer matches."]
-            if len(cases):
-                case = next(cases.iloc[[number.value - 1]].itertuples())
-                picture.value = jpeg(_pair(case, 440), 88)
-                said = [text for text, _ in _caption(case)]
-                lines = [f"{number.value:,} of {len(cases):,}", *said, "", case.trace]
-            style = "white-space: pre-wrap; line-height: 1.4"
-            text = html.escape("\n".join(lines))
-            words.value = f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{text}</div>'
-
-        for control in (*menus, number):
-            control.observe(show, "value")
-        show()
-        return widgets.VBox([widgets.HBox([*menus, number], layout={"flex_flow": "row wrap"}), picture, words])
 
 
 @cache
@@ -239,7 +198,10 @@ def _caption(case: Any) -> list[tuple[str, bool]]:
     chosen = "gave no letter" if pd.isna(case.pred) else f"chose {case.pred}"
     lines = [(case.run, True), (f"Item {case.id}: {case.answer} is correct; it {chosen}.", False)]
     for mode, tagger, kind, quote in case.tags:
-        lines += [(mode, True), (f"Tagged by {tagger} ({kind})" + f": “{quote}”" * bool(quote), False)]
+        said = f"Tagged by {tagger} ({kind})"
+        if quote:
+            said += f": “{quote}”"
+        lines += [(mode, True), (said, False)]
     return lines
 
 

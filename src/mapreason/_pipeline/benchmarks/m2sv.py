@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ... import evaluation, m2sv
+from ... import evaluation, m2sv, study
 from ..._io.errors import InputError
 from ..._io.settings import unknown_key
-from ...m2sv import FURTHER_FILES, Prompt, may_share, read_blueprint, read_stages, read_worked, review
+from ...m2sv import FURTHER_FILES, Prompt, may_share, read_blueprint, read_stages, read_worked
 from ...training import RESULT, Curriculum, needs
 from .base import Benchmark, Stage, StudyTask, check_comparisons, with_dollars
 
@@ -117,8 +117,10 @@ def _cases(run: "Run") -> list[dict[str, Any]]:
 
 def _answering(run: "Run") -> Any:
     if run.builds_benchmark:
-        return m2sv.study_task(m2sv.built_items(run.data, run.seed), run.study)
-    return m2sv.study_task(m2sv.Release(run.release, run.cache).with_images(run.hub, run.data), run.study)
+        items = m2sv.built_items(run.data, run.seed)
+    else:
+        items = m2sv.Release(run.release, run.cache).with_images(run.hub, run.data)
+    return study.form_for(m2sv.ArrowTask(items), run.study, run.data)
 
 
 def _tagging(run: "Run") -> Any:
@@ -213,7 +215,6 @@ BENCHMARK = Benchmark(
         "tag": StudyTask(_tagging, "tags.sqlite", analysed_by="10"),
     },
     check=_check,
-    review=review,
     reviewed=FURTHER_FILES,
     may_share=may_share,
     bill=_bill,

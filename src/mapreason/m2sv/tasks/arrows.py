@@ -15,7 +15,6 @@ from pandas.api.types import is_list_like
 
 from ... import evaluation, study
 from ..._io import formats
-from ..._io import journal as _journal
 from ..._io.errors import InputError
 from ..._io.files import atomic_write, file_digest, fingerprint, read_text
 from ...evaluation import (
@@ -34,7 +33,6 @@ from ...evaluation import (
     score_replies,
     typed,
 )
-from ...study import SERVED, pseudonym_of, recall
 from ..blueprint import public_ids
 from ..dataset import read_dataset
 from ..dataset_card import as_asked, dataset_name, in_asking_order
@@ -301,10 +299,10 @@ class ArrowTask(Task):
         drawn = chance.sample(junctions, min(len(junctions), count + 2))
         others = [rows for rows in drawn if not any(_shares_ground(row, item) for row in rows)][:count]
         if len(others) < count:
-            problem = (
-                f"few_shot: {count} examples are wanted, and the training split has {len(others)} at other junctions"
-            )
-            raise InputError(f"{problem} with a right reply in {worked}" if worked else problem)
+            found = f"the training split has {len(others)} at other junctions"
+            if worked:
+                found += f" with a right reply in {worked}"
+            raise InputError(f"few_shot: {count} examples are wanted, and {found}")
         return [turn for rows in others for turn in chance.choice(rows)["turns"]]
 
     def _examples_by_junction(
@@ -412,17 +410,15 @@ def save_scores(scores: pd.DataFrame, folder: Path | str, stage: str) -> None:
 def read_scores(folder: Path | str, stages: Collection[str] | None = None, repeats: bool = True) -> pd.DataFrame:
     """The saved scores in a run's `folder`, a row for each run and item, less any from an earlier benchmark.
 
-    With `stages`, only those saved under these names. A notebook does not get scores that it was told are stale.
+    With `stages`, only those saved under these names.
     A run with `samples` has a row for each `sample` of an item or, without `repeats`, for the first alone.
     """
-    scores, journal = read_stages(Path(folder), stages), _journal.current()
-    left_out = journal.left_out if Path(journal.folder) == Path(folder).absolute() else []
-    scores = scores if repeats else first_samples(scores)
-    return scores[~scores["notebook"].isin(left_out)].drop(columns="notebook").reset_index(drop=True)
+    scores = read_stages(Path(folder), stages).drop(columns="notebook")
+    return scores if repeats else first_samples(scores)
 
 
 def read_stages(folder: Path, stages: Collection[str] | None = None) -> pd.DataFrame:
-    """`read_scores`, stale or not, with the number of the `notebook` that each row depends on."""
+    """`read_scores`, with the number of the `notebook` that each row depends on."""
     current, found = benchmark_version(folder), []
     for path in sorted(folder.glob("scores/*.parquet"), key=lambda path: (path.stem != FIRST_STAGE, path.stem)):
         if stages is not None and path.stem not in stages:
@@ -476,60 +472,14 @@ def built_pool(folder: Path, seed: int) -> pd.DataFrame:
     return mixed.reset_index(drop=True)
 
 
-# m2sv on the study page: what people are told and asked, and their answers as scores.
-
-DATABASE, NAME = "annotations.sqlite", "m2sv"
-
-
-def study_task(items: pd.DataFrame, settings: study.Study) -> study.ChoiceTask:
-    """The study over the first of `items`, with practice on the last.
-
-    Each junction is shown once, since having seen one of its arms would rule that arm out the next time.
-    """
-    distinct = items.drop_duplicates("cluster")
-    scored = len(distinct) - settings.practice
-    if scored < 1:
-        raise InputError(f"there are only {len(distinct)} junction(s) to ask about; lower study.practice")
-    return _task(distinct.iloc[: min(scored, settings.items)], distinct.iloc[scored:])
-
-
-def _task(items: pd.DataFrame, practice: pd.DataFrame) -> study.ChoiceTask:
-    scored, unscored = (
-        part.assign(
-            images=[[*pair] for pair in zip(part["image_map"], part["image_sv"], strict=True)], question=QUESTION
-        )
-        for part in (items, practice)
-    )
-    return study.ChoiceTask(NAME, INSTRUCTIONS, scored, unscored, ["Map, north at the top", "Street view"])
+# The people of the study page.
 
 
 def study_progress(folder: Path | str, items: pd.DataFrame, settings: study.Study) -> pd.DataFrame:
-    """By each person's run, how many items they have `answered` of their `total`, as the researcher's page has it.
-
-    Their items are those that the page last served. For a study that has not noted them, `settings` say.
-    """
-    folder = Path(folder)
-    served = recall(folder / DATABASE, SERVED, {}).get(NAME, [])
-    ids = set(served) if served and set(served) <= set(items["id"]) else set(study_task(items, settings).items["id"])
-    answers = study.read_answers(folder / DATABASE, _task(items[items["id"].isin(ids)], items.iloc[:0]))
-    people = answers.drop_duplicates(["person", "id"]).groupby("person")["practice"]
-    # An item that someone practised on is never theirs to answer.
-    progress = pd.DataFrame({"answered": people.size() - people.sum(), "total": len(ids) - people.sum()})
-    return progress.rename("Volunteer {}".format).rename_axis("run")
+    """By each volunteer's run, how many of `items` they have `answered` of their `total`."""
+    return study.progress(ArrowTask(items), settings, folder)
 
 
 def run_of_person(folder: Path | str, name: str) -> str:
     """The run of the volunteer with this name or pseudonym. Any other name, such as the authors' "Expert", stays."""
-    pseudonym = pseudonym_of(Path(folder) / DATABASE, name)
-    return f"Volunteer {pseudonym}" if pseudonym else name
-
-
-def study_scores(folder: Path | str, items: pd.DataFrame) -> pd.DataFrame:
-    """Each person's answers to any of `items` as a run. Practice is left out, and so is a time that a reload cut."""
-    answers = study.read_answers(Path(folder) / DATABASE, _task(items, items.iloc[:0]))
-    answers = answers[~answers["practice"]].drop_duplicates(["person", "id"])
-    replies = answers[["person", "id", "position"]].assign(
-        raw=answers["response"], status="complete", seconds=answers["seconds"].mask(answers["reshown"])
-    )
-    sittings = replies.groupby("person", sort=False)
-    return combine(score(rows, items, run=f"Volunteer {person}", **PERSON) for person, rows in sittings)
+    return study.run_of_person(ArrowTask(pd.DataFrame(columns=ITEM_COLUMNS)), folder, name)

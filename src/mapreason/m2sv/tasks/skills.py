@@ -366,6 +366,7 @@ class Ladder:
         augment: Collection[str] = (),
         copies: int = 4,
         doubtful: bool = False,
+        dry_run: bool = False,
     ) -> pd.DataFrame:
         """At most `limit` questions for each rung about `items`, as requests to evaluate and as examples to train on.
 
@@ -373,6 +374,7 @@ class Ladder:
         exactly chance. Those under a lower limit are the first of those under a higher. `augment` and `copies` are as
         `changes` and `copies` in `m2sv.augment`. `level` counts rungs from 1, and `completion` is the right reply.
         With `doubtful` there are also views in which a second road shows at the edge, as lessons have them.
+        A `dry_run` leaves undrawn the pictures that are not there yet.
         """
         in_turn = items.sort_values("place", kind="stable")  # One scene is held at a time.
         posed = in_turn.join(self._cameras, on="id") if self._scenes else in_turn
@@ -385,15 +387,18 @@ class Ladder:
             if not plain_ids:  # A copy's mirroring and a question's number would tell its answer.
                 candidates = [row | {"id": f"{rung}/{fingerprint(row['id'])}"} for row in candidates]
             chosen += _balanced(candidates, limit, self._seed)
-        images, views = MapDrawings(self._folder / SKILLS_FOLDER / "images"), self._turned_views(chosen)
+        images, views = MapDrawings(self._folder / SKILLS_FOLDER / "images"), self._turned_views(chosen, dry_run)
         for row in chosen:
             copy, question = row["copy"], row["question"]
             row["images"] = []
             if question.arrows:
                 row["images"].append(copy.map_with(question.arrows, images))
             if question.view is not None:
-                row["images"].append(copy.view(images, views.get(row["id"])))
-        images.make()
+                view = views.get(row["id"])
+                is_to_come = view is not None and not view.exists()
+                row["images"].append(view if is_to_come else copy.view(images, view))
+        if not dry_run:
+            images.make()
         return pd.DataFrame(chosen, columns=_COLUMNS)
 
     def task(self, questions: pd.DataFrame) -> LadderTask:
@@ -439,7 +444,7 @@ class Ladder:
                 rows.setdefault(same, _row(f"{rung}/{copy.id}/{number}", rung, copy, question))
         return list(rows.values())
 
-    def _turned_views(self, rows: Sequence[dict[str, Any]]) -> dict[str, Path]:
+    def _turned_views(self, rows: Sequence[dict[str, Any]], dry_run: bool) -> dict[str, Path]:
         """The file of each question whose camera does not face as its item's does."""
         turned, files = [row for row in rows if row["question"].view], {}
         for row in progress(sorted(turned, key=lambda row: row["place"]), description="Drawing views", unit="image"):
@@ -447,7 +452,7 @@ class Ladder:
             item = row["copy"].item
             pose = {**item, "answer_heading": item["answer_heading"] + row["question"].view}
             path = self._folder / SKILLS_FOLDER / "images" / f"{self._scenes.fingerprint(pose, 'street')}.jpg"
-            if not is_whole(path):
+            if not dry_run and not is_whole(path):
                 atomic_write(path, jpeg(self._scenes.street_view(pose), JPEG_QUALITY))
             files[row["id"]] = path
         return files
