@@ -220,7 +220,7 @@ def test_a_list_of_photographs_as_people_save_it(extracts, tmp_path):
     (item,) = task.items.itertuples()
     assert (item.lat, item.lng, item.heading, item.source) == (lat, lng, 270, "photographs")
     assert Image.open(item.image_sv).size == (60, 80) and not Image.open(item.image_sv).getexif()
-    assert "spans" not in task.prompt(item._asdict()) and not may_share(tmp_path)
+    assert "spans" not in item.question and not may_share(tmp_path)
     m2sv.Locate(tmp_path, extracts, FEW, SMALL)
     assert may_share(tmp_path)
 

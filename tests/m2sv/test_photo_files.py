@@ -192,3 +192,49 @@ def test_an_unusable_geotiff_is_refused_at_once(studio, tmp_path):
     for name, problem in {"plain": "no coordinate system", "text": "not a GeoTIFF", "deep": "not 8-bit"}.items():
         with pytest.raises(InputError, match=f"{name}.tif: .*{problem}"):
             studio.imagery("google", {"source": "geotiff", "path": tmp_path / f"{name}.tif"})
+
+
+OWN_SOURCE = """
+from PIL import Image
+from mapreason import m2sv
+
+class Plain(m2sv.Credited):
+    colour: list[int]
+
+    def open(self, rendering, cache):
+        return Maps(tuple(self.colour), rendering.size)
+
+class Maps(m2sv.OverheadSource):
+    credit, licence = "Me", "CC0-1.0"
+
+    def __init__(self, colour, size):
+        self.colour, self.size = colour, size
+
+    def identity(self, item):
+        return [self.colour, item["intersection_id"]]
+
+    def image(self, item):
+        return Image.new("RGB", (self.size, self.size), self.colour)
+"""
+
+
+def test_a_source_from_ones_own_file_is_checked_and_its_edits_are_seen(tmp_path):
+    (own := tmp_path / "mine.py").write_text(OWN_SOURCE)
+    named = {"source": f"{own}:Plain", "colour": [9, 9, 9]}
+    place = item(intersection_id="1")
+
+    def imagery():
+        return m2sv.Photographs(m2sv.Sources(overhead=named), tmp_path)
+
+    before = imagery().fingerprint(place, "overhead")
+    assert imagery().fingerprint(place, "overhead") == before
+    assert imagery().provenance(place)["map_source"] == "mine.py:Plain"
+    assert m2sv.Sources(**imagery().sources.model_dump()) == imagery().sources
+    own.write_text(OWN_SOURCE.replace("self.size), self.colour)", "self.size), 'white')"))
+    assert imagery().fingerprint(place, "overhead") != before
+    faults = {"did you mean 'colour'": {"color": 1}, "no file": {"source": "absent.py:Plain"}}
+    for cause, change in (faults | {"must be a subclass": {"source": f"{own}:Maps"}}).items():
+        with pytest.raises(ValueError, match=cause):
+            m2sv.Sources(overhead=named | change)
+    with pytest.raises(InputError, match=r"must return a m2sv\.StreetSource"):
+        m2sv.Photographs(m2sv.Sources(street=named), tmp_path)

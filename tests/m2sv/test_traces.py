@@ -16,7 +16,7 @@ from osm_files import Town
 from mapreason import InputError, evaluation, m2sv
 from mapreason.m2sv import Hub
 from mapreason.osm import Cues, Scene, landmarks
-from mapreason.osm.camera import COLOUR_NAMES, _chief
+from mapreason.osm.sight import COLOUR_NAMES, _chief
 from mapreason.osm.surfaces import BUILDING_COLOURS
 
 SPLITS = ["train", "validation", "test"]

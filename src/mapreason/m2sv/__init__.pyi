@@ -1,6 +1,5 @@
 from .blueprint import audit, public_ids, read_blueprint, write_blueprint
 from .dataset import build_dataset, estimate, export_dataset, read_dataset
-from .dataset_images import record_sights
 from .failures import (
     FAILURE_MODES,
     TAGGER_PROMPT,
@@ -14,7 +13,7 @@ from .failures import (
     trace_length,
 )
 from .geometry import symmetry
-from .imagery.base import Drawn, Rendering
+from .imagery.base import Camera, Credited, Drawn, OverheadSource, Rendering, SourceSettings, StreetSource
 from .imagery.photographs import Photographs, Sources
 from .imagery.rendered import RenderedImagery
 from .matcher import Matcher, matcher_items
@@ -71,6 +70,7 @@ from .traces import (
     set_variant,
     training_items,
 )
+from .world import DrawnWorld, record_sights
 
 __all__ = [
     "CUE_CHANGES",
@@ -82,7 +82,10 @@ __all__ = [
     "PROBES",
     "TAGGER_PROMPT",
     "ArrowTask",
+    "Camera",
+    "Credited",
     "Drawn",
+    "DrawnWorld",
     "Failures",
     "Gallery",
     "Hub",
@@ -92,6 +95,7 @@ __all__ = [
     "Locating",
     "Matcher",
     "Matching",
+    "OverheadSource",
     "Photographs",
     "Planned",
     "PredictionsFile",
@@ -103,7 +107,9 @@ __all__ = [
     "Rendering",
     "Sampling",
     "Skills",
+    "SourceSettings",
     "Sources",
+    "StreetSource",
     "Teaching",
     "Traces",
     "arms",

@@ -1,4 +1,4 @@
-"""Making a data set's images, and recording what they show."""
+"""Making a data set's images: naming them, fetching what they need, and drawing them on several cores."""
 
 import multiprocessing
 import os
@@ -7,31 +7,27 @@ import shutil
 import signal
 import sys
 import threading
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple, Self, cast
 
-import pandas as pd
 from PIL import Image
 
 from .._io.errors import InputError, progress
 from .._io.files import atomic_write, fingerprint
 from .._io.http import MissingError, Service, UnavailableError, concurrently
 from .._io.journal import mark_incomplete
+from .._io.own_code import load_function
 from .._io.pictures import jpeg
-from .._io.tables import write_csv
-from .blueprint import read_blueprint
 from .dataset_card import StoredImages
 from .imagery.arrows import ARROWS_VERSION, add_arrows
-from .imagery.base import ORIGINAL_JPEG, Imagery, Item, Source, View
+from .imagery.base import ORIGINAL_JPEG, Imagery, Item, Source, SourceSettings, View
 from .imagery.photographs import Photographs
-from .imagery.rendered import RenderedImagery
 
 # Naming an item's image files by what shaped them, and making them.
 
@@ -64,7 +60,7 @@ def _stored_base(path: Path) -> Image.Image:
 
 
 def _save(image: Image.Image, path: Path, quality: int, halve_colour: bool) -> None:
-    atomic_write(path, jpeg(image, quality, comment=b"", subsampling=2 * halve_colour))
+    atomic_write(path, jpeg(image, quality, comment=b"", subsampling=2 if halve_colour else 0))
 
 
 def make_images(imagery: Imagery, jobs: list[Job]) -> dict[Path, str]:
@@ -111,12 +107,14 @@ def _make_in_worker(jobs: list[Job]) -> dict[Path, str]:
     return make_images(_worker_imagery[0], jobs)
 
 
-def _start_worker(pickled: bytes) -> None:
+def _start_worker(own_code: list[str], pickled: bytes) -> None:
     """Take the imagery once, and not with each batch: it may list thousands of panoramas."""
     _follow_parent()
     # glibc keeps twice the largest block that it has freed, up to 32 MiB. Otherwise each picture's buffers go back to
     # the system and are faulted in again, which costs more than cutting the picture.
     bytes(30 * 2**20)
+    for name in own_code:  # Its classes can be unpickled only once it is loaded.
+        load_function(name)
     _worker_imagery.append(pickle.loads(pickled))
 
 
@@ -155,8 +153,13 @@ def _interrupts_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
+def _sources(imagery: Imagery) -> list[SourceSettings]:
+    return imagery.sources.used if isinstance(imagery, Photographs) else []
+
+
 def _worker_count(imagery: Imagery, images: int) -> int:
-    if type(imagery).__module__ == "__main__":  # No other process could import a class from a notebook.
+    # No other process could import a class from a notebook.
+    if any(type(each).__module__ == "__main__" for each in (imagery, *_sources(imagery))):
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(imagery.settings.workers or min(cores, _USUAL_MOST_WORKERS), images // _IMAGES_PER_WORKER)
@@ -178,7 +181,8 @@ class Workers:
             return
         # Spawned, because forking a Jupyter kernel, with its threads and sockets, can hang.
         context, imagery = multiprocessing.get_context("spawn"), pickle.dumps(self._imagery)
-        self._pool = ProcessPoolExecutor(count, context, _start_worker, (imagery,))
+        own_code = [each.source for each in _sources(self._imagery) if each.is_from_file]
+        self._pool = ProcessPoolExecutor(count, context, _start_worker, (own_code, imagery))
         with _main_hidden(), _interrupts_held():
             for _ in range(count):  # A pool starts a process for each task that finds none idle.
                 self._pool.submit(int)
@@ -342,63 +346,11 @@ class Downloads:
             if url:
                 del self.items[name]
                 self._leave_out(name, failures[url])
-                gone += [name] * (isinstance(failures[url], MissingError) and url in self._wanted["street"])
+                if isinstance(failures[url], MissingError) and url in self._wanted["street"]:
+                    gone.append(name)
         return gone
 
     def _leave_out(self, name: str, error: Exception | None) -> None:
         self.left_out[name] = str(error)
         if not isinstance(error, MissingError):
             mark_incomplete("some images could not be downloaded")
-
-
-# What each drawn street view shows, and a warning where many show little.
-
-# Not in the data set's tables, whose bytes tell stored scores and adapters which benchmark they belong to.
-FILE = "in_sight.csv"
-COLUMNS = ["id", "place", "view", "within_m", "buildings", "trees"]
-MOST_EMPTY_SHARE, FEWEST_TO_JUDGE = 0.25, 10
-
-
-def record_sights(dataset: pd.DataFrame, imagery: RenderedImagery, folder: Path | str) -> pd.DataFrame:
-    """The `buildings` and `trees` in each drawn view of the run in `folder`, `within_m` of the camera.
-
-    The table is kept there as in_sight.csv. It warns of each place where over a quarter of the views have no building.
-    """
-    folder = Path(folder)
-    drawn, within_m = dataset[dataset["source"] == "rendered"], imagery.settings.map_width_m / 2
-    table = drawn[["id", "place"]].assign(view=[path.name for path in drawn["image_sv"]], within_m=within_m)
-    counts = _recorded(folder / FILE, within_m)
-    if len(new := table[~table["view"].isin(counts)].sort_values("place", kind="stable")):  # One scene at a time.
-        poses = {row["id"]: row for row in read_blueprint(folder / "blueprint.jsonl").to_dict("records")}
-        for item, view in progress(new[["id", "view"]].to_numpy(), description="Counting what views show"):
-            counts[view] = tuple(imagery.in_sight(poses[item]).values())
-    table = table.join(pd.DataFrame([counts[view] for view in table["view"]], table.index, COLUMNS[-2:]))
-    if table.empty:
-        (folder / FILE).unlink(missing_ok=True)
-        return table
-    write_csv(table := table.reset_index(drop=True), folder / FILE)
-    if imagery.settings.cues.look("view").buildings:
-        _warn_of_empty_views(table)
-    return table
-
-
-def _recorded(path: Path, within_m: float) -> dict[str, tuple[int, ...]]:
-    """A view's file is named by all that shaped it, so its counts hold as long as its name does."""
-    with suppress(OSError, ValueError, KeyError):
-        stored = pd.read_csv(path, dtype={"buildings": int, "trees": int})
-        same = stored[(stored["within_m"].astype(float) - within_m).abs() < 1e-6]
-        return {view: tuple(seen) for view, *seen in same[["view", "buildings", "trees"]].itertuples(index=False)}
-    return {}
-
-
-def _warn_of_empty_views(table: pd.DataFrame) -> None:
-    places = table["buildings"].eq(0).groupby(table["place"]).agg(empty="sum", views="size")
-    bare = places[(places["empty"] > MOST_EMPTY_SHARE * places["views"]) & (places["views"] >= FEWEST_TO_JUDGE)]
-    if len(bare):
-        listed = "; ".join(f"{empty:,} of {views:,} in {place}" for place, empty, views in bare.itertuples())
-        warnings.warn(
-            f"Many street views show no building within {table['within_m'].iloc[0]:g} m: {listed}. Such items can "
-            "be unanswerable. To keep only junctions with a building along every arm, pass "
-            "--set sampling.min_building_share=1; or use an extract whose buildings are mapped.",
-            stacklevel=3,
-        )

@@ -1,4 +1,4 @@
-from .camera import NEAR_M, landmarks, nearest_buildings
+from .camera import NEAR_M
 from .canvas import Canvas, polygons_path, rgb, rings_path
 from .extract import Features, extract_digest, file_type, geometries, read_tagged_features
 from .overhead import draw_overhead
@@ -7,6 +7,7 @@ from .roads import Network, is_tunnel, read_network, read_roads
 from .scene import CuedScene, Looks, Scene
 from .settings import Cues, Fetching, Seen
 from .shapes import Shapes
+from .sight import Sight, landmarks
 from .sphere import EQUATOR_RADIUS_M, metres_per_degree, unwrap
 from .street import StreetView
 from .surfaces import sea_polygons
@@ -24,6 +25,7 @@ __all__ = [
     "Scene",
     "Seen",
     "Shapes",
+    "Sight",
     "StreetView",
     "draw_overhead",
     "extract_digest",
@@ -33,7 +35,6 @@ __all__ = [
     "is_tunnel",
     "landmarks",
     "metres_per_degree",
-    "nearest_buildings",
     "polygons_path",
     "read_network",
     "read_places",

@@ -1,14 +1,13 @@
-"""A camera in the street, and what it sees."""
+"""A camera in the street: how it projects, and which walls and trees are before it."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from .canvas import rgb
-from .scene import CuedScene, Frame, Scene
+from .scene import Frame, Scene, Trees
 from .shapes import runs
 
 # A level pinhole camera, and the air that it looks through.
@@ -16,6 +15,7 @@ from .shapes import runs
 EYE_M = 2.5  # The height of a camera on a car's roof.
 NEAR_M = 0.3
 FAR_M = 260.0
+NEAREST_TREE_M = 1.5  # A nearer one would fill the picture.
 FARTHEST_MARKING_M = 120
 HAZE = rgb("#dbe6ee")
 
@@ -115,7 +115,7 @@ def _showing(
     return np.unique(row[rise > np.append(-np.inf, np.maximum.accumulate(blocked))[:-1]])
 
 
-# The walls that face the camera.
+# The walls that face the camera, and the trees ahead of it.
 
 
 class Walls(NamedTuple):
@@ -131,6 +131,31 @@ class Walls(NamedTuple):
     def ends(self) -> np.ndarray:
         """The left and right ends of the part in view, as (end, wall, xy)."""
         return self.start + self.direction * self.span.T[:, :, None]
+
+    def nearest(self) -> np.ndarray:
+        """The point of each wall's part in view that is nearest to the camera."""
+        along = np.clip(-(self.start * self.direction).sum(axis=1), *self.span.T)
+        return self.start + self.direction * along[:, None]
+
+    def between(self, left_deg: float, right_deg: float) -> "Walls":
+        """The parts between two bearings, which are degrees right of straight ahead, from -90 to 90."""
+        # Seen from the camera a wall runs from left to right, so each ray cuts off one end.
+        ends, span = self.ends(), self.span.copy()
+        left, right = np.degrees(np.arctan2(ends[..., 0], ends[..., 1]))
+        for end, bearing, is_cut in ((0, left_deg, left < left_deg), (1, right_deg, right > right_deg)):
+            across = np.array([math.cos(math.radians(bearing)), -math.sin(math.radians(bearing))])
+            is_cut &= (left < bearing) & (bearing < right)
+            span[is_cut, end] = -(self.start[is_cut] @ across) / (self.direction[is_cut] @ across)
+        inside = (right > left_deg) & (left < right_deg)
+        return Walls(*(column[inside] for column in self._replace(span=span)))
+
+    def metres_along(self, rays: np.ndarray) -> np.ndarray:
+        """How far each of the unit vectors `rays` runs to each whole wall, as (ray, wall). A miss is infinite."""
+        normals = rays[:, ::-1] * (1, -1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            along = -(normals @ self.start.T) / (normals @ self.direction.T)
+            metres = rays @ self.start.T + along * (rays @ self.direction.T)
+        return np.where((along >= 0) & (along <= self.length) & (metres > 0), metres, np.inf)
 
 
 def facing_walls(scene: Scene, frame: Frame, camera: Camera) -> Walls:
@@ -161,77 +186,9 @@ def facing_walls(scene: Scene, frame: Frame, camera: Camera) -> Walls:
     return Walls(*(column[low < high] for column in columns))
 
 
-# What a camera in the street has on its left and on its right, in words.
-
-# In the order of BUILDING_COLOURS.
-COLOUR_NAMES = ("red", "yellow", "cream", "blue", "green", "pink", "white", "brown")
-TREES, NOTHING = "trees", "open space"
-_NEAR_M = 20
-# Columns of one half of the picture, from its centre (0) to its edge (1). The middle is the road itself.
-_LANDMARK_COLUMNS = np.linspace(0.15, 1, 25)
-
-
-def landmarks(
-    scene: CuedScene, lat: float, lng: float, heading: float, *, fov: float, within_m: float
-) -> tuple[str, str]:
-    """The widest thing in the left and in the right half of a view, such as ("red building", "trees").
-
-    The camera faces `heading` degrees clockwise from true north, and spans `fov` degrees. Each column of its picture
-    counts for the nearest wall or tree crown in it within `within_m` metres. A half is open space if under a third of
-    its columns hold one. Where a wall's colour is not its roof's, a building is named by what a map does show: whether
-    it is near, and whether it is a house with a pitched roof.
-    """
-    frame, camera = scene.frame(lat, lng, heading), Camera(2, fov)
-    rays, normals = _rays(camera)
-    walls = facing_walls(scene, frame, camera)
-    to_wall = _to_walls(camera, walls)
-
+def trees_ahead(scene: Scene, frame: Frame, camera: Camera) -> tuple[Trees, np.ndarray]:
+    """The trees that are drawn unless something hides them, and where each stands in the camera's frame."""
     trees = scene.trees_in(frame.region(camera.sector(margin_m=4)))
     places = frame.local(trees.points)
-    in_crown = (abs(normals @ places.T) < trees.radius) & (places[:, 1] > 1.5)
-    to_tree = np.where(in_crown, rays @ places.T, np.inf)
-
-    names = [f"{COLOUR_NAMES[colour]} building" for colour in scene.buildings.colour[walls.building]]
-    if scene.look.unrelated_walls:
-        nearest_m = np.full(len(scene.buildings.keys), np.inf)
-        np.minimum.at(nearest_m, walls.building, np.where(to_wall > 0, to_wall, np.inf).min(axis=0))
-        kinds = np.where(scene.buildings.roof_rise[walls.building] > 0, "house", "building")
-        near = nearest_m[walls.building] < _NEAR_M
-        names = [f"{'near' if is_near else 'far'} {kind}" for is_near, kind in zip(near, kinds, strict=True)]
-    names += [*[TREES] * len(places), NOTHING]
-    distances = np.column_stack([to_wall, to_tree, np.full(len(rays), within_m)])
-    nearest = np.where(distances > 0, distances, np.inf).argmin(axis=1)
-    left, right = (_chief([names[each] for each in half]) for half in np.split(nearest, 2))
-    return left, right
-
-
-def nearest_buildings(scene: CuedScene, lat: float, lng: float, heading: float, *, fov: float) -> tuple[float, float]:
-    """Metres to the nearest wall in the left and in the right half of the view of `landmarks`, or infinity."""
-    camera = Camera(2, fov)
-    to_wall = _to_walls(camera, facing_walls(scene, scene.frame(lat, lng, heading), camera))
-    left, right = (float(half.min(initial=np.inf, where=half > 0)) for half in np.split(to_wall, 2))
-    return left, right
-
-
-def _rays(camera: Camera) -> tuple[np.ndarray, np.ndarray]:
-    """Unit vectors along the columns, those of the left half first, and at right angles to each."""
-    rays = np.column_stack(
-        [np.concatenate([-_LANDMARK_COLUMNS, _LANDMARK_COLUMNS]), np.full(2 * len(_LANDMARK_COLUMNS), camera.focal)]
-    )
-    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
-    return rays, rays[:, ::-1] * (1, -1)
-
-
-def _to_walls(camera: Camera, walls: Walls) -> np.ndarray:
-    """Metres along each ray to each wall, or infinity where they do not meet."""
-    rays, normals = _rays(camera)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        along = -(normals @ walls.start.T) / (normals @ walls.direction.T)
-        to_wall = rays @ walls.start.T + along * (rays @ walls.direction.T)
-    return np.where((along >= 0) & (along <= walls.length), to_wall, np.inf)
-
-
-def _chief(columns: list[str]) -> str:
-    """The widest thing in one half. A row of different houses is not open space, though no one house fills much."""
-    things = Counter(name for name in columns if name != NOTHING)
-    return things.most_common(1)[0][0] if things.total() >= len(columns) / 3 else NOTHING
+    in_range = (places[:, 1] > NEAREST_TREE_M) & (np.linalg.norm(places, axis=1) < FAR_M * 0.85)
+    return trees.where(in_range), places[in_range]

@@ -304,6 +304,31 @@ class Kerbside:
         return Cars(self._points[rows], self._forward[rows], colour)
 
 
+# Where roads leave junctions, in metres.
+
+OPENING_M = 10
+
+
+class Openings(NamedTuple):
+    """One row for each road that leaves a junction: the point OPENING_M out, its unit vector there, and the road."""
+
+    points: np.ndarray
+    forward: np.ndarray
+    keys: np.ndarray
+    kind: np.ndarray
+    width: np.ndarray
+
+
+def _openings(ways: list[Feature]) -> Openings:
+    roads = [way for way in ways if is_road(way.tags)]
+    if not roads:
+        return Openings(np.empty((0, 2)), np.empty((0, 2)), np.empty(0, int), np.empty(0, str), np.empty(0))
+    road, junction, forward = Arms(Lines(geometries(roads))).leaving()
+    keys, kinds = np.array([each.id for each in roads]), np.array([each.tags["highway"] for each in roads])
+    widths = np.array([road_width(each.tags) for each in roads])
+    return Openings(junction + forward * OPENING_M, forward, keys[road], kinds[road], widths[road])
+
+
 # Everything in an extract that a picture shows, on one plane in metres.
 
 _WGS84 = pyproj.Geod(ellps="WGS84")
@@ -410,6 +435,10 @@ class Looks:
     def kerbside(self) -> Kerbside:
         return Kerbside(self.scene.highways)
 
+    @cached_property
+    def openings(self) -> Openings:
+        return _openings(self.scene.highways)
+
     def __getitem__(self, look: Look) -> "CuedScene":
         if look not in self._made:
             if len(self._made) >= _KEPT_LOOKS:
@@ -443,6 +472,9 @@ class CuedScene(Scene):
             return Trees(np.empty((0, 2)), np.empty(0, int), np.empty(0, bool))
         trees = super().trees_in(region)
         return trees.where(standing(trees.keys, self.look.changes, self.look.picture)) if self.look.changes else trees
+
+    def openings(self) -> Openings:
+        return self._looks.openings
 
     def cars_in(self, region: shapely.Polygon) -> Cars | None:
         """Those in the region's bounding box. The two pictures are of different days, and so of different cars."""

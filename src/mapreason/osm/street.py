@@ -10,7 +10,6 @@ from scipy import ndimage
 
 from .camera import (
     EYE_M,
-    FAR_M,
     FARTHEST_MARKING_M,
     HAZE,
     NEAR_M,
@@ -20,6 +19,7 @@ from .camera import (
     facing_walls,
     haze,
     painting_order,
+    trees_ahead,
 )
 from .canvas import Veil, polygons_path, rgb, rings_path
 from .overhead import CAR_HALF_LENGTH_M, CAR_HEIGHT_M, SHADOW, in_frame, paint_car, shadows
@@ -271,7 +271,6 @@ def _lay_roof(wall: np.ndarray, lens: tuple[float, float, float], pixels: np.nda
 # layout of the scene says which way a picture faces.
 
 _ZENITH = rgb("#5f9bd8")
-_NEAREST_TREE_M = 1.5  # A nearer one would fill the picture.
 _NEAREST_CAR_M, _FARTHEST_CAR_M = 3, 150
 _TURN = np.linspace(0, 2 * np.pi, 17)
 _CIRCLE = np.column_stack([np.cos(_TURN), np.sin(_TURN)])
@@ -286,10 +285,7 @@ class StreetView:
     def __init__(self, scene: CuedScene, lat: float, lng: float, heading: float, *, size: int, fov: float) -> None:
         self._scene, self._camera, self._frame = scene, Camera(size, fov), scene.frame(lat, lng, heading)
         self._walls = walls = facing_walls(scene, self._frame, self._camera)
-        trees = scene.trees_in(region := self._frame.region(self._camera.sector(margin_m=4)))
-        places = self._frame.local(trees.points)
-        in_range = (places[:, 1] > _NEAREST_TREE_M) & (np.linalg.norm(places, axis=1) < FAR_M * 0.85)
-        self._trees, self._places = trees.where(in_range), places[in_range]
+        self._trees, self._places = trees_ahead(scene, self._frame, self._camera)
         reach = self._trees.radius[:, None] * (1.1, 0)
         (left, right), eaves = walls.ends(), scene.buildings.height[walls.building]
         uprights = Uprights(
@@ -299,25 +295,25 @@ class StreetView:
             np.concatenate([eaves, np.zeros(len(self._places))]),
         )
         self._cars = None
-        if cars := scene.cars_in(region):
+        if cars := scene.cars_in(self._frame.region(self._camera.sector(margin_m=4))):
             self._cars, panels = _cars_in_view(self._camera, in_frame(cars, self._frame))
             uprights = Uprights(*map(np.concatenate, zip(uprights, panels, strict=True)))
         self._order = painting_order(self._camera, uprights)
 
     def in_sight(self, within_m: float) -> tuple[int, int]:
-        """How many buildings and how many trees come within a distance, and are not wholly behind a building."""
+        """How many buildings and how many trees are painted within a distance. A few may be painted over."""
         walls = self._walls
         order = self._order[self._order < len(walls.start) + len(self._places)]
         wall, tree = order[order < len(walls.start)], order[order >= len(walls.start)]
-        along = np.clip(-(walls.start * walls.direction).sum(axis=1), *walls.span.T)
-        near = np.linalg.norm(walls.start + walls.direction * along[:, None], axis=1) < within_m
+        near = np.linalg.norm(walls.nearest(), axis=1) < within_m
         trees = np.linalg.norm(self._places[tree - len(walls.start)], axis=1) < within_m
         return len(np.unique(walls.building[wall[near[wall]]])), int(trees.sum())
 
     def draw(self) -> Image.Image:
         scene, camera, wall_count = self._scene, self._camera, len(self._walls.start)
         canvas = Raster(camera.size, BARE_GROUND)
-        paint_ground(canvas, camera, scene.ground_in(region := self._frame.region(camera.sector())), self._frame)
+        region = self._frame.region(camera.sector())
+        paint_ground(canvas, camera, scene.ground_in(region), self._frame)
         _paint_shade(canvas, camera, self._walls, self._places, self._trees.radius)
         if (step := scene.shadow_step(self._frame)) is not None:
             points, ring = shadows(scene, self._frame, region, step)

@@ -96,6 +96,10 @@ class Arms:
         chosen &= np.bincount(self._place, weights=chosen)[self._place] > 2
         return self._centre[chosen], widths[self._line[chosen]] / 2
 
+    def leaving(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each arm: its line, the point that it leaves, and the unit vector along which it does."""
+        return self._line, self._centre, self._direction
+
     def corners(self, widths: np.ndarray, margin: float, chosen: np.ndarray) -> np.ndarray:
         """Polygons that round off the corner between neighbouring arms, both `chosen`, `margin` outside the kerb."""
         right = np.arange(len(self._place))

@@ -15,6 +15,7 @@ from pydantic import AfterValidator, Field, field_validator
 
 from ..._io.errors import InputError
 from ..._io.http import BusyError, MissingError, Response, Service, UnavailableError
+from ..._io.own_code import function_version
 from ..._io.settings import Settings, secret
 from ...osm import Cues, metres_per_degree
 
@@ -269,13 +270,31 @@ class Consent(Protocol):
 
 
 class SourceSettings(Settings):
-    """A subclass gives `source` the name that a profile uses, as a Literal, and has an `open`.
+    """The keys of a source. A subclass adds its own, and has an `open`. `source` is the name that a profile gives it.
 
     Three further keys mean the same in every source that has them: `key_env` is the variable that must hold its key,
     `requests_per_second` is divided among shards, and `dollars_per_1000` marks it as paid.
     """
 
-    source: str
+    source: str = ""
+
+    def __hash__(self) -> int:
+        """Pydantic's own would fail on a key that holds a list."""
+        return hash((type(self), self.source))
+
+    @property
+    def label(self) -> str:
+        """Its name in a data set, with no folder."""
+        return Path(self.source).name or type(self).__name__
+
+    @property
+    def is_from_file(self) -> bool:
+        """Whether it was named from the user's own code, as in "my_maps.py:CutMaps"."""
+        return ":" in self.source
+
+    def code_version(self) -> list[str]:
+        """What names its images besides their `identity`: the user's code, so that an edit makes them again."""
+        return [function_version(self.source)] if self.is_from_file else []
 
     def open(self, rendering: Rendering, cache: Path) -> "Source | None":
         """A StreetSource or an OverheadSource, which can be pickled. It sends no request, and downloads to `cache`."""

@@ -1,35 +1,56 @@
 """Choosing a source for each of an item's two images, and pairing them."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from PIL import Image
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import Field, PositiveInt, SerializeAsAny, TypeAdapter, WrapValidator
 
+from ..._io.errors import InputError
 from ..._io.files import fingerprint
 from ..._io.http import Service
-from ..._io.settings import Settings, one_of, parse_shard
+from ..._io.own_code import Function, load_function
+from ..._io.settings import Settings, parse_shard
 from ..._migrations import as_built
-from . import OVERHEADS, STREETS
 from .base import Drawn, Item, OverheadSource, Rendering, Source, SourceSettings, StreetSource, View
+from .google import GoogleOverhead, GoogleStreet
+from .orthophotos import GeoTiff, Orthophotos
+from .panoramas import Folder, Mapillary, Panoramax
 
 # The `imagery` block of a profile: where street views and maps come from.
 
 
-def _named(given: Any) -> Any:
-    """`street: panoramax` is short for `street: {source: panoramax}`."""
-    given = {"source": given} if isinstance(given, str) else given
-    return given | {"source": str(given.get("source")).lower()} if isinstance(given, dict) else given
+_OurStreet = Drawn | GoogleStreet | Panoramax | Mapillary | Folder
+_OurOverhead = Drawn | GoogleOverhead | Orthophotos | GeoTiff
+
+
+def _own_or_ours(given: Any, ours: Callable[[Any], SourceSettings]) -> SourceSettings:
+    """An object as it is, or the class that `source` names. `street: NAME` is short for `street: {source: NAME}`."""
+    if isinstance(given, SourceSettings):
+        return given
+    if isinstance(given, str):
+        given = {"source": given}
+    if not isinstance(given, dict):
+        return ours(given)
+    name = str(given.get("source"))
+    if ":" not in name:
+        return ours(given | {"source": name.lower()})
+    TypeAdapter(Function).validate_python(name)
+    own = load_function(name).function
+    if not (isinstance(own, type) and issubclass(own, SourceSettings)):
+        raise ValueError(f"{name} must be a subclass of m2sv.SourceSettings or m2sv.Credited")
+    return own.model_validate(given)
 
 
 if TYPE_CHECKING:
     Street = SourceSettings
     Overhead = SourceSettings
 else:
-    Street = Annotated[one_of("source", __package__, STREETS), BeforeValidator(_named)]
-    Overhead = Annotated[one_of("source", __package__, OVERHEADS), BeforeValidator(_named)]
+    _CHOSEN = (Field(discriminator="source"), WrapValidator(_own_or_ours), SerializeAsAny())
+    Street = Annotated[_OurStreet, *_CHOSEN]
+    Overhead = Annotated[_OurOverhead, *_CHOSEN]
 
 
 class Sources(Settings):
@@ -76,6 +97,7 @@ class Sources(Settings):
 # Raise this whenever the same downloads and settings would be cut differently, beyond the rounding of a colour.
 CUTTING_VERSION = 1
 _DRAWN = ("drawn from data © OpenStreetMap contributors", "ODbL-1.0")
+Opened = TypeVar("Opened", bound=Source)
 
 
 class Photographs:
@@ -101,8 +123,9 @@ class Photographs:
             from .rendered import RenderedImagery
 
             self._drawn = RenderedImagery(extracts or {}, self.settings)
-        self.street = cast(StreetSource | None, sources.street.open(self.settings, self.cache))
+        self.street = self._open(sources.street, StreetSource)
         self._overheads = self._open_overheads()
+        self._code = {chosen.source: chosen.code_version() for chosen in sources.used}
         # The task is to place the street view, so that is the image which names a score.
         self.source: Literal["rendered", "photographs"] = "photographs" if self.street else "rendered"
 
@@ -119,12 +142,20 @@ class Photographs:
         """Each file in a folder of panoramas that cannot be used, with the reason."""
         return dict(self.street.skipped) if self.street else {}
 
+    def _open(self, chosen: SourceSettings, kind: type[Opened]) -> Opened | None:
+        if isinstance(chosen, Drawn):
+            return None
+        source = chosen.open(self.settings, self.cache)
+        if not isinstance(source, kind):
+            raise InputError(f"{chosen.label}: its `open` must return a m2sv.{kind.__name__} here")
+        return source
+
     def _open_overheads(self) -> dict[Overhead, OverheadSource | None]:
         """The layers of one host share its service, and so its rate limit."""
         services: dict[object, Service] = {}
         opened = {}
         for chosen in dict.fromkeys([self.sources.overhead, *self.sources.overhead_by_place.values()]):
-            source = opened[chosen] = cast(OverheadSource | None, chosen.open(self.settings, self.cache))
+            source = opened[chosen] = self._open(chosen, OverheadSource)
             if source and (own := source.images):
                 source.images = services.setdefault((type(own), own.name, *own.key_variables), own)
         return opened
@@ -153,9 +184,11 @@ class Photographs:
 
     def fingerprint(self, item: Item, view: View) -> str:
         """A digest of everything that shapes one of the two images."""
-        if source := self.source_of(item, view):
-            return fingerprint(CUTTING_VERSION, source.identity(self.locate(item)), self.settings.size)
-        return self._drawn.fingerprint(item, view)
+        source = self.source_of(item, view)
+        if not source:
+            return self._drawn.fingerprint(item, view)
+        code = self._code[self.sources.street.source if view == "street" else self._chosen(item).source]
+        return fingerprint(CUTTING_VERSION, source.identity(self.locate(item)), self.settings.size, *code)
 
     def _terms(self, item: Item) -> dict[str, tuple[str, str]]:
         camera, overhead = self.locate(item).get("camera"), self._overheads[self._chosen(item)]
@@ -175,8 +208,8 @@ class Photographs:
         (_, street_licence), (_, map_licence) = self._terms(item).values()
         camera, named = self.locate(item).get("camera"), item.get("sv_pano_id")
         return {
-            "sv_source": self.sources.street.source,
-            "map_source": self._chosen(item).source,
+            "sv_source": self.sources.street.label,
+            "map_source": self._chosen(item).label,
             "sv_licence": street_licence,
             "map_licence": map_licence,
             "sv_pano_id": camera.id if camera else None,

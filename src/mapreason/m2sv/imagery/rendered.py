@@ -17,11 +17,11 @@ from ...osm import (
     Looks,
     Scene,
     Seen,
+    Sight,
     StreetView,
     draw_overhead,
     extract_digest,
     landmarks,
-    nearest_buildings,
 )
 from .base import DRAWN_CREDIT, Item, Rendering, View
 
@@ -43,9 +43,8 @@ class RenderedImagery:
 
     def __init__(self, extracts: Mapping[str, str | Path], settings: Rendering | None = None) -> None:
         self.settings = settings or Rendering()
-        self._extracts = {
-            place: (Path(path).absolute(), extract_digest(Path(path))) for place, path in extracts.items()
-        }
+        self.extracts = {place: Path(path).absolute() for place, path in extracts.items()}
+        self._digests = {place: extract_digest(path) for place, path in self.extracts.items()}
 
     def as_built(self, dataset: Path | str) -> Self:
         """The same, with the defaults that the data set in this folder keeps."""
@@ -71,6 +70,11 @@ class RenderedImagery:
         """The view from the item's `sv_lat` and `sv_lng` along `answer_heading`, in degrees clockwise from north."""
         return self._view(item).draw()
 
+    def sight(self, item: Item) -> Sight:
+        """The buildings, trees and road openings in the item's street view."""
+        pose = (item["sv_lat"], item["sv_lng"], item["answer_heading"])
+        return Sight(self._scene(item, "view"), *pose, fov=self.settings.fov)
+
     def in_sight(self, item: Item) -> dict[str, int]:
         """How many `buildings` and `trees` the item's street view shows within half the map's width of the camera."""
         buildings, trees = self._view(item).in_sight(self.settings.map_width_m / 2)
@@ -85,8 +89,7 @@ class RenderedImagery:
 
     def nearest_buildings(self, item: Item) -> tuple[float, float]:
         """Metres to the nearest building in the left and in the right half of the item's street view, or infinity."""
-        pose = (item["sv_lat"], item["sv_lng"], item["answer_heading"])
-        return nearest_buildings(self._scene(item, "view"), *pose, fov=self.settings.fov)
+        return self.sight(item).nearest_walls()
 
     def fingerprint(self, item: Item, view: View) -> str:
         """A digest of everything that shapes one of the two images: the extract's bytes, the pose and the settings."""
@@ -107,13 +110,13 @@ class RenderedImagery:
         return DRAWN_CREDIT
 
     def _extract(self, item: Item) -> tuple[Path, str]:
-        if item["place"] not in self._extracts:
-            known = ", ".join(f"'{place}'" for place in self._extracts) or "no place"
+        if item["place"] not in self.extracts:
+            known = ", ".join(f"'{place}'" for place in self.extracts) or "no place"
             raise InputError(
                 f"no extract for the place '{item['place']}', only for {known}; "
                 "add it to `extracts` or `places`, or sample the blueprint again"
             )
-        return self._extracts[item["place"]]
+        return self.extracts[item["place"]], self._digests[item["place"]]
 
     def _scene(self, item: Item, picture: Seen) -> CuedScene:
         """What one `picture` shows of the item's place."""

@@ -167,6 +167,7 @@ class Locate(Task):
     """
 
     logs = f"{LOCATE_FOLDER}/predictions"
+    image_columns = ("image_map", "image_sv")
     captions = ("Map", "Street view")
     facets: Mapping[str, str] = {"Map width": "width", "Place": "place"}
 
@@ -219,7 +220,7 @@ class Locate(Task):
         )
 
     def _take(self, items: pd.DataFrame) -> None:
-        super().__init__(f"{self._run.name} locate", items, instructions=INSTRUCTIONS)
+        super().__init__("locate", items, instructions=INSTRUCTIONS)
 
     @property
     def kind(self) -> Literal["position"]:
@@ -242,7 +243,7 @@ class Locate(Task):
     def prepare(self, items: pd.DataFrame) -> pd.DataFrame:
         items = items.assign(**{column: [self._folder / name for name in items[column]] for column in _IMAGES})
         return items.assign(
-            question=QUESTION,
+            question=[prompt(item.width_m, item.fov) for item in items.itertuples()],
             width=[f"{width_m:,} m" for width_m in items["width_m"]],
             images=items[_IMAGES].to_numpy().tolist(),
             extent=[extent(item.width_m, item.side) for item in items.itertuples()],
@@ -260,19 +261,24 @@ class Locate(Task):
             raise InputError(f"{model.describe()['run']} cannot be asked for a position, as {cause}")
         return items
 
+    def items_for_people(self) -> pd.DataFrame:
+        """Each camera at one width, since a second map would give it away. The widths take turns."""
+        cameras = self.items.groupby("camera", sort=False)
+        is_turn = cameras.cumcount() == cameras.ngroup() % cameras["id"].transform("size")
+        return self.items[is_turn].assign(question=QUESTION).reset_index(drop=True)
+
     def wording(self, model: Model) -> tuple[str, str]:
         """A model's own `prompt` file is about arrows, so it is not used."""
         return "default", PROMPT
 
-    def prompt(self, item: Item) -> str:
-        return prompt(item["width_m"], item["fov"])
-
     def requests(self, items: pd.DataFrame, model: Model, folder: Path, dry_run: bool = False) -> pd.DataFrame:
-        rows, requests = items.to_dict("records"), pd.DataFrame({"images": list(items["images"])})
+        requests = pd.DataFrame({"images": list(items["images"])})
         if not isinstance(model, Baseline):
-            return requests.assign(prompt=[self.prompt(item) for item in rows])
+            return requests.assign(prompt=list(items["question"]))
         known = ("width_m", "side", "fov", "roads")
-        given = [{name: None if pd.isna(item[name]) else item[name] for name in known} for item in rows]
+        given = [
+            {name: None if pd.isna(item[name]) else item[name] for name in known} for item in items.to_dict("records")
+        ]
         return requests.assign(prompt="", given=given)
 
     # From replies to scores

@@ -22,7 +22,7 @@ from PIL import Image
 from ..._io.errors import InputError, progress
 from ..._io.files import atomic_write, file_digest, fingerprint, refuse_larger
 from ..._io.http import MissingError, UnavailableError, concurrently
-from ..._io.journal import mark_incomplete
+from ..._io.journal import depend_on, mark_incomplete
 from ..._io.pictures import UNREADABLE, jpeg, open_picture
 from ..._io.tables import as_typed, read_table
 from ..._migrations import as_built
@@ -120,6 +120,7 @@ def read_photographs(path: Path) -> list[Camera]:
         numbers = {column: _degrees(row.get(column, ""), column, where) for column in _RANGES}
         if not (file := path.parent / Path(name).expanduser()).is_file():
             raise InputError(f"{where}: there is no file '{name}'; give its path from the list's own folder")
+        depend_on(file)
         if name in cameras:
             raise InputError(f"{where}: '{name}' is listed twice")
         camera = standing("", numbers["lat"], numbers["lng"], numbers["heading"])
@@ -306,7 +307,8 @@ class Pictures:
         drawn.settings = self._rendering.model_copy(update={"size": side, "map_width_m": square.width_m})
         chosen = self._sources.overhead_by_place.get(camera["place"], self._sources.overhead)
         if source := self._overhead(chosen, drawn.settings):
-            path = self._path("map", GRID_VERSION, CUTTING_VERSION, source.identity(item), side, square.width_m)
+            shaped_by = (source.identity(item), side, square.width_m, *chosen.code_version())
+            path = self._path("map", GRID_VERSION, CUTTING_VERSION, *shaped_by)
             about = _credit("Map", source.credit, source.licence), source, source.urls(item)
             return Picture(path, lambda: with_grid(source.image(item), square.width_m), *about)
         path = self._path("map", GRID_VERSION, drawn.fingerprint(item, "overhead"))
