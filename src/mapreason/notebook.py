@@ -1,16 +1,17 @@
 """How a notebook begins, states a computed finding, and ends."""
 
 import shlex
-from collections.abc import Callable, Mapping
-from inspect import ismodule
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ._io import journal
 from ._io.display import say, show_text
-from ._io.errors import show_warnings_plainly
+from ._io.errors import InputError, show_warnings_plainly
 
 if TYPE_CHECKING:
+    from ._pipeline.records import Record
+    from ._pipeline.status import NotebookStatuses
     from .m2sv import RenderedImagery
     from .params import Run
     from .plots import Figures
@@ -18,30 +19,42 @@ if TYPE_CHECKING:
 
 __all__ = ["begin", "command", "count", "finish", "quote", "say", "scenes", "stop", "viewer"]
 
-_store_record: Callable[[], None] | None = None
+# The notebook that is being run by hand. Under `mapreason run` the runner holds these, so as to outlive the kernel.
+_begun: "tuple[NotebookStatuses, str, Record] | None" = None
 
 
 def begin(name: str, parameters: Mapping[str, Any]) -> "tuple[Run, Figures]":
     """Begin the notebook of this `name`: check its settings, and say which of its inputs are stale.
 
     `parameters` are the notebook's variables, as `globals()` gives them. A key that is None or absent there takes its
-    value from the profile's file. Returns the checked settings, and the place for the notebook's figures.
+    value from the profile, as it was last run. Returns the checked settings, and the place for the notebook's figures.
     """
     from . import params
-    from ._pipeline import benchmarks
-    from ._pipeline.status import begin_interactive
+    from ._pipeline.plan import given_to, keys_of, notebook_plan
+    from ._pipeline.status import NotebookStatuses
     from .plots import Figures
 
-    global _store_record
+    global _begun
     show_warnings_plainly()
-    keys = {"benchmark": benchmarks.of_notebook(name)} if benchmarks.is_ours(name) else {}
-    read = benchmarks.named(keys["benchmark"]).stage(name).keys.split() if keys else params.Run.model_fields
-    given: dict[str, Any] = {key: parameters.get(key) for key in ("profile", "out", *read)}
-    # A module may go by a key's name, as `study` and `transfer` do.
-    given = {key: None if ismodule(value) else value for key, value in given.items()}
-    run = params.load(**given | keys)
-    if not journal.kept_by_runner and not run.shard:
-        _store_record = begin_interactive(run, name, given)
+    try:
+        if not journal.kept_by_runner:
+            _begun = None
+            statuses = NotebookStatuses(notebook_plan(name, parameters))
+            record, opened = statuses.begin(name)
+            journal.keep(opened)
+            _begun = statuses, name, record
+            if statuses.plan.reminder:
+                say(statuses.plan.reminder)
+            for key in statuses.plan.unsaved:
+                say(
+                    f"`{key}` holds an object of this notebook's. `mapreason run` will use the profile's value instead."
+                )
+        settings = {key: journal.current().settings[key] for key in keys_of(name)}
+        run = params.load(**settings | given_to(name, parameters))
+    except InputError as error:
+        sentence = [f"InputError: {error}"]
+        error._render_traceback_ = lambda: sentence  # type: ignore[attr-defined]  # IPython shows just this.
+        raise
     for notice in journal.current().notices:
         show_text(notice, "font-size: 14px; background: #fff3cd; color: #222; padding: .4em .8em")
     return run, Figures(run.figures, name[:2])
@@ -49,23 +62,31 @@ def begin(name: str, parameters: Mapping[str, Any]) -> "tuple[Run, Figures]":
 
 def finish() -> None:
     """End a notebook: record what it was made from, which `mapreason status` sets against how things are now."""
-    global _store_record
-    if _store_record:
-        _store_record()
-        _store_record = None
+    global _begun
+    if _begun is None:
+        return
+    from ._pipeline.results import current_leaderboard, save_leaderboard
+
+    statuses, name, record = _begun
+    _begun = None
+    statuses.finish(name, record, journal.current())
+    if (statuses.run.figures / "leaderboard.csv").exists() and not statuses.run.shard:
+        save_leaderboard(current_leaderboard(statuses), statuses)  # With each stale row marked, as the runner saves it.
 
 
 def command(run: "Run", only: str = "", verb: str = "run") -> str:
-    """The command line that runs the notebooks numbered `only`, as in "05", after all those that they need.
+    """The command line that runs the notebooks numbered `only`, as in "05", after all those that they need or show.
 
     It has the profile, the folder and any changed settings of the notebook that began with `run`. With another `verb`,
     such as "annotate", it is that command.
     """
     from ._pipeline import benchmarks
 
+    benchmark = benchmarks.named(run.benchmark)
     needed = set(filter(None, only.split(",")))
-    for name, stage in sorted(benchmarks.named(run.benchmark).stages.items(), reverse=True):
-        needed |= set(stage.needs if name[:2] in needed else ())
+    for name, stage in sorted(benchmark.stages.items(), reverse=True):
+        if name[:2] in needed:
+            needed.update(stage.needs, stage.shows)
     numbers = ["--only", ",".join(sorted(needed))] if needed else []
     profile, *options = journal.current().arguments or [run.profile, "--out", str(run.out)]
     return shlex.join(["mapreason", verb, profile, *numbers, *options])

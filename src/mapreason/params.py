@@ -15,7 +15,6 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    PrivateAttr,
     ValidationError,
     field_validator,
     model_validator,
@@ -200,9 +199,6 @@ class Run(Settings):
     calibration: Calibrating = Calibrating()
     curation: Curating = Curating()
 
-    # The keys that a notebook passed to `load`, and whether each had a value of its own.
-    _loaded: dict[str, bool] = PrivateAttr(default_factory=dict)
-
     @property
     def data(self) -> Path:
         """The folder through which this run's notebooks hand work on."""
@@ -225,7 +221,7 @@ class Run(Settings):
     @property
     def builds_benchmark(self) -> bool:
         """Whether this profile builds its own benchmark, as opposed to using the authors'."""
-        # Only notebook 01 is given `blueprint`. The others know of it by the copy that it leaves.
+        # A script may have written one without naming it in the profile.
         copied = not self.release and (self.data / "blueprint.jsonl").is_file()
         return bool(self.extracts or self.places or self.blueprint or copied)
 
@@ -381,9 +377,7 @@ def load(profile: str = "quickstart", **parameters: Any) -> Run:
             raise InputError(f"there is no profile '{profile}', and no run of that name; {hint}")
     stored = read_profile(path) if None in parameters.values() and path.is_file() else {}
     values = {key: stored.get(key) if value is None else value for key, value in parameters.items()}
-    run = checked_run({"profile": profile, **values}, "the notebook's parameters")
-    run._loaded = {key: value is not None for key, value in parameters.items()}
-    return run
+    return checked_run({"profile": profile, **values}, "the notebook's parameters")
 
 
 def published(table: str) -> pd.DataFrame:

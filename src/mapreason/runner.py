@@ -1,9 +1,9 @@
 """Running a profile's notebooks through papermill, after checking all that can be checked."""
 
+import shlex
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +15,17 @@ from ._io.journal import Journal
 from ._pipeline import benchmarks, report, status
 from ._pipeline.execute import kernels
 from ._pipeline.plan import Plan, make_plan
-from ._pipeline.records import complete
 from ._pipeline.results import as_text, current_leaderboard, for_people, save_leaderboard
-from ._pipeline.status import NotebookStatuses, Severity, profile_digests
+from ._pipeline.status import NotebookStatuses
 from .evaluation import Model, OpenAIModel, prove
 from .notebook import count
 from .params import KEPT, Run, keep_profile, named_profile
 
 __all__ = ["NotebookError", "dry_run", "run"]
 
-# What can be refused before any notebook runs, and so before any time or money is spent.
-
 RENDERING = "02_rendering"
+# The shards of an array start together, and each holds the profile's lock for a moment.
+SHARD_START_WAIT_S = 10
 
 
 def check_inputs(plan: Plan, due: Collection[str] | None = None) -> None:
@@ -37,7 +36,7 @@ def check_inputs(plan: Plan, due: Collection[str] | None = None) -> None:
     benchmarks.named(plan.run.benchmark).check(plan.run, _keys_used(plan, due))
 
 
-def prove_models(plan: Plan, due: Collection[str], standings: NotebookStatuses) -> None:
+def prove_models(plan: Plan, due: Collection[str], statuses: NotebookStatuses) -> None:
     """Put one cheap request to each hosted model that the `due` notebooks would ask.
 
     Before imagery is bought, those of the profile's later notebooks are proven too, if their keys are at hand.
@@ -45,9 +44,7 @@ def prove_models(plan: Plan, due: Collection[str], standings: NotebookStatuses) 
     run, used = plan.run, _keys_used(plan, due)
     is_paid = any(hasattr(each, "dollars_per_1000") for each in run.imagery.used)
     buying = is_paid and RENDERING in due
-    buying = buying and (
-        standings[RENDERING].harm == Severity.WRONG or not (run.data / "dataset/manifest.json").exists()
-    )
+    buying = buying and (statuses.is_of_other_inputs(RENDERING) or not (run.data / "dataset/manifest.json").exists())
     if buying:
         used |= {key for name in plan.usual for key in plan.parameters.get(name, ())}
     teaches = run.traces.source_for(run.builds_benchmark) == "teacher"
@@ -90,10 +87,6 @@ def _keys_used(plan: Plan, due: Collection[str] | None) -> set[str]:
     return {key for name, keys in steps.items() if due is None or name in due for key in keys}
 
 
-# The shards of an array start together, and each holds the profile's lock for a moment.
-SHARD_START_WAIT_S = 10
-
-
 def run(
     profile: str, only: str | None = None, changes: Sequence[str] = (), out: str | None = None, force: bool = False
 ) -> Path:
@@ -104,31 +97,33 @@ def run(
     from ._pipeline.bill import spent_so_far
 
     plan = make_plan(profile, only, changes, out)
-    standings, force = status.statuses_of(plan), force or bool(plan.run.shard)
+    statuses, force = status.statuses_of(plan), force or bool(plan.run.shard)
     try:
-        status.refuse_stale_inputs(plan, standings)
+        status.refuse_stale_inputs(plan, statuses)
     except InputError:
         with suppress(InputError, OSError), _locked(plan.run):  # The report must not go on showing them as current.
-            _write_report(plan, standings)
+            _write_report(plan, statuses)
         raise
-    due = status.due_steps(plan, standings, force)
+    due = status.due_steps(plan, statuses, force)
     with kernels(root(), import_ahead=len(due) > 1) as manager:
         check_inputs(plan, due)
-        prove_models(plan, due, standings)
+        prove_models(plan, due, statuses)
         (plan.run._records / "notebooks").mkdir(parents=True, exist_ok=True)
         with _locked(plan.run):
             _keep_settings(plan)
+            if due and plan.dropped and not plan.run.shard:
+                print(f"Its last run also had --set {shlex.join(plan.dropped)}. This one does not.")
             try:
-                standings.look_again()  # Another run may have held the lock until now.
-                _execute_all(plan, standings, force, manager)
+                statuses.look_again()  # Another run may have held the lock until now.
+                _execute_all(plan, statuses, force, manager)
             except BaseException:
                 with suppress(Exception):  # Whatever stopped the run may stop this too, and is what the user must see.
-                    _write_report(plan, standings)
+                    _write_report(plan, statuses)
                 raise
-            board, index, stale_figures = _write_report(plan, standings)
+            board, index, stale_figures = _write_report(plan, statuses)
     if not plan.run.shard:  # A shard scores nothing, so these would be an earlier run's.
         _print_leaderboard(board)
-        _print_stale(plan, standings, stale_figures)
+        _print_stale(plan, statuses, stale_figures)
     for line in spent_so_far(plan.run):
         print(line)
     print(f"Figures:   {plan.run.figures}\nNotebooks: {index}")
@@ -142,35 +137,35 @@ def dry_run(
     from ._pipeline.bill import Bill
 
     plan = make_plan(profile, only, changes, out)
-    standings = status.statuses_of(plan)
-    due = status.due_steps(plan, standings, force or bool(plan.run.shard))
+    statuses = status.statuses_of(plan)
+    due = status.due_steps(plan, statuses, force or bool(plan.run.shard))
     outdated = [
         name[:2]
-        for name, stage in standings.benchmark.stages.items()
-        if standings[name].harm == Severity.WRONG or not all((plan.run.data / each).exists() for each in stage.writes)
+        for name, stage in statuses.benchmark.stages.items()
+        if statuses.is_of_other_inputs(name) or not all((plan.run.data / each).exists() for each in stage.writes)
     ]
     bill = Bill(plan.run, [path.name[:2] for path in plan.steps], [name[:2] for name in due], outdated)
-    if standings.benchmark.bill is None:
-        raise InputError(f"the benchmark {standings.benchmark.title} cannot say what it would send")
-    standings.benchmark.bill(bill)
+    if statuses.benchmark.bill is None:
+        raise InputError(f"the benchmark {statuses.benchmark.title} cannot say what it would send")
+    statuses.benchmark.bill(bill)
     return str(bill)
 
 
-def _write_report(plan: Plan, standings: NotebookStatuses) -> tuple[pd.DataFrame, Path, list[str]]:
+def _write_report(plan: Plan, statuses: NotebookStatuses) -> tuple[pd.DataFrame, Path, list[str]]:
     """Returns the leaderboard as people read it, the index, and the names of any stale figures."""
-    standings.look_again()
-    board, stale_figures = current_leaderboard(standings), []
+    statuses.look_again()
+    board, stale_figures = current_leaderboard(statuses), []
     if not plan.run.shard:
-        if save_leaderboard(board, standings):
+        if save_leaderboard(board, statuses):
             print("There are no scores now. leaderboard.csv holds those of an earlier run, marked as stale.")
-        stale_figures = report.list_stale_figures(plan, standings)
-    shown = for_people(board, standings.benchmark)
-    return shown, report.write_index(plan, standings, shown), stale_figures
+        stale_figures = report.list_stale_figures(plan, statuses)
+    shown = for_people(board, statuses.benchmark)
+    return shown, report.write_index(plan, statuses, shown), stale_figures
 
 
-def _print_stale(plan: Plan, standings: NotebookStatuses, figures: list[str]) -> None:
-    if stale := status.stale(plan, standings):
-        print(*(f"{name} is stale: {standings[name].why}" for name in stale), sep="\n")
+def _print_stale(plan: Plan, statuses: NotebookStatuses, figures: list[str]) -> None:
+    if stale := status.stale(plan, statuses):
+        print(*(f"{name} is stale: {statuses[name].why}" for name in stale), sep="\n")
         print(f"To mend this: {plan.command(stale)}")
     if figures:
         print(f"{report.STALE_FIGURES} names {count(len(figures), 'stale file')} among the figures.")
@@ -186,45 +181,39 @@ def _keep_settings(plan: Plan) -> None:
             print(f"Changed since its last run: {', '.join(changed)}.")
 
 
-def _execute_all(plan: Plan, standings: NotebookStatuses, force: bool, manager: type) -> None:
+def _execute_all(plan: Plan, statuses: NotebookStatuses, force: bool, manager: type) -> None:
     earlier, announced, write_html = _leaderboard_saved_at(plan.run), False, None
     with ExitStack() as pages:
         for number, notebook in enumerate(plan.steps, start=1):
-            if not force and not status.is_due(notebook.stem, standings):
+            if not force and not status.is_due(notebook.stem, statuses):
                 print(f"[{number}/{len(plan.steps)}] {notebook.stem} is current", flush=True)
                 continue
             from ._pipeline.execute import html_copies
 
             print(f"[{number}/{len(plan.steps)}] {notebook.stem}", flush=True)
             started, write_html = time.monotonic(), write_html or pages.enter_context(html_copies(plan.run))
-            ending = _execute_and_record(plan, standings, notebook, manager, write_html)
+            ending = _execute_and_record(plan, statuses, notebook, manager, write_html)
             print(f"      {time.monotonic() - started:.0f} s. {ending}".rstrip(), flush=True)
-            standings.look_again()
             # A first result should not wait for the slow notebooks that may follow.
             if not announced and number < len(plan.steps) and _leaderboard_saved_at(plan.run) != earlier:
-                board = for_people(current_leaderboard(standings), standings.benchmark)
+                board = for_people(current_leaderboard(statuses), statuses.benchmark)
                 announced = _print_leaderboard(board)
 
 
 def _execute_and_record(
-    plan: Plan, standings: NotebookStatuses, notebook: Path, manager: type, write_html: Callable[[Path], None]
+    plan: Plan, statuses: NotebookStatuses, notebook: Path, manager: type, write_html: Callable[[Path], None]
 ) -> str:
     from ._pipeline.execute import execute
 
     run, name, parameters = plan.run, notebook.stem, plan.steps[notebook]
-    record, journal = standings.begin(name, parameters, plan.command)
-    record.changes, record.profile = plan.changes, profile_digests(run, record)
-    journal.arguments = plan.arguments
+    record, journal = statuses.begin(name)
     for notice in journal.notices:
         print(f"      {notice}", flush=True)
-    if not run.shard and (last := standings[name].record):
-        replace(last, undone=["its last run did not finish"]).write(run, name)
     executed, shared = run._records / "notebooks" / notebook.name, run._records / "notebooks" / ".journal.json"
     journal.save(shared)
     try:
         ending = execute(notebook, executed, parameters, manager, write_html, shared)
-        if not run.shard:
-            complete(record, run, name, Journal.load(shared), standings.digests)
+        statuses.finish(name, record, Journal.load(shared))
     finally:
         shared.unlink(missing_ok=True)
     return ending

@@ -1,9 +1,8 @@
-"""What the running notebook has read and saved, and marking saved tables as stale."""
+"""What the running notebook has been told, used, saved and left undone, and marking saved tables as stale."""
 
 import importlib.util
 import json
 import os
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,37 +14,36 @@ import pandas as pd
 from .files import atomic_write
 from .tables import read_leaderboard, write_csv, write_latex
 
-# The running notebook's journal: what it has been told is stale, and what it has read, saved and left undone.
+NOT_DOWNLOADED = "of the release's files could not be downloaded"
+KEPT_EARLIER_SCORES = "it keeps scores of an earlier run, as the release could not be downloaded"
+KEPT = "STALE: from an earlier run, as the release could not be downloaded"
+NO_SUCCESSOR = "STALE: from an earlier run, as the last one had no scores"
 
 
 @dataclass
 class Journal:
-    """`left_out` numbers the notebooks whose scores are too stale to use. `caption` goes under every figure.
-
-    `arguments` are those with which a command gets this notebook's profile, folder and settings.
-    """
-
-    folder: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)  # Of the whole run.
+    arguments: list[str] = field(default_factory=list)  # With which a command gets those settings.
     notices: list[str] = field(default_factory=list)
-    caption: str = ""
-    arguments: list[str] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)
-    read: set[str] = field(default_factory=set)
-    written: set[str] = field(default_factory=set)
-    maps: set[str] = field(default_factory=set)
+    caption: str = ""  # For every figure.
+    files: set[str] = field(default_factory=set)
     figures: set[str] = field(default_factory=set)
     undone: set[str] = field(default_factory=set)
+    folder: str = ""  # SHIM
+    left_out: list[str] = field(default_factory=list)  # SHIM
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps(vars(self), default=list))
+        path.write_text(
+            json.dumps(vars(self), default=lambda value: list(value) if isinstance(value, set) else str(value))
+        )
 
     @classmethod
     def load(cls, path: Path) -> "Journal":
-        return cls(**{name: type(getattr(cls(), name))(value) for name, value in json.loads(path.read_text()).items()})
+        stored = json.loads(path.read_text())
+        return cls(**stored | {name: set(stored[name]) for name in ("files", "figures", "undone")})
 
 
 _open: Journal | None = None
-_listening = False
 kept_by_runner = False
 
 
@@ -54,23 +52,9 @@ def current() -> Journal:
     return _open or Journal()
 
 
-def mark_incomplete(what: str) -> None:
-    """Note work that another run would try again, so that this notebook does not count as current."""
-    current().undone.add(what)
-
-
-def depend_on(path: Path) -> None:
-    """Note a map, weights or a folder that shapes the results even if it lies among the run's own files."""
-    current().maps.add(os.path.abspath(path))  # noqa: PTH100
-
-
 def keep(journal: Journal | None) -> None:
-    """From now on, note in `journal` each file that this process opens."""
-    global _open, _listening
+    global _open
     _open = journal
-    if not _listening:  # A hook cannot be removed, so one serves every journal.
-        _listening = True
-        sys.addaudithook(_listen)
 
 
 def keep_for_runner(name: bytes) -> None:
@@ -84,16 +68,31 @@ def keep_for_runner(name: bytes) -> None:
     keep(journal)
 
 
-def _listen(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in ("open", "os.rename") and _open:
-        path = arguments[event == "os.rename"]
-        if isinstance(path, str | os.PathLike):
-            writes = event == "os.rename" or arguments[2] & (os.O_WRONLY | os.O_RDWR)
-            name = os.path.abspath(os.fsdecode(path))  # noqa: PTH100
-            if writes:
-                _open.written.add(name)
-            else:
-                _open.read.add(source_of(name))
+def mark_incomplete(what: str) -> None:
+    """Note work that another run would try again, so that this notebook does not count as current."""
+    current().undone.add(what)
+
+
+def depend_on(path: Path) -> None:
+    """Declare an input that no setting names, such as a question's map or a file that a user's function read."""
+    current().files.add(os.path.abspath(path))  # noqa: PTH100
+
+
+def with_saved_runs(scores: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """`scores` and, after a failed download, the runs in the table at `path` that they lack. Those count as stale."""
+    journal = current()
+    if path.exists() and any(what.endswith(NOT_DOWNLOADED) for what in journal.undone):
+        lost = _lost_rows(pd.read_parquet(path), scores)
+        if len(lost):
+            journal.undone.add(KEPT_EARLIER_SCORES)
+            journal.caption = f"STALE: {KEPT_EARLIER_SCORES}."
+            return pd.concat([scores, lost], ignore_index=True) if len(scores) else lost
+    return scores
+
+
+def _lost_rows(last: pd.DataFrame, now: pd.DataFrame) -> pd.DataFrame:
+    present = set(zip(now["dataset"], now["run"], strict=True))
+    return last.loc[[each not in present for each in zip(last["dataset"], last["run"], strict=True)]]
 
 
 def source_of(path: str) -> str:
@@ -102,11 +101,6 @@ def source_of(path: str) -> str:
         return importlib.util.source_from_cache(path) if path.endswith(".pyc") else path
     except ValueError:
         return path
-
-
-# Marking the rows of a leaderboard as stale.
-
-NO_SUCCESSOR = "STALE: from an earlier run, as the last one had no scores"
 
 
 def mark_stale(board: pd.DataFrame, notes: pd.Series | str) -> pd.DataFrame:
@@ -125,28 +119,18 @@ def keep_last_leaderboard(path: Path) -> bool:
     return False
 
 
-# The saved leaderboard, and keeping those of its rows that a failed download would take away.
-
-NOT_DOWNLOADED = "of the release's files could not be downloaded"
-KEPT = "STALE: from an earlier run, as the release could not be downloaded"
-
-
 def with_lost_rows(board: pd.DataFrame, path: Path, undone: Iterable[str]) -> pd.DataFrame:
     """`board` and, if a download is among the work left `undone`, the rows of the one at `path` that it lacks."""
     if any(what.endswith(NOT_DOWNLOADED) for what in undone):
         with suppress(OSError, ValueError, KeyError):
-            last, present = read_leaderboard(path), {(row.dataset, row.run) for row in board.itertuples()}
-            lost = last[[(row.dataset, row.run) not in present for row in last.itertuples()]]
+            lost = _lost_rows(read_leaderboard(path), board)
             if len(lost):
                 return pd.concat([board, mark_stale(lost, KEPT)], ignore_index=True).fillna({"note": ""})
     return board
 
 
-# A table that other programs look for by its plain name, such as locate.csv.
-
-
 def write_headline(table: pd.DataFrame, path: Path) -> None:
-    """As CSV and LaTeX. It has no caption, so it says in a column if it is stale."""
+    """Save a table that other programs look for by its plain name. With no caption, it says in a column if it is stale."""
     told = current()
     told.figures |= {str(each.absolute()) for each in (path, path.with_suffix(".tex"))}
     write_csv(marked := mark_stale(table, told.caption) if told.caption else table, path)

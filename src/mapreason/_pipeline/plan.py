@@ -1,43 +1,55 @@
-"""From a command line to a checked run, and back to commands that can be printed."""
+"""From a command line, or a notebook's parameters, to a checked run, and back to commands that can be printed."""
 
 import ast
+import copy
 import json
 import shlex
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from inspect import ismodule
 from pathlib import Path
 from typing import Any
 
 from IPython.core.inputtransformer2 import TransformerManager
+from pydantic_core import to_jsonable_python
 
 from .. import params
 from .._io.errors import InputError
-from .._io.files import notebook_files, read_text
+from .._io.files import fingerprint, notebook_files, read_text, root
 from .._io.settings import unknown_key
-from ..params import apply_change, named_profile, no_such_profile, read_profile
+from ..params import SOURCE_KEYS, Run, apply_change, named_profile, no_such_profile, read_profile
 from . import benchmarks
-
-# From a command line to a checked run: everything that can be refused before any work.
+from .records import PLACING_KEYS, Record
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A checked profile, and the notebooks to run in order, each with its parameters.
+    """A checked profile, and the notebooks to run in order, each with its parameters."""
 
-    `values` is what was asked for, and `given` has every key spelt out. `notebooks` and `parameters` are by name, for
-    all of the project's notebooks; `usual` are those that the profile runs without --only.
-    """
+    run: Run
+    steps: dict[Path, dict[str, Any]] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)  # As they were asked for.
+    given: dict[str, Any] = field(default_factory=dict)  # The same, checked, with every key spelt out.
+    notebooks: dict[str, Path] = field(default_factory=dict)  # All of the project's, by name.
+    parameters: dict[str, dict[str, Any]] = field(default_factory=dict)
+    usual: list[str] = field(default_factory=list)  # The notebooks that the profile runs without --only.
+    profile: str = ""
+    changes: list[str] = field(default_factory=list)
+    out: str | None = None
+    in_file: dict[str, Any] = field(default_factory=dict)  # The profile's own values.
+    remembered: list[str] = field(default_factory=list)  # The `changes` that come from an earlier run.
+    dropped: list[str] = field(default_factory=list)  # Those of the last run that this one lacks.
+    by_hand: bool = False
+    set_in: dict[str, str] = field(default_factory=dict)  # The notebook in whose cell a key is changed.
+    unsaved: list[str] = field(default_factory=list)  # Keys that hold an object of a notebook's, such as a function.
 
-    run: params.Run
-    steps: dict[Path, dict[str, Any]]
-    values: dict[str, Any]
-    given: dict[str, Any]
-    notebooks: dict[str, Path]
-    parameters: dict[str, dict[str, Any]]
-    usual: list[str]
-    profile: str
-    changes: list[str]
-    out: str | None
+    def settings_of(self, name: str) -> dict[str, Any]:
+        """The settings that a notebook reads. One of the user's own may read any."""
+        if not benchmarks.is_ours(name):
+            return self.given
+        keys = benchmarks.named(self.run.benchmark).stage(name).keys.split()
+        return self.parameters.get(name) or {key: self.given[key] for key in keys if key in self.given}
 
     def command(self, names: Iterable[str]) -> str:
         """The command line that runs these notebooks with this plan's settings, and with no shard."""
@@ -48,17 +60,29 @@ class Plan:
     @property
     def arguments(self) -> list[str]:
         """The profile with its --out and --set, as a command takes them, and with no shard."""
-        changes = [change for change in self.changes if not change.startswith("shard=")]
+        changes = [change for change in self.changes if _key(change) != "shard"]
         return [self.profile, *(["--out", self.out] if self.out else []), *(["--set", *changes] if changes else [])]
+
+    @property
+    def lasting_changes(self) -> list[str]:
+        return [change for change in self.changes if _key(change) not in PLACING_KEYS]
+
+    @property
+    def replaced(self) -> dict[str, str]:
+        """A digest of what the profile's file says of each key that is changed."""
+        return {_block(change): fingerprint(self.in_file.get(_block(change))) for change in self.lasting_changes}
+
+    @property
+    def reminder(self) -> str:
+        return _reminder(self.remembered) if self.remembered else ""
 
 
 def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = (), out: str | None = None) -> Plan:
     """Read the profile of this name or in this file, apply the --set `changes`, and check it against the notebooks."""
     path = _profile_path(profile, out)
     origin = f"{path} with --set" if changes else str(path)
-    values = {"profile": path.stem, **read_profile(path)}
-    for change in changes:
-        apply_change(values, change)
+    in_file = {"profile": path.stem, **read_profile(path)}
+    values = _changed(in_file, changes)
     if out:
         values["out"] = Path(out).expanduser().absolute()
 
@@ -70,18 +94,18 @@ def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = ()
         except InputError as error:  # It is in the way only of a run that needs it.
             unusable[notebook] = str(error)
     # A researcher's own notebook may declare parameters that we know nothing of.
-    known = set(params.Run.model_fields).union(*declared.values())
+    known = set(Run.model_fields).union(*declared.values())
     if unknown := [key for key in values if key not in known]:
         raise InputError(
             f"{origin}: " + "\n  ".join([*(unknown_key(key, known) for key in unknown), *unusable.values()])
         )
-    run = params.checked_run({key: value for key, value in values.items() if key in params.Run.model_fields}, origin)
+    run = _checked(values, origin)
 
     # Every key is spelt out, and none as None, so that no notebook falls back on another profile's value.
     given = values | {key: "" if value is None else value for key, value in run.model_dump(mode="json").items()}
     parameters = {each.stem: {name: given[name] for name in names if name in given} for each, names in declared.items()}
-    usual, steps = _choose(notebooks, run.notebooks, run.benchmark), {}
-    for notebook in _choose(notebooks, params.Run._numbers(only) or run.notebooks, run.benchmark):
+    usual, steps = _usual(notebooks, run), {}
+    for notebook in _numbered(notebooks, Run._numbers(only), run.benchmark) or usual:
         if notebook in unusable:
             raise InputError(unusable[notebook])
         steps[notebook] = parameters[notebook.stem]
@@ -90,7 +114,141 @@ def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = ()
         raise InputError(f"shards share the work of one notebook: add {able}. Afterwards, run once with no shard.")
     sources = {notebook.stem: notebook for notebook in declared}
     names = [notebook.stem for notebook in usual]
-    return Plan(run, steps, values, given, sources, parameters, names, profile, list(changes), out)
+    dropped = _still_standing(_last_changes(run.data, in_file)[0], changes)
+    return Plan(
+        run, steps, values, given, sources, parameters, names, profile, list(changes), out, in_file, [], dropped
+    )
+
+
+def last_plan(profile: str, changes: Sequence[str] = (), out: str | None = None) -> Plan:
+    """As `make_plan`, but starting from the changes that the run was last given, by a command or in a notebook."""
+    path = _profile_path(profile, out)
+    in_file = {"profile": path.stem, **read_profile(path)}
+    placed = _changed(in_file, [change for change in changes if _key(change) in PLACING_KEYS])
+    base = Path(out).expanduser().absolute() if out else root() / Path(str(placed.get("out") or ".")).expanduser()
+    remembered, _ = _last_changes(base / "data" / str(placed["profile"]), in_file)
+    return _plan_with(_still_standing(remembered, changes), profile, None, changes, out)
+
+
+def notebook_plan(name: str, variables: Mapping[str, Any]) -> Plan:
+    """The plan of a notebook that is run by hand: as `last_plan`, with the settings among its `variables` as changes."""
+    given = given_to(name, variables)
+    profile, out = given.get("profile", "quickstart"), root() / Path(given.get("out", ".")).expanduser()
+    path = named_profile(profile, out)
+    if not path.is_file():  # From now on commands know it by its name.
+        run = params.load(**dict.fromkeys(keys_of(name)) | given | {"profile": profile})
+        params.keep_profile({"profile": profile, "benchmark": run.benchmark}, path)
+    in_file = {"profile": path.stem, **read_profile(path)}
+    _refuse_nameless_file(name, variables, given, in_file)
+
+    remembered, set_in = _last_changes(out / "data" / profile, in_file)
+    remembered = [change for change in remembered if set_in.get(_block(change)) != name]
+    set_in = {key: each for key, each in set_in.items() if each != name}
+    values = _changed({"benchmark": "m2sv", **in_file}, remembered)
+    changes, unsaved = [], []
+    for key, value in given.items():
+        plain = to_jsonable_python(value, fallback=str)
+        if key == "out" or plain == values.get(key):
+            continue
+        if plain == value or _means_the_same(key, plain, values | given):
+            changes.append(f"{key}={json.dumps(plain, ensure_ascii=False)}")
+            set_in[key] = name
+        else:
+            unsaved.append(key)
+    elsewhere = str(out) if out != root() or "out" in in_file else None
+    only = name[:2] if given.get("shard") else None
+    plan = _plan_with(_still_standing(remembered, changes), profile, only, changes, elsewhere)
+    return replace(plan, by_hand=True, set_in=set_in, unsaved=unsaved)
+
+
+def keys_of(name: str) -> list[str]:
+    """The keys that the notebook of this `name` takes."""
+    if not benchmarks.is_ours(name):
+        return list(Run.model_fields)
+    return ["profile", "out", "benchmark", *benchmarks.named(benchmarks.of_notebook(name)).stage(name).keys.split()]
+
+
+def given_to(name: str, variables: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that have a value among a notebook's `variables`."""
+    found = {key: variables.get(key) for key in keys_of(name)}
+    if benchmarks.is_ours(name):
+        found["benchmark"] = None if name == benchmarks.TASKS else benchmarks.of_notebook(name)
+    # A module may go by a key's name, as `study` and `transfer` do.
+    return {key: value for key, value in found.items() if value is not None and not ismodule(value)}
+
+
+def _refuse_nameless_file(name: str, variables: Mapping[str, Any], given: dict, in_file: dict) -> None:
+    """Under bare papermill, a file with no `profile` key would write into the folder of the notebook's default one.
+
+    It is known by having items of its own, and keys for other notebooks than this one.
+    """
+    is_default = in_file["profile"] == benchmarks.named(benchmarks.of_notebook(name)).example_profile
+    own_items = [key for key in SOURCE_KEYS if key in given and given[key] != in_file.get(key)]
+    others = [key for key in Run.model_fields.keys() - keys_of(name) if isinstance(variables.get(key), list | dict)]
+    if is_default and own_items and others:
+        raise InputError(
+            f"these parameters name no `profile` of their own, so they would be mixed with those of "
+            f"'{in_file['profile']}' and write into its folder; add a line such as `profile: mine` to the file"
+        )
+
+
+def _means_the_same(key: str, plain: Any, values: Mapping[str, Any]) -> bool:
+    """Whether `plain`, as a command would give it, stands for the Python object that `values` has under this key."""
+    wanted = getattr(_checked(values, "the notebook's parameters"), key)
+    with suppress(InputError):
+        return bool(getattr(_checked({**values, key: plain}, ""), key) == wanted)
+    return False
+
+
+def _last_changes(folder: Path, in_file: dict[str, Any]) -> tuple[list[str], dict[str, str]]:
+    """The changes of the last run in a `folder`, less any whose key the file has since changed; and `Plan.set_in`."""
+    last = Record.latest(folder)
+    if last is None:
+        return [], {}
+    changes: list[str] = []
+    for change in last.changes:
+        now = fingerprint(in_file.get(_block(change)))
+        if _key(change) not in PLACING_KEYS and last.replaced.get(_block(change), now) == now:
+            with suppress(InputError):
+                if _changed(in_file, [*changes, change]) != _changed(in_file, changes):
+                    changes.append(change)
+    return changes, last.set_in
+
+
+def _plan_with(remembered: list[str], profile: str, only: str | None, changes: Sequence[str], out: str | None) -> Plan:
+    try:
+        return replace(make_plan(profile, only, [*remembered, *changes], out), remembered=remembered)
+    except InputError as error:
+        raise InputError(f"{error}\n  {_reminder(remembered)}" if remembered else str(error)) from None
+
+
+def _reminder(changes: list[str]) -> str:
+    return f"As in its last run: --set {shlex.join(changes)}. `mapreason run` without that goes back to the profile."
+
+
+def _still_standing(earlier: Sequence[str], changes: Sequence[str]) -> list[str]:
+    """The `earlier` changes whose key, or the block that holds it, is not set again."""
+    again = tuple(f"{_key(change)}." for change in changes)
+    return [change for change in earlier if not f"{_key(change)}.".startswith(again)]
+
+
+def _key(change: str) -> str:
+    return change.partition("=")[0].strip()
+
+
+def _block(change: str) -> str:
+    return _key(change).partition(".")[0]
+
+
+def _changed(values: dict[str, Any], changes: Sequence[str]) -> dict[str, Any]:
+    values = copy.deepcopy(values)
+    for change in changes:
+        apply_change(values, change)
+    return values
+
+
+def _checked(values: Mapping[str, Any], origin: str) -> Run:
+    return params.checked_run({key: value for key, value in values.items() if key in Run.model_fields}, origin)
 
 
 def _profile_path(profile: str, out: str | None) -> Path:
@@ -115,22 +273,29 @@ def _declared_parameters(path: Path) -> list[str]:
     return [node.id for node in ast.walk(trees[0]) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
 
 
-def _choose(notebooks: list[Path], wanted: list[str], benchmark: str) -> list[Path]:
+def _usual(notebooks: list[Path], run: Run) -> list[Path]:
+    """The notebooks that a profile runs without --only."""
+    has_tasks = bool(getattr(run, "tasks", None))
+    chosen = _numbered(notebooks, run.notebooks, run.benchmark)
+    if not chosen:
+        chosen = [each for each in notebooks if benchmarks.of_notebook(each.stem) == run.benchmark]
+        chosen = [each for each in chosen if each.stem != benchmarks.TASKS]
+        if has_tasks and not (run.builds_benchmark or run.release or run.questions):
+            chosen = [each for each in chosen if not benchmarks.is_ours(each.stem)]
+    return [each for each in notebooks if each in chosen or (has_tasks and each.stem == benchmarks.TASKS)]
+
+
+def _numbered(notebooks: list[Path], wanted: list[str], benchmark: str) -> list[Path]:
     names = {notebook: {notebook.name[:2], notebook.stem, notebook.name} for notebook in notebooks}
     if unknown := [name for name in wanted if not any(name in each for each in names.values())]:
         raise InputError(f"there is no notebook {unknown[0]}; choose from {', '.join(each.stem for each in notebooks)}")
-    if not wanted:
-        return [notebook for notebook in notebooks if benchmarks.of_notebook(notebook.stem) == benchmark]
     chosen = [notebook for notebook in notebooks if names[notebook] & set(wanted)]
     for stem in (notebook.stem for notebook in chosen):
         # A researcher's own notebook may be named in a profile of any benchmark.
-        if (owner := benchmarks.of_notebook(stem)) != benchmark and benchmarks.is_ours(stem):
-            other = benchmarks.named(owner).example_profile
+        if benchmarks.is_ours(stem) and stem not in benchmarks.named(benchmark).stages:
+            other = benchmarks.named(benchmarks.of_notebook(stem)).example_profile
             raise InputError(f"{stem} is not for this profile's `benchmark`, {benchmark}; try {other}")
     return chosen
-
-
-# Commands to print, each with the --out and --set that make it work as printed.
 
 
 def annotate_command(plan: Plan, task_name: str, changes: Sequence[str]) -> str:

@@ -1,8 +1,8 @@
-"""The record of what each notebook was made from."""
+"""The record of what each notebook was made from: its settings, and the digests of its inputs and results."""
 
 import json
 import os
-import sys
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -11,18 +11,68 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from .._io import formats
 from .._io.errors import InputError
 from .._io.files import atomic_write, file_digest, find, fingerprint, read_text, root, shipped
-from .._io.journal import Journal
 from .._io.own_code import function_version
-from .._io.own_files import CHANGING, SYSTEM_FOLDERS
 from ..params import Run
-from . import benchmarks
-
-# Digests of a run's files and folders, each version of a file being read once.
+from ..study import read_answers
 
 ABSENT = ""
+# These say where a run is kept, and not what it does.
+PLACING_KEYS = ("profile", "out", "shard", "benchmark")
+# Text under one of these keys may name a folder. Elsewhere it is a folder's name only by accident.
+FOLDER_KEYS = ("release", "dataset", "model", "path", "folder", "adapter", "include_path")
+
+
+@dataclass
+class Record:
+    """What went into one notebook and what came out. Files are given by their digests."""
+
+    keys: dict[str, Any]  # The checked settings that it reads, with the files that they name.
+    package: str
+    code: str  # Its code cells.
+    text: str  # All of its cells.
+    earlier: dict[str, str]  # Other notebooks' results, by number.
+    answers: dict[str, str]  # People's.
+    changes: list[str] = field(default_factory=list)  # How the run differed from the profile's file, as --set values.
+    replaced: dict[str, str] = field(default_factory=dict)  # What that file said of each changed key.
+    set_in: dict[str, str] = field(default_factory=dict)  # The notebook in whose cell a key was changed.
+    by_hand: bool = False
+    started: float = field(default_factory=time.time)
+    files: dict[str, str] = field(default_factory=dict)  # The user's files that no setting names.
+    results: dict[str, str] = field(default_factory=dict)
+    figures: dict[str, str] = field(default_factory=dict)
+    earlier_figures: list[str] = field(default_factory=list)  # Those that only a former run of it made.
+    undone: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, run: Run, name: str) -> "Record | None":
+        """None if there is none, or it is damaged, which only means that the notebook runs again."""
+        return cls._read(run.data / "records" / f"{name}.json")
+
+    @classmethod
+    def latest(cls, folder: Path) -> "Record | None":
+        """That of the last notebook to have run in a run's `folder`."""
+        records = [record for record in map(cls._read, folder.glob("records/[0-9]*.json")) if record]
+        return max(records, key=lambda record: record.started, default=None)
+
+    @classmethod
+    def _read(cls, path: Path) -> "Record | None":
+        try:
+            stored = json.loads(path.read_bytes())
+            version = stored[formats.KEY]
+            record = cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+        formats.RECORD.check(path, version)
+        return record
+
+    def write(self, run: Run, name: str) -> None:
+        text = json.dumps(formats.RECORD.stamp(**asdict(self)), indent=1)
+        atomic_write(run.data / "records" / f"{name}.json", text + "\n")
 
 
 class Digests:
@@ -30,6 +80,8 @@ class Digests:
 
     def __init__(self, run: Run) -> None:
         self._run, self._path = run, run.data / "records" / "digests.json"
+        self._data = f"{run.data}{os.sep}"
+        self._bases = {"out:": run.out, "root:": root()}
         self._known: dict[str, list] = {}
         with suppress(OSError, ValueError, TypeError):
             self._known = dict(json.loads(self._path.read_bytes()))
@@ -45,6 +97,11 @@ class Digests:
             found += [(place, name, self._of_file(f"{folder}{os.sep}{name}")) for name in names if _is_content(name)]
         return fingerprint(sorted(found)) if found else ABSENT
 
+    def of_matching(self, pattern: str) -> str:
+        """The digest of what `pattern` matches in the run's folder."""
+        found = [digest for path in sorted(self._run.data.glob(pattern)) if (digest := self.of(path))]
+        return fingerprint(found) if found else ABSENT
+
     @cached_property
     def package(self) -> str:
         """The digest of mapreason's own code, and of the published tables that come with it."""
@@ -58,22 +115,20 @@ class Digests:
         return str(path)
 
     def path(self, name: str) -> Path:
-        mark = next((mark for mark in self._bases if name.startswith(mark)), "")
-        return self._bases[mark] / name.removeprefix(mark) if mark else Path(name)
+        if name.startswith("root:"):  # A shipped file is found from any root.
+            return find(name.removeprefix("root:"))
+        return self._run.out / name.removeprefix("out:")
 
     def save(self) -> None:
         atomic_write(self._path, json.dumps(self._known))
 
-    @cached_property
-    def _bases(self) -> dict[str, Path]:
-        return {"out:": self._run.out, "root:": root()}
-
     def _of_file(self, name: str) -> str:
         try:
             seen = os.stat(name)  # noqa: PTH116
-            version = [seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns]
+            version = [seen.st_mtime_ns, seen.st_ctime_ns, seen.st_size]
             if self._known.get(name, [])[:-1] != version:
-                self._known[name] = [*version, file_digest(Path(name))]
+                digest = _content_digest if name.startswith(self._data) else file_digest
+                self._known[name] = [*version, digest(Path(name))]
         except OSError:
             return ABSENT
         return self._known[name][-1]
@@ -84,91 +139,62 @@ def _is_content(name: str) -> bool:
     return not name.startswith(".") and name not in ("__pycache__", "_shipped")
 
 
-# The record of what one notebook was made from: its keys, its input files, its source and the package's.
-
-# These say where a run is kept, and not what it does.
-UNRECORDED_KEYS = ("profile", "out", "shard", "benchmark")
-# Text under one of these keys may name a folder. Elsewhere it is a folder's name only by accident.
-FOLDER_KEYS = ("release", "dataset", "model", "path", "folder", "adapter", "include_path")
-LEFT_OUT = "left out"
-
-
-@dataclass
-class Record:
-    """Digests of all that went into a notebook, and of all that came out.
-
-    `earlier` has those of other notebooks' results by number, and `files` those of what else it read. `earlier_figures`
-    are those of its former runs that it has not replaced. `profile` is the profile's own value of each key.
-    """
-
-    keys: dict[str, Any]
-    package: str
-    code: str
-    text: str
-    earlier: dict[str, str]
-    answers: dict[str, str]
-    profile: dict[str, str] = field(default_factory=dict)
-    changes: list[str] = field(default_factory=list)
-    by_hand: bool = False
-    started: float = field(default_factory=time.time)
-    files: dict[str, str] = field(default_factory=dict)
-    results: dict[str, str] = field(default_factory=dict)
-    figures: dict[str, str] = field(default_factory=dict)
-    earlier_figures: list[str] = field(default_factory=list)
-    undone: list[str] = field(default_factory=list)
-
-    @classmethod
-    def read(cls, run: Run, name: str) -> "Record | None":
-        """None if there is none, or it is damaged, which only means that the notebook runs again."""
-        path = _path(run, name)
-        try:
-            stored = json.loads(path.read_bytes())
-            version = stored["format_version"]
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
-        formats.RECORD.check(path, version)
-        names = [each.name for each in fields(cls)]
-        return cls(**{name: stored[name] for name in names}) if stored.keys() >= set(names) else None
-
-    def write(self, run: Run, name: str) -> None:
-        atomic_write(_path(run, name), json.dumps(formats.RECORD.stamp(**asdict(self)), indent=1) + "\n")
+def _content_digest(path: Path) -> str:
+    """A study counts by its answers alone, and scores are the same whether or not their replies were reused."""
+    with suppress(OSError, ValueError, OverflowError):
+        if path.suffix == ".sqlite":
+            answers = read_answers(path)
+            return fingerprint(answers.to_csv()) if len(answers) else ABSENT
+        if path.suffix == ".parquet" and "reused" in (table := pd.read_parquet(path)):
+            return fingerprint(table.drop(columns="reused").to_json(default_handler=str))
+    return file_digest(path)
 
 
-def _path(run: Run, name: str) -> Path:
-    return run.data / "records" / f"{name}.json"
-
-
-def source_digests(notebook: Path) -> tuple[str, str]:
+def source_digests(notebook: Path, with_parameters: bool) -> tuple[str, str]:
     """Of a notebook's code, and of all its cells. Stored outputs have no part in either."""
-    cells = [(cell["cell_type"], "".join(cell["source"])) for cell in json.loads(read_text(notebook))["cells"]]
+    cells = [
+        (cell["cell_type"], "".join(cell["source"]))
+        for cell in json.loads(read_text(notebook))["cells"]
+        if with_parameters or "parameters" not in cell["metadata"].get("tags", [])
+    ]
     return fingerprint([text for kind, text in cells if kind == "code" and text.strip()]), fingerprint(cells)
 
 
-def with_digests(keys: Mapping[str, Any], digests: Digests) -> dict[str, Any]:
-    """`keys` as JSON values, in which each name of a file or folder has become that name with its digest."""
-
-    def described(value: Any, key: str, ours: bool) -> Any:
-        if ours and key == "function" and ":" in str(name := value.get("name") if isinstance(value, dict) else value):
-            with suppress(InputError):
-                return {"name": name, "code": function_version(str(name))}
-        if _is_file(value):
-            # A shipped file is found from any folder, and so from another root than the record's.
-            name = value["file"]
-            path = find(name.removeprefix("root:")) if name.startswith("root:") else digests.path(name)
-            return {"file": name, "digest": digests.of(path)}
-        if isinstance(value, dict):
-            return {name: described(each, name, ours) for name, each in value.items()}
-        if isinstance(value, list):
-            return [described(each, key, ours) for each in value]
+def files_named_in(notebook: Path) -> Iterator[Path]:
+    """The files that a notebook's code names in quotes, and the user's modules that it imports."""
+    cells = json.loads(read_text(notebook))["cells"]
+    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    modules = re.findall(r"\b(?:import|from) +([\w.]+)", code)
+    quoted = [text for _, text in re.findall(r"""(["'])(.*?)\1""", code)]
+    for name in [*quoted, *(f"{module.replace('.', '/')}.py" for module in modules)]:
         with suppress(OSError, ValueError, RuntimeError):  # Most text is no path at all.
-            if isinstance(value, str) and value:
+            if find(name).is_file():
+                yield find(name)
+
+
+def with_digests(keys: Mapping[str, Any], digests: Digests) -> dict[str, Any]:
+    """`keys` as JSON values, in which each name of a file, folder or function has become that name with its digest."""
+
+    def described(value: Any, key: str) -> Any:
+        if _is_file(value):
+            return {"file": value["file"], "digest": digests.of(digests.path(value["file"]))}
+        if isinstance(value, dict) and key == "function" and value.keys() == {"name", "code"}:
+            return described(value["name"], key)
+        if isinstance(value, dict):
+            return {name: described(each, name) for name, each in value.items()}
+        if isinstance(value, list):
+            return [described(each, key) for each in value]
+        if isinstance(value, str) and value:
+            with suppress(InputError, OSError, ValueError, RuntimeError):  # Most text is no path at all.
+                if ".py:" in value or (key == "function" and ":" in value):
+                    return {"name": value, "code": function_version(value)}
                 path = find(value)
-                if path.is_file() or (ours and key in FOLDER_KEYS and path.is_dir()):
+                if path.is_file() or (key in FOLDER_KEYS and path.is_dir()):
                     return {"file": digests.name(path), "digest": digests.of(path)}
         return value
 
-    plain = json.loads(json.dumps({key: keys[key] for key in keys if key not in UNRECORDED_KEYS}, default=str))
-    return {key: described(value, key, key in Run.model_fields) for key, value in plain.items()}
+    plain = json.loads(json.dumps(dict(keys), default=str))
+    return {key: described(value, key) for key, value in plain.items() if key not in PLACING_KEYS}
 
 
 def differences(then: Any, now: Any, new_release: bool, key: str = "") -> Iterator[tuple[str, str]]:
@@ -178,7 +204,7 @@ def differences(then: Any, now: Any, new_release: bool, key: str = "") -> Iterat
     """
     if _is_file(then) and _is_file(now):
         # An extract's name is its place's, and a prompt's is shown, but where either lies does not matter.
-        was, name = (Path(each["file"].partition(":")[2] or each["file"]).name for each in (then, now))
+        was, name = (Path(re.sub("^(out|root):", "", each["file"])).name for each in (then, now))
         if (was, then["digest"]) != (name, now["digest"]):
             yield key, name if was == name else ""
     elif isinstance(then, dict) and isinstance(now, dict):
@@ -186,61 +212,11 @@ def differences(then: Any, now: Any, new_release: bool, key: str = "") -> Iterat
             if not new_release or (name in then and name in now):
                 yield from differences(then.get(name), now.get(name), new_release, f"{key}.{name}".lstrip("."))
     elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
-        for place, pair in enumerate(zip(then, now, strict=True)):
-            yield from differences(*pair, new_release, f"{key}.{place}")
+        for place, (old, new) in enumerate(zip(then, now, strict=True)):
+            yield from differences(old, new, new_release, f"{key}.{place}")
     elif then != now:
         yield key, ""
 
 
-def complete(record: Record, run: Run, name: str, journal: Journal, digests: Digests) -> None:
-    """Add to `record` what the `journal` saw, and store it."""
-    stages = benchmarks.named(run.benchmark).stages
-    own = name not in stages
-    read = _users_files(journal.read - journal.written - journal.figures, run, own)
-    named = [digests.path(file) for file in _files_in(record.keys)]
-    read = [path for path in read if not any(map(path.is_relative_to, named))]
-    written = _users_files(journal.written - journal.figures, run, own) if own else []
-    record.files = {digests.name(Path(path)): digests.of(Path(path)) for path in sorted(journal.maps)}
-    record.files |= {digests.name(path): _as_read(path, record.started, digests) for path in read}
-    results = written if own else [run.data / each for each in stages[name].writes]
-    record.results = {digests.name(path): digests.of(path) for path in results}
-    record.figures = {digests.name(Path(path)): digests.of(Path(path)) for path in sorted(journal.figures)}
-    record.undone = sorted(journal.undone)
-
-    if last := Record.read(run, name):
-        former = {*last.earlier_figures, *last.figures} - record.figures.keys()
-        record.earlier_figures = sorted(figure for figure in former if digests.path(figure).exists())
-    record.write(run, name)
-    digests.save()
-
-
-def _files_in(value: Any) -> Iterator[str]:
-    if _is_file(value):
-        yield value["file"]
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _files_in(each)
-
-
 def _is_file(value: Any) -> bool:
     return isinstance(value, dict) and value.keys() == {"file", "digest"}
-
-
-def _as_read(path: Path, started: float, digests: Digests) -> str:
-    """A file that was saved while the notebook ran may have been read as it was before."""
-    return CHANGING if started < path.stat().st_mtime <= time.time() else digests.of(path)
-
-
-def _users_files(opened: set[str], run: Run, runs_too: bool) -> list[Path]:
-    """Of the files that a kernel `opened`, those that are neither libraries nor caches, nor the run's own."""
-    libraries = {sys.prefix, sys.base_prefix} - {"/usr", "/usr/local"}
-    runs = [run.data / "records", run.data / "notebooks"] if runs_too else [run.data, run.cache, run.figures]
-    others = [*SYSTEM_FOLDERS, *libraries, Path(__file__).parents[1], shipped() / "data" / "published", *runs]
-    starts = tuple(f"{folder}{os.sep}" for folder in others)
-    paths = (Path(name) for name in opened if not name.startswith(starts) and "site-packages" not in name)
-    projects = {*root().parts, *run.out.parts}
-    return sorted(
-        path
-        for path in paths
-        if not any(part.startswith(".") or part == "Library" for part in set(path.parts) - projects) and path.is_file()
-    )
