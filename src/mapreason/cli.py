@@ -100,10 +100,9 @@ def _run(options: argparse.Namespace) -> int:
 
 def _status(options: argparse.Namespace) -> int:
     from ._pipeline import status
-    from ._pipeline.plan import make_plan
+    from ._pipeline.plan import last_plan
 
-    plan = make_plan(options.profile, changes=options.set, out=options.out)
-    print(status.as_text(plan, status.statuses_of(plan)))
+    print(status.as_text(last_plan(options.profile, options.set, options.out)))
     return 0
 
 

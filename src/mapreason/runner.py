@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from . import tasks
 from ._io.errors import InputError, NotebookError
 from ._io.files import locked, root
 from ._io.journal import Journal
@@ -17,7 +18,7 @@ from ._pipeline.execute import kernels
 from ._pipeline.plan import Plan, make_plan
 from ._pipeline.results import as_text, current_leaderboard, for_people, save_leaderboard
 from ._pipeline.status import NotebookStatuses
-from .evaluation import Model, OpenAIModel, prove
+from .evaluation import Model, OpenAIModel, prove, read_answer_file
 from .notebook import count
 from .params import KEPT, Run, keep_profile, named_profile
 
@@ -33,7 +34,18 @@ def check_inputs(plan: Plan, due: Collection[str] | None = None) -> None:
 
     With `due`, only for the notebooks of these names.
     """
-    benchmarks.named(plan.run.benchmark).check(plan.run, _keys_used(plan, due))
+    run, names = plan.run, [path.stem for path in plan.steps if due is None or path.stem in due]
+    if others := [name for name in names if name != benchmarks.TASKS]:
+        benchmarks.named(run.benchmark).check(run, _keys_used(plan, others))
+    if benchmarks.TASKS in names:
+        for entry in run.tasks:
+            entry.check()
+            if entry.path:  # A function may need what earlier notebooks have yet to build.
+                tasks.load(entry, run.data, run.seed)
+        for model in run.models:
+            model.check()
+        for each in run.predictions:
+            read_answer_file(each.path)
 
 
 def prove_models(plan: Plan, due: Collection[str], statuses: NotebookStatuses) -> None:
@@ -47,24 +59,23 @@ def prove_models(plan: Plan, due: Collection[str], statuses: NotebookStatuses) -
     buying = buying and (statuses.is_of_other_inputs(RENDERING) or not (run.data / "dataset/manifest.json").exists())
     if buying:
         used |= {key for name in plan.usual for key in plan.parameters.get(name, ())}
-    teaches = run.traces.source_for(run.builds_benchmark) == "teacher"
-    has_proposals = (run.data / "curation").exists()
     seeing: dict[str, list[Any]] = {
         "models": _with_their_others(run.models),
         "experiments": _with_their_others(run.experiments),
         "failures": run.failures.taggers,
         "curation": [run.curation.proposer],
     }
-    seeing["traces"] = [run.traces.teacher] * teaches
     reading: dict[str, list[Any]] = {
         "judge": [run.judge],
+        "tasks": [entry.judge for entry in run.tasks],
         "extractor": [run.extractor],
-        "curation": run.curation.blind * has_proposals,
     }
-    models, readers = (
-        [model for key in each if key in used for model in each[key] if _is_hosted_with_key(model)]
-        for each in (seeing, reading)
-    )
+    if run.traces.source_for(run.builds_benchmark) == "teacher":
+        seeing["traces"] = [run.traces.teacher]
+    if (run.data / "curation").exists():
+        reading["curation"] = run.curation.blind
+    models = [model for key in seeing if key in used for model in seeing[key] if _is_hosted_with_key(model)]
+    readers = [model for key in reading if key in used for model in reading[key] if _is_hosted_with_key(model)]
     # A thousand shards would each prove them again.
     prove(models, run.data, buying and not run.shard, readers)
 
@@ -81,10 +92,10 @@ def _is_hosted_with_key(model: object) -> bool:
     return False
 
 
-def _keys_used(plan: Plan, due: Collection[str] | None) -> set[str]:
+def _keys_used(plan: Plan, due: Collection[str]) -> set[str]:
     # Without its block, notebook 14 asks no model and fetches nothing, so none is checked or proven for it.
     steps = {path.stem: keys for path, keys in plan.steps.items() if plan.run.locate or path.stem != "14_locate"}
-    return {key for name, keys in steps.items() if due is None or name in due for key in keys}
+    return {key for name, keys in steps.items() if name in due for key in keys}
 
 
 def run(

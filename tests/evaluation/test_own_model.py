@@ -78,7 +78,7 @@ def test_replies_go_with_the_state_of_the_files_that_it_reads(items, way, monkey
     shutil.move("run", "moved")
     monkeypatch.setattr(journal, "_open", notes := journal.Journal())
     assert outcome(model, items[1:], "moved") == ("A", True)
-    assert {Path(path).name for path in notes.maps} in ({"letter"}, {"store"})
+    assert {Path(path).name for path in notes.files} in ({"letter"}, {"store"})
     Path("store/letter").write_text("C")
     assert outcome(model, items[1:], "moved") == ("C", False)
 

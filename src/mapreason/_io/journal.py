@@ -130,7 +130,7 @@ def with_lost_rows(board: pd.DataFrame, path: Path, undone: Iterable[str]) -> pd
 
 
 def write_headline(table: pd.DataFrame, path: Path) -> None:
-    """Save a table that other programs look for by its plain name. With no caption, it says in a column if it is stale."""
+    """Save a table that other programs look for by its plain name. If it is stale, it says so in a column."""
     told = current()
     told.figures |= {str(each.absolute()) for each in (path, path.with_suffix(".tex"))}
     write_csv(marked := mark_stale(table, told.caption) if told.caption else table, path)

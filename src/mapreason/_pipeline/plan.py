@@ -131,7 +131,7 @@ def last_plan(profile: str, changes: Sequence[str] = (), out: str | None = None)
 
 
 def notebook_plan(name: str, variables: Mapping[str, Any]) -> Plan:
-    """The plan of a notebook that is run by hand: as `last_plan`, with the settings among its `variables` as changes."""
+    """The plan of a notebook that is run by hand: as `last_plan`, changed by the settings in its `variables`."""
     given = given_to(name, variables)
     profile, out = given.get("profile", "quickstart"), root() / Path(given.get("out", ".")).expanduser()
     path = named_profile(profile, out)
@@ -275,14 +275,13 @@ def _declared_parameters(path: Path) -> list[str]:
 
 def _usual(notebooks: list[Path], run: Run) -> list[Path]:
     """The notebooks that a profile runs without --only."""
-    has_tasks = bool(getattr(run, "tasks", None))
     chosen = _numbered(notebooks, run.notebooks, run.benchmark)
     if not chosen:
         chosen = [each for each in notebooks if benchmarks.of_notebook(each.stem) == run.benchmark]
         chosen = [each for each in chosen if each.stem != benchmarks.TASKS]
-        if has_tasks and not (run.builds_benchmark or run.release or run.questions):
+        if run.tasks and not (run.builds_benchmark or run.release or run.questions):
             chosen = [each for each in chosen if not benchmarks.is_ours(each.stem)]
-    return [each for each in notebooks if each in chosen or (has_tasks and each.stem == benchmarks.TASKS)]
+    return [each for each in notebooks if each in chosen or (run.tasks and each.stem == benchmarks.TASKS)]
 
 
 def _numbered(notebooks: list[Path], wanted: list[str], benchmark: str) -> list[Path]:

@@ -29,7 +29,7 @@ class Severity(IntEnum):  # SHIM
 
 @dataclass(frozen=True)
 class NotebookStatus:
-    """A notebook's record, and why it is not current. With only `work_left`, the results that it handed on are sound."""
+    """A notebook's record, and why it is not current. With only `work_left`, what it has handed on is sound."""
 
     record: Record | None = None
     changed_inputs: tuple[str, ...] = ()
@@ -87,7 +87,7 @@ class NotebookStatuses:
         return sorted({*direct, *(each for near in direct for each in self.before(near, shown_too=False))})
 
     def begin(self, name: str) -> tuple[Record, Journal]:
-        """The record of a notebook that is about to run, and the journal that tells it its settings and what is stale."""
+        """The record of a notebook that is about to run, and a journal with its settings and what is stale."""
         plan, record = self.plan, self._inputs(name)
         record.by_hand, record.set_in = plan.by_hand, plan.set_in
         record.changes, record.replaced = plan.lasting_changes, plan.replaced

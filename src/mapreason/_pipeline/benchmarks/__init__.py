@@ -1,11 +1,10 @@
 """The benchmarks that a profile's `benchmark` key can name. The first takes any notebook that names no other."""
 
 import pkgutil
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from .base import Benchmark
+from .base import TASKS, Benchmark
 
+__all__ = ["NAMES", "TASKS", "is_ours", "named", "of_notebook"]
 
 NAMES = (
     "m2sv",
@@ -13,7 +12,7 @@ NAMES = (
 )
 
 
-def named(name: str) -> "Benchmark":
+def named(name: str) -> Benchmark:
     """Each is the BENCHMARK of the module of its name, which is imported only when it is needed."""
     return pkgutil.resolve_name(f"{__name__}.{name}:BENCHMARK")
 

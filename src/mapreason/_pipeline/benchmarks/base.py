@@ -21,8 +21,7 @@ class Stage:
     """One notebook: the profile `keys` that it reads, and its place among the others, which are given by number.
 
     What it `writes` under data/PROFILE is made from the files of those that it `needs`, and from the `answers` that
-    people add to. The results of those that it `shows` reach only its figures, as do its `incidental` keys. If it
-    writes `optional_scores`, a notebook that only shows them leaves them out while they are stale.
+    people add to. The results of those that it `shows` reach only its figures, as do its `incidental` keys.
     """
 
     keys: str = ""
@@ -31,7 +30,16 @@ class Stage:
     shows: tuple[str, ...] = ()
     answers: tuple[str, ...] = ()
     incidental: tuple[str, ...] = ()
-    optional_scores: bool = False
+
+
+# The notebook of users' own tasks, which is a stage of every benchmark.
+TASKS = "30_tasks"
+TASKS_STAGE = Stage(
+    "seed tasks models predictions comparisons study analysis",
+    writes=("results/30",),
+    answers=("studies/*.sqlite",),
+    incidental=("analysis.*", "comparisons*"),
+)
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,9 @@ class Benchmark:
     # For people: what it calls real images, and an item with no score.
     photographs: str = "photographs"
     unscored: str = "failed or not sent"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "stages", {**self.stages, TASKS: TASKS_STAGE})
 
     def notebook(self, number: str) -> str:
         return next(name for name in self.stages if name[:2] == number)

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from ..bill import Bill
 
 
-# Where the items come from. Later notebooks take the first two only to know whether they are built here.
-_ITEMS, _STREETS = "seed extracts places release hub", ("extracts*", "places*")
+# Where the items come from. Later notebooks take its sources only to know whether they are built here.
+_ITEMS, _STREETS = "seed extracts places blueprint release hub", ("extracts*", "places*", "blueprint*")
 _SCENES = (*_STREETS, "sampling*", "rendering*")
 _ADAPTED = ("variants.json", "scores/adapted.parquet")
 STAGES = {
@@ -32,14 +32,15 @@ STAGES = {
             "release*",
         ),
     ),
-    "02_rendering": Stage("extracts places sampling rendering imagery shard", writes=("dataset",), needs=("01",)),
+    "02_rendering": Stage(
+        "extracts places blueprint sampling rendering imagery shard", writes=("dataset",), needs=("01",)
+    ),
     "03_annotation_timing": Stage(
         f"{_ITEMS} study analysis",
         writes=("scores/people.parquet",),
         needs=("02",),
         answers=("annotations.sqlite",),
         incidental=_STREETS,
-        optional_scores=True,
     ),
     "04_zero_shot_eval": Stage(
         f"{_ITEMS} rendering prompt models predictions extractor comparisons analysis shard",
@@ -47,7 +48,6 @@ STAGES = {
         needs=("02",),
         shows=("03",),
         incidental=(*_STREETS, "rendering*", "analysis.*", "comparisons*"),
-        optional_scores=True,
     ),
     "05_reasoning_traces": Stage(f"{_ITEMS} sampling rendering prompt traces", ("traces.parquet",), needs=("02",)),
     "06_sft": Stage(
@@ -55,21 +55,19 @@ STAGES = {
         writes=_ADAPTED,
         needs=("02", "05"),
         incidental=(*_SCENES, "lessons.rl*", "lessons.test_items"),
-        optional_scores=True,
     ),
     "07_rl": Stage(
         f"{_ITEMS} sampling rendering lessons rl",
         writes=_ADAPTED,
         needs=("02", "05", "06"),
         incidental=(*_SCENES, "lessons.test_items"),
-        optional_scores=True,
     ),
     "08_cross_view_matcher": Stage(
         "seed extracts places sampling rendering matcher analysis",
         writes=("scores/matcher.parquet", "matcher/current.json"),
         needs=("02",),
+        shows=("03", "04", "06", "07"),
         incidental=("analysis.*",),
-        optional_scores=True,
     ),
     "09_difficulty": Stage("analysis", needs=("04",), shows=("03", "06", "07", "08")),
     "10_failure_modes": Stage(
@@ -89,6 +87,7 @@ STAGES = {
         "seed extracts places sampling rendering imagery models locate analysis",
         writes=("locate/scores.parquet",),
         needs=("01", "08"),
+        answers=("studies/locate.sqlite",),
         incidental=("analysis.*", "locate.within_*"),
     ),
     "15_skills": Stage("seed extracts places sampling rendering models lessons skills", needs=("02", "06", "07")),
