@@ -103,7 +103,7 @@ def former_candidate(reply: str) -> str:
 def convert_verdicts(logs: Path, model_key: str, cases: "pd.DataFrame") -> None:
     """Copy a judge's former verdicts on these `cases` to a log of their own, under each one's `id` and request `key`.
 
-    The copies have no tokens, as the original logs stay and are counted.
+    The copies are not billed, as the original logs stay and are counted.
     """
     paid: dict[str, dict[str, Any]] = {}
     for path in sorted(logs.glob(f"*-{model_key}-*/manifest.json")):
@@ -119,20 +119,18 @@ def convert_verdicts(logs: Path, model_key: str, cases: "pd.DataFrame") -> None:
         former_id = fingerprint(case.question, case.answer, former_candidate(str(case.raw)), case.description)
         if row := paid.get(str(case.id)) or paid.get(former_id):
             reply = {name: row[name] for name in ("raw", "status", "reasoning", "error", "date") if name in row}
-            rows.setdefault(case.key, reply | {"id": case.id, "key": case.key, "input_tokens": 0, "output_tokens": 0})
+            rows.setdefault(case.key, reply | {"id": case.id, "key": case.key, "billed": False})
     if len(rows) > converted:
         atomic_write(log, "".join(json.dumps(row) + "\n" for row in rows.values()))
 
 
 def _verdict_rows(log: Path) -> list[dict[str, Any]]:
-    """Without torn lines, and without failed requests, which the first release could log as empty or refused."""
+    """Without torn lines and failed requests."""
     rows = []
     for line in log.read_bytes().splitlines() if log.exists() else []:
         with suppress(ValueError, LookupError, TypeError):
-            row = json.loads(line)
-            is_empty = row["status"] == "complete" and row.get("reasoning") and not row["raw"].strip()
-            is_blocked = row.get("error", "").startswith("HTTP 403: Provider returned error")
-            if row["status"] != "error" and ("date" in row or not (is_empty or is_blocked)):
+            row = reply_row(json.loads(line))
+            if row["status"] != "error":
                 rows.append(row)
     return rows
 
@@ -189,11 +187,10 @@ def convert_mapqa_tables(data: Path) -> None:
         table["cluster"] = table["map"]
         if path == scores:
             table = _with_scoring(table)
-            if (original := replies.with_suffix(".format-1.parquet")).exists() and replies.exists():
-                is_same = formats.MAPQA_SCORES.read_table(replies, "run notebook 21 again").attrs.get("converted")
-                if is_same:
-                    about["made_from"] = about["made_from"].replace(file_digest(original), file_digest(replies))
-        formats.MAPQA_SCORES.write_table(table, path, **about, converted="from format 1")
+            original = replies.with_suffix(".format-1.parquet")
+            if original.exists() and replies.exists():
+                about["made_from"] = about["made_from"].replace(file_digest(original), file_digest(replies))
+        formats.MAPQA_SCORES.write_table(table, path, **about)
 
 
 def _table_version(path: Path) -> object:

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mapreason import m2sv, mapqa
-from mapreason.evaluation import clean_reply, final_answer
+from mapreason import m2sv
+from mapreason.evaluation import clean_reply, final_answer, parse_verdict
 from mapreason.m2sv.failures import read_tags
 
 THOUGHTS = [
@@ -31,10 +31,10 @@ WRONG = 'The answer is \\boxed{A}. {"tags": []}\nVerdict: incorrect'
 def test_no_reader_sees_thinking_finished_or_not(opens, closes):
     for thought in (opens + WRONG + closes, WRONG + closes):
         assert m2sv.parse_answer(thought + "B", 4) == final_answer(thought + "B") == "B"
-        assert mapqa.parse_verdict(thought + "Verdict: correct") is True
+        assert parse_verdict(thought + "Verdict: correct") is True
         assert m2sv.reward(thought + "B", {"options": "ABC", "answer": "B"}) == 1
     for reply in (opens + WRONG, opens + WRONG + closes, opens + "Hm." + closes + "B " + THOUGHTS[0][0] + WRONG):
-        assert (m2sv.parse_answer(reply, 4), final_answer(reply), mapqa.parse_verdict(reply)) == (None, "", None)
+        assert (m2sv.parse_answer(reply, 4), final_answer(reply), parse_verdict(reply)) == (None, "", None)
         assert read_tags(reply, "") is None
 
 

@@ -14,6 +14,7 @@ from curation_support import (
     PROPOSED,
     ROAD,
     SIGN,
+    answering_task,
     models,
     right_answer,
     save_seeds,
@@ -29,10 +30,8 @@ from PIL import Image
 from study_support import Visitor, overview
 
 from mapreason import InputError, cli, evaluation, mapqa, study
-from mapreason.mapqa import Curating, answering_task, proposals
+from mapreason.mapqa import Curating, proposals
 from mapreason.mapqa import curation as grading
-from mapreason.mapqa import proposals as _curation_states
-from mapreason.mapqa import proposals as qualifying
 from mapreason.mapqa.curation import Marker
 from mapreason.study import store
 
@@ -172,12 +171,34 @@ def test_only_a_later_model_that_culls_nothing_confirms(data, server, guesses, r
     assert len(curation.export(table)) == (5 if road == "accepted" else 0)
 
 
+def test_an_undecided_blind_reply_keeps_a_question_waiting_or_exported_until_people_rate_it(data, server):
+    def road(second):
+        curation = mapqa.Curation(data, settings(server, blind=[server.model("Paris"), server.model(second)]))
+        table = curation.cull(curation.compare())[0]
+        curation.export(table)
+        return states(table)[ROAD]
+
+    wordy = "Surely Mill Road, I would guess"
+    assert [road(wordy), road("Rome"), road(wordy), road(wordy)] == ["untested", "accepted", "accepted", "accepted"]
+    with serve(mapqa.rating_task(mapqa.replies_to_rate(data), 9), data, "ratings.sqlite") as page:
+        assert sit(page, "Cy", lambda text: "right") == [ROAD]
+    assert road(wordy) == "culled"
+
+
+def test_whoever_answered_a_proposal_before_tests_were_noted_stays_qualified(repository, tmp_path):
+    data = shutil.copytree(repository / "tests/stored/curation-1", tmp_path / "stored")
+    seeds = mapqa.load_questions(data)
+    mapqa.save_questions(pd.concat([seeds, seeds[:1].assign(id="new", question="Which gate is new?")]), data)
+    assert set(mapqa.Curation(data, Curating(quiz=4, min_quiz=3)).qualify().status) == {"qualified"}
+    assert (data / "annotations.before-tests-taken.sqlite").exists()
+
+
 @pytest.mark.parametrize(("hits", "limit", "accepted"), [(3, 0.035, 99), (4, 0.035, 0), (0, 0, 99), (1, 0, 0)])
 def test_the_confirming_model_is_held_to_alpha_and_an_ungraded_question_waits(hits, limit, accepted):
     table = pd.DataFrame({"state": "untested", "reason": "", "answer": "7", "id": range(100), "map": range(100)})
     first, second = (evaluation.OpenAIModel(model=name) for name in "ab")
     verdicts = {"a": pd.Series([False] * 99 + [None], dtype="boolean"), "b": pd.Series(range(99)) < hits}
-    table, _ = _curation_states.cull(table, [first, second], lambda model, _: verdicts[model.model], limit)
+    table, _ = proposals.cull(table, [first, second], lambda model, _: verdicts[model.model], limit)
     assert ((table.state == "accepted").sum(), table.state[99]) == (accepted, "untested")
 
 
@@ -211,7 +232,7 @@ def test_only_people_who_passed_that_map_type_get_its_questions_and_at_once(tmp_
 def test_the_pass_mark_is_over_95_percent_once_calibrated(right, wrong, ungraded, fit, status):
     correct = pd.array([True] * right + [False] * wrong + [None] * ungraded, "boolean")
     judged = pd.DataFrame({"person": "Ann", "topic": "Urban", "map": "a", "chance": 0.0, "correct": correct})
-    people = qualifying.qualifications(judged, pd.Series({"Urban": 120}), lambda topic: fit, 0.95)
+    people = proposals.qualifications(judged, pd.Series({"Urban": 120}), lambda topic: fit, 0.95)
     assert people[["status", "calibrated"]].values.tolist() == [[status, fit is not None]]
 
 

@@ -14,6 +14,7 @@ from curation_support import (
     PARK,
     ROAD,
     SIGN,
+    answering_task,
     models,
     right_answer,
     save_seeds,
@@ -27,7 +28,6 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from mapreason import mapqa, study
-from mapreason.mapqa import answering_task
 
 
 def items(page, first, last):
@@ -128,7 +128,8 @@ def chart(tmp_path_factory):
     chart.paste("red", (80, 80, 120, 120))
     chart.save(folder / "chart.png", compress_level=1)
     Image.new("RGB", (300, 200), "lime").save(folder / "legend.png")
-    pair = {"id": "1", "question": "Where?", "images": [folder / "chart.png", folder / "legend.png"], "map": "a"}
+    pair = {"id": "1", "question": "Where?", "answer": "Here", "map": "a"}
+    pair["images"] = [folder / "chart.png", folder / "legend.png"]
     return answering_task(folder, pd.DataFrame([pair]))
 
 

@@ -4,12 +4,11 @@ import io
 
 import pandas as pd
 import pytest
-from curation_support import save_seeds, serve, sit, typed
+from curation_support import answering_task, save_seeds, serve, sit, typed
 from PIL import Image
 from study_support import Visitor
 
 from mapreason import mapqa
-from mapreason.mapqa import answering_task
 from mapreason.study import VerdictTask
 
 
@@ -40,7 +39,11 @@ def test_the_majority_stands_for_exactly_those_texts_whatever_runs_come_and_go(t
         for person in range(2):
             visitor = Visitor(page.url, str(person))
             while (turn := visitor.deal())["turn"] is not None:
-                assert turn["view"].keys() == {"question", "reference", "candidate"} and "secret" not in str(turn)
+                assert turn["view"].keys() - {"captions"} == {
+                    "question",
+                    "reference",
+                    "candidate",
+                } and "secret" not in str(turn)
                 assert visitor.answer(turn, True).status == 400
                 visitor.answer(turn, votes[turn["view"]["candidate"]][person])
     with serve(mapqa.rating_task(rated.head(2), 9, 0), tmp_path, "ratings.sqlite") as page:
@@ -117,7 +120,8 @@ def test_a_changed_map_or_a_tile_that_is_not_there_is_refused(tmp_path):
 
 @pytest.mark.filterwarnings("error::PIL.Image.DecompressionBombWarning")
 def test_the_107_megapixel_chart_is_served_to_its_last_pixel(tmp_path, outside_data):
-    chart = {"id": "1", "question": "Where?", "images": [outside_data / "maps/noaa-san-francisco.png"], "map": "noaa"}
+    chart = {"id": "1", "question": "Where?", "answer": "Here", "map": "noaa"}
+    chart["images"] = [outside_data / "maps/noaa-san-francisco.png"]
     with serve(answering_task(tmp_path, pd.DataFrame([chart])), tmp_path) as page:
         visitor = Visitor(page.url, "Ann")
         assert visitor.deal()["view"]["maps"][0]["width"] == 11419

@@ -26,7 +26,8 @@ def noise(width, height):
 
 def questions_about(*images):
     ids = [f"q{number}" for number in range(len(images))]
-    return pd.DataFrame({"id": ids, "question": [f"What is at {each}?" for each in ids], "images": images})
+    asked = [f"What is at {each}?" for each in ids]
+    return pd.DataFrame({"id": ids, "question": asked, "answer": "a mill", "images": images, "map": ids})
 
 
 def sent_images(request):

@@ -8,13 +8,13 @@ import nbformat
 import pandas as pd
 import pytest
 import yaml
+from curation_support import answering_task
 from fake_servers import completion, passing_the_proof, serving
 from PIL import Image
 from study_support import Visitor
 
 from mapreason import InputError, mapqa, params, runner, study
 from mapreason._pipeline.plan import make_plan
-from mapreason.mapqa import answering_task
 from mapreason.mapqa.people import ANSWERS, RATINGS
 from mapreason.runner import check_inputs
 
@@ -178,9 +178,9 @@ def test_no_model_or_judge_is_asked_twice(figures, server):
 def test_scores_go_when_a_map_or_the_replies_change(figures, profile, tmp_path):
     data = shutil.copytree(profile.parent, tmp_path / "moved") / "data/piers"
     replies, questions = mapqa.read_replies(data), mapqa.load_questions(data)
-    mapqa.save_replies(replies, questions, data)
+    mapqa.save_replies(replies, data)
     assert len(mapqa.read_scores(data)) == len(replies) and mapqa.read_calibrations(data)
-    mapqa.save_replies(replies[1:], questions, data)
+    mapqa.save_replies(replies[1:], data)
     assert mapqa.read_scores(data).empty and not mapqa.read_calibrations(data)
     Image.new("RGB", (9, 9)).save(questions.images[0][0])
     assert mapqa.read_replies(data).empty

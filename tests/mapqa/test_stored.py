@@ -5,18 +5,22 @@ import shutil
 import pytest
 from stand_in import StandIn
 
-from mapreason import mapqa
+from mapreason import evaluation, mapqa
+
+STORED = "tests/stored/mapqa-run-1"
 
 
 @pytest.fixture
 def data(repository, tmp_path):
-    return shutil.copytree(repository / "tests/stored/mapqa-run-1", tmp_path / "run")
+    return shutil.copytree(repository / STORED, tmp_path / "run")
 
 
-def test_stored_scores_and_calibrations_open_whole(data):
-    board = mapqa.leaderboard(mapqa.read_scores(data)).set_index("run")
+def test_stored_scores_and_calibrations_open_whole(data, repository):
+    board = evaluation.leaderboard(mapqa.read_scores(data)).set_index("run")
     assert board.accuracy.to_dict() == {"reader, tiles": 1, "reader, blind": 0}
     assert mapqa.read_calibrations(data)[""].invert(0.5) == pytest.approx(0.505, abs=0.0005)
+    original = (repository / STORED / "mapqa/scores.parquet").read_bytes()
+    assert (data / "mapqa/scores.format-1.parquet").read_bytes() == original
     assert mapqa.read_replies(data).raw.tolist() == ["Final answer: 3.5", "I cannot tell"]
 
 

@@ -58,6 +58,10 @@ def settings(server, **changes):
     return Curating(**usual | {"quiz": 3, "min_quiz": 3, "maps": 1} | changes)
 
 
+def answering_task(data, questions):
+    return study.form_for(mapqa.MapTask(questions), study.Study(practice=0), data)
+
+
 def serve(task, data, file="annotations.sqlite"):
     return study.serve(task, data / file, study.Study(port=0))
 

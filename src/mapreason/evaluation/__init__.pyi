@@ -48,7 +48,7 @@ from .replies import BOX, REACH, RETRACTION, clean_reply, is_supposed, unboxed
 from .request import Backend, Reply, Request, Turn, keyed
 from .results import TAG_COLUMNS, Results, SavedTask, forget_results, read_results, save_results
 from .rounds import plan_requests, solve
-from .rules import final_answer, most_common, normalised, rule_verdict
+from .rules import final_answer, normalised, rule_verdict
 from .scores import (
     Review,
     as_scores,

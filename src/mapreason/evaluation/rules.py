@@ -7,12 +7,9 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-import pandas as pd
-
 from .replies import BOX, REACH, RETRACTION, clean_reply, is_supposed, sentence_before, unboxed
 
 MAX_ANSWER_CHARACTERS = 4000
-CONSTANT_ANSWERS_TRIED = 5
 # How far off a measurement may be, and a printed value that was converted to another unit.
 TOLERANCE, ROUNDING = 0.1, 0.002
 
@@ -322,27 +319,3 @@ def _may_hold(question: str, wanted: Terms, given: Terms) -> bool:
     is_shortened = bool(spelt - _KINDS) and len(given) < len(wanted) and len(spelt) == len(given)
     telling = words - _KINDS - asked or words - _KINDS or words
     return is_shortened or 2 * len(spelt & telling) > len(telling)
-
-
-def most_common(scores: pd.DataFrame) -> float:
-    """The baseline: the best score on one run's questions of giving one answer to all of them.
-
-    The commonest references are tried under the rules. So is each answer of the run itself, under its own verdicts, so
-    that a run which always says the same is never above this, whatever the judge.
-    """
-    if not {"id", "question", "answer", "pred"} <= set(scores):
-        return float("nan")
-    questions = scores.drop_duplicates("id")
-    same = questions["answer"].groupby(questions["answer"].map(normalised)).agg(["first", "size"])
-    cases = questions[["question", "answer"]].to_numpy()
-    passed = [
-        sum(_passes(question, reference, constant) for question, reference in cases)
-        for constant in same.nlargest(CONSTANT_ANSWERS_TRIED, "size")["first"]
-    ]
-    right = scores[scores["correct"].fillna(False)].drop_duplicates(["id", "pred"])
-    return float(max([*passed, *right["pred"].value_counts()]) / len(questions))
-
-
-@lru_cache(maxsize=1 << 18)
-def _passes(question: str, reference: str, candidate: str) -> bool:
-    return bool(rule_verdict(question, reference, candidate))

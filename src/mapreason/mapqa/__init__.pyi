@@ -1,37 +1,15 @@
-from .asking import (
-    ZOOM,
-    ask,
-    import_answers,
-    instruction,
-    list_questions,
-    prepared_runs,
-    read_answers,
-    runs_of,
-    show_map,
-)
+from ._until_readers_land import JUDGE_SYSTEM, instruction, leaderboard, prepared_runs, review
 from .calibration import BY_PEOPLE, Calibration, accuracy_table, calibrate
-from .curation import Curation
+from .curation import Curation, replies_to_rate
 from .fetching import fetch_maps
-from .judging import (
-    JUDGE_SYSTEM,
-    judge,
-    judge_prompt,
-    leaderboard,
-    may_share,
-    parse_verdict,
-    read_calibrations,
-    read_replies,
-    read_scores,
-    review,
-    save_replies,
-    save_scores,
-)
-from .maps import DEFAULT_TILE, tile_side, tiles
-from .people import answering_task, people_answers, question_ids, rating_ids, rating_task, read_ratings
+from .maps import DEFAULT_TILE, open_map, tile_side, tiles
+from .people import people_answers, question_ids, rating_ids, rating_task, read_ratings
 from .proposals import PROPOSAL_PROMPT, read_ledger
 from .questions import is_outdated, load_questions, read_questions, release_file, save_questions, write_questions
+from .results import may_share, read_calibrations, read_replies, read_scores, save_replies, save_scores, saved_results
 from .settings import GPT_4O, Calibrating, Curating, Maps, Sheets, View, Writer, require_writer
 from .sheets import draw_sheets
+from .task import ZOOM, MapTask, ask, judge, runs_of
 
 __all__ = [
     "BY_PEOPLE",
@@ -44,32 +22,28 @@ __all__ = [
     "Calibration",
     "Curating",
     "Curation",
+    "MapTask",
     "Maps",
     "Sheets",
     "View",
     "Writer",
     "accuracy_table",
-    "answering_task",
     "ask",
     "calibrate",
     "draw_sheets",
     "fetch_maps",
-    "import_answers",
     "instruction",
     "is_outdated",
     "judge",
-    "judge_prompt",
     "leaderboard",
-    "list_questions",
     "load_questions",
     "may_share",
-    "parse_verdict",
+    "open_map",
     "people_answers",
     "prepared_runs",
     "question_ids",
     "rating_ids",
     "rating_task",
-    "read_answers",
     "read_calibrations",
     "read_ledger",
     "read_questions",
@@ -77,13 +51,14 @@ __all__ = [
     "read_replies",
     "read_scores",
     "release_file",
+    "replies_to_rate",
     "require_writer",
     "review",
     "runs_of",
     "save_questions",
     "save_replies",
     "save_scores",
-    "show_map",
+    "saved_results",
     "tile_side",
     "tiles",
     "write_questions",

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -12,13 +11,12 @@ from numpy.typing import ArrayLike
 
 from .. import stats
 from .._io.errors import InputError
-from ..evaluation import normalised, rule_verdict
+from ..evaluation import most_common
 
 MIN_OF_EACH = 5
 OVERALL = ""
 # The `judge_raw` of a reply that the judge left undecided, and that people then rated.
 BY_PEOPLE = "settled by people's ratings"
-CONSTANT_ANSWERS_TRIED = 5
 _CANDIDATES = np.linspace(0, 1, 4001)
 
 
@@ -126,30 +124,6 @@ def _passed(pairs: pd.DataFrame) -> tuple[float, float]:
 def _raw(scores: pd.DataFrame) -> stats.Interval:
     table = stats.accuracy_table(scores.assign(everything=0), ["everything"]).reindex([0])
     return stats.Interval(*table[["accuracy", "low", "high"]].astype(float).iloc[0])
-
-
-def most_common(scores: pd.DataFrame) -> float:
-    """The baseline: the best score on these questions of giving one answer to all of them.
-
-    The commonest references are tried under the rules. So is each answer of the run itself, under its own verdicts, so
-    that a run which always says the same is never above this, whatever the judge.
-    """
-    if "answer" not in scores:
-        return math.nan
-    questions = scores.drop_duplicates("id")
-    same = questions["answer"].groupby(questions["answer"].map(normalised)).agg(["first", "size"])
-    cases = questions[["question", "answer"]].to_numpy()
-    shares = [
-        np.mean([_passes(question, reference, constant) for question, reference in cases])
-        for constant in same.nlargest(CONSTANT_ANSWERS_TRIED, "size")["first"]
-    ]
-    right = scores[scores["correct"].fillna(False)].drop_duplicates(["id", "pred"])
-    return float(max([*shares, *(right["pred"].value_counts() / len(questions))]))
-
-
-@lru_cache(maxsize=1 << 18)
-def _passes(question: str, reference: str, candidate: str) -> bool:
-    return bool(rule_verdict(question, reference, candidate))
 
 
 def accuracy_table(scores: pd.DataFrame, by: list[str], calibrations: Mapping[str, Calibration]) -> pd.DataFrame:

@@ -1,6 +1,5 @@
-"""The curation loop: people and a judge check a model's proposed questions."""
+"""The curation loop: people and a judge check a model's proposed questions. docs/curation.md has its stages."""
 
-import json
 import logging
 import threading
 import time
@@ -12,18 +11,17 @@ from pathlib import Path
 
 import pandas as pd
 
+from .. import _migrations
 from .._io import formats
 from .._io.errors import InputError
 from .._io.files import fingerprint
 from .._io.tables import write_csv
-from ..evaluation import Model, rule_verdict
-from ..study import Item, OpenTask, ReviewTask, editing, get_value, put_value, read_answers, recall
+from ..evaluation import Model, judge_name, rule_verdict
+from ..study import Item, OpenTask, Pyramids, ReviewTask, editing, get_value, put_value, read_answers, recall, remember
 from . import people
 from . import proposals as ledger
-from .asking import ask
-from .calibration import OVERALL, Calibration
-from .judging import SCORES, guess_rates, judge, judge_name
-from .people import ANSWERING, CURATING, FLAGS, pyramids
+from .calibration import BY_PEOPLE, OVERALL, Calibration
+from .people import ANSWERING, CURATING, FLAGS
 from .proposals import (
     ANSWERERS,
     TAKEN,
@@ -36,21 +34,26 @@ from .proposals import (
     quiz,
     with_answers,
 )
-from .questions import COLUMNS, as_table, load_questions, records, write_questions
+from .questions import COLUMNS, as_table, load_questions, read_questions, records, write_questions
+from .results import calibrations_of, read_scores
 from .settings import Curating
+from .task import ask, guess_rates, judge_replies
 
-# Grading people's tests while the study page is served, so that whoever qualifies goes on at once.
-
+EXPORT, STATES = "curation/questions.jsonl", "curation/states.csv"
+UNDECIDED = "curation/undecided.parquet"
+CURATED, SEED = "human-in-the-loop", "seed"
 # The page gives up on a request after 15 seconds, and an answer's reply waits this long for the judge.
 PATIENCE_S = 5
 FIRST_RETRY_S, LAST_RETRY_S = 2, 60
+LONGEST_CAUSE = 300
 
 Grade = Callable[[], tuple[pd.DataFrame, str]]
 
 
 class Grader:
-    """Runs `grade` on a thread, one call at a time. That gives the table of people, and any trouble with the judge.
+    """Grades people's tests while the study page is served, so that whoever qualifies goes on at once.
 
+    `grade` runs on a thread, one call at a time, and gives the table of people and any trouble with the judge.
     `status` is by person and map type.
     """
 
@@ -92,11 +95,6 @@ class Grader:
         self._retry_at, self.trouble = time.monotonic() + self._delay, trouble
 
 
-# The judge as curation uses it: its verdicts, its calibration, and whether two answers agree.
-
-LONGEST_CAUSE = 300
-
-
 class Marker:
     """A judge `model`, or with None the rules. `trouble` says when verdicts were last missing, and why."""
 
@@ -106,16 +104,16 @@ class Marker:
     def judged(self, replies: pd.DataFrame) -> pd.DataFrame:
         """A judge that is down leaves its verdicts missing, and holds up nothing else."""
         try:
-            judged = judge(replies, self._model, self._data)
+            judged = judge_replies(replies, self._model, self._data)
         except InputError as error:
             warnings.warn(str(error), stacklevel=2)
             unknown = pd.Series(None, replies.index, dtype="boolean")
-            judged = replies.assign(correct=unknown, ungraded=True, judge_raw=str(error))
-        said = judged["judge_raw"][judged["ungraded"]]
+            judged = replies.assign(correct=unknown, judge_raw=str(error))
+        said = judged["judge_raw"][judged["correct"].isna() & (judged.get("status", "") != "error")]
         if len(said) and self._model is None:
             self.trouble = (
-                f"The rules cannot decide {len(said):,} of {len(judged):,} answers. A `judge` model can. To settle a "
-                "person's test by hand, run notebooks 21 and 22, and then `mapreason annotate` with `--task rate`."
+                f"The rules cannot decide {len(said):,} of {len(judged):,} answers. A `judge` model can, and so can "
+                "people: `mapreason annotate` with `--task rate`. For a person's test, run notebooks 21 and 22 first."
             )
         elif len(said):
             self.trouble = (
@@ -134,7 +132,7 @@ class Marker:
             answer=[shorter for shorter, _ in texts], raw=[longer for _, longer in texts]
         )
         if self._model is None:  # What the rules cannot decide goes to a reviewer, which is no trouble.
-            return judge(cases, None)["correct"]
+            return judge_replies(cases, None, None)["correct"]
         agreed = self.judged(cases)["correct"].copy()
         passed = cases[agreed.fillna(False)]
         doubted = passed.loc[[not rule_verdict(*case) for case in passed[["question", "answer", "raw"]].to_numpy()]]
@@ -147,15 +145,8 @@ class Marker:
 
     @cached_property
     def _fits(self) -> dict[str, Calibration]:
-        """A fit describes the judge, so it outlives the scores that it was saved with, as when a seed is added."""
-        if not (path := self._data / SCORES).exists():
-            return {}
-        scores = formats.SCORES.read_table(path, "run notebooks 21 and 22 again")
-        fits = json.loads(scores.attrs["calibrations"]) if judge_name(self._model) in set(scores["judge"]) else {}
-        return {topic: Calibration(**fit) for topic, fit in fits.items()}
+        return calibrations_of(judge_name(self._model), self._data)
 
-
-# Curation on the study page: what people are told, and what each is dealt.
 
 QUALIFYING = (
     "You begin with a test on each type of map, which looks like any other question. Once a test is graded and "
@@ -190,7 +181,8 @@ class CurationTask(OpenTask):
         self._proposed = set(proposed["key"])
         self._topics = dict(zip(items["key"], items["topic"], strict=True))
         self._needed, self._answered, self._grader = tests["topic"].value_counts().to_dict(), answered, grader
-        super().__init__("MapQA", [*ANSWERING, QUALIFYING], items.assign(group=items["map"]), pyramids(data), FLAGS)
+        items = items.assign(group=items["map"])
+        super().__init__("MapQA", [*ANSWERING, QUALIFYING], items, Pyramids(data / "zoom"), FLAGS)
 
     def priority(self, person: str, item: Item) -> float | None:
         topic = self._topics[item.fingerprint]
@@ -245,12 +237,6 @@ class CurationTask(OpenTask):
             whole = [pair for pair in list(self._answered) if self._status(*pair) not in (UNFINISHED, "too few seeds")]
             taken = {*map(tuple, get_value(db, TAKEN, ())), *whole}
             put_value(db, TAKEN, sorted(map(list, taken)))
-
-
-# The curation loop, one stage at a time. docs/curation.md describes the stages and what is stored.
-
-EXPORT, STATES = "curation/questions.jsonl", "curation/states.csv"
-CURATED, SEED = "human-in-the-loop", "seed"
 
 
 class Curation:
@@ -309,21 +295,29 @@ class Curation:
         reviews = read_answers(self._data / people.REVIEWS).sort_values("answered_at").drop_duplicates("fingerprint")
         return advance(
             table,
-            self._marker.agreed(pairs),
+            self._or_as_exported(self._marker.agreed(pairs), pairs, True),
             set(zip(failed["person"], failed["topic"], strict=True)),
             dict(zip(reviews["fingerprint"], reviews["response"], strict=True)),
         )
 
     def cull(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """`compare`'s table once the `blind` models have tried its settled questions, and each model's round."""
+        """`compare`'s table once the `blind` models have tried its settled questions, and each model's round.
+
+        Replies that the judge leaves undecided are kept for people to rate.
+        """
+        judged: list[pd.DataFrame] = []
 
         def right(model: Model, questions: pd.DataFrame) -> pd.Series:
-            replies = ask(model.model_copy(update={"limit": None}), questions, self._data / "curation", "blind")
-            return self._marker.judged(replies)["correct"].set_axis(questions.index)
+            asked = questions[["id", "question", "answer", "images", "map", "topic", "description"]]
+            replies = ask(model.model_copy(update={"limit": None}), asked, self._data / "curation", "blind")
+            judged.append(self._marker.judged(replies))
+            return self._or_as_exported(judged[-1]["correct"].set_axis(questions.index), questions, False)
 
         self._marker.trouble = ""
         limit = (self.calibration or Calibration.published()).alpha
-        return cull(table, self._settings.blind, right, limit)
+        culled = cull(table, self._settings.blind, right, limit)
+        self._keep_for_rating(judged)
+        return culled
 
     def seed_times(self) -> pd.Series:
         """The median seconds that people took over each seed that has been timed, by id."""
@@ -367,7 +361,8 @@ class Curation:
             difficulty=levels.where(levels != "", seeds["difficulty"]),
         )
         accepted["multi_map"] = accepted["images"].map(len) > 1
-        write_questions(questions := as_table(records(seeds) + records(accepted)), self._data / EXPORT)
+        questions = as_table(records(seeds) + records(accepted))
+        write_questions(questions, self._data / EXPORT)
         return questions[list(COLUMNS)] if len(accepted) else as_table([])
 
     def answering_task(self) -> CurationTask:
@@ -388,7 +383,7 @@ class Curation:
         """The study page on which flagged and disputed questions are accepted, revised or rejected."""
         if (disputed := self._served(self.compare().query("state == 'in review'"))).empty:
             raise InputError("no question is waiting for review")
-        return ReviewTask("MapQA review", REVIEWING, disputed, people.pyramids(self._data), self.trouble)
+        return ReviewTask("MapQA review", REVIEWING, disputed, Pyramids(self._data / "zoom"), self.trouble)
 
     def _qualify(self, finished_only: bool) -> pd.DataFrame:
         answers, needed = self._seed_answers().drop(columns="seconds"), self.quiz()["topic"].value_counts()
@@ -404,10 +399,29 @@ class Curation:
         return qualifications(judged, needed, self._marker.fit, self._settings.pass_mark, taken)
 
     def _tests_taken(self) -> set[tuple[str, str]]:
-        """Earlier releases kept no note of this, but whoever answered a proposed question had passed its test."""
-        curated = people.typed_answers(self._data).query("curating").merge(self.proposals()[["key", "topic"]], on="key")
-        noted = recall(self._data / people.ANSWERS, TAKEN, ())
-        return {*map(tuple, noted), *zip(curated["person"], curated["topic"], strict=True)}
+        database = self._data / people.ANSWERS
+        if recall(database, TAKEN, None) is None:
+            answers = people.typed_answers(self._data).query("curating").merge(self.proposals(), on="key")
+            curators = zip(answers["person"], answers["topic"], strict=True)
+            _migrations.convert_tests_taken(database, curators, lambda taken: remember(database, TAKEN, taken))
+        return set(map(tuple, recall(database, TAKEN, ())))
+
+    def _or_as_exported(self, verdicts: pd.Series, questions: pd.DataFrame, passing: bool) -> pd.Series:
+        """Only a verdict takes a question out of the export. While one is missing, it counts as `passing`."""
+        path = self._data / EXPORT
+        if verdicts.notna().all() or not path.exists() or not path.stat().st_size:
+            return verdicts
+        is_exported = questions["id"].isin(read_questions(path)["id"])
+        return verdicts.mask(verdicts.isna() & is_exported, passing)
+
+    def _keep_for_rating(self, judged: list[pd.DataFrame]) -> None:
+        """Those that people have settled stay too, so that others can rate them."""
+        columns = ["id", "run", "topic", "question", "answer", "raw", "status", "correct", "judge_raw"]
+        undecided = [each[each["correct"].isna() | (each["judge_raw"] == BY_PEOPLE)] for each in judged]
+        if any(map(len, undecided)):
+            formats.SCORES.write_table(pd.concat(undecided)[columns], self._data / UNDECIDED)
+        else:
+            (self._data / UNDECIDED).unlink(missing_ok=True)
 
     @cached_property
     def _own_seeds(self) -> pd.DataFrame:
@@ -421,3 +435,12 @@ class Curation:
 
     def _served(self, questions: pd.DataFrame) -> pd.DataFrame:
         return questions[questions["topic"].isin(self._settings.topics)] if self._settings.topics else questions
+
+
+def replies_to_rate(data: Path | str) -> pd.DataFrame:
+    """The judged replies of notebook 22, and the blind replies on which curation has no verdict."""
+    scores, path = read_scores(data), Path(data) / UNDECIDED
+    if not path.exists():
+        return scores
+    blind = formats.SCORES.read_table(path, "run notebook 24 again")
+    return pd.concat([scores[list(blind)], blind], ignore_index=True)

@@ -14,9 +14,7 @@ from PIL import Image, ImageOps
 from .._io.errors import InputError, progress
 from .._io.files import atomic_write, file_digest, fingerprint
 from .._io.pictures import UNREADABLE, Header, NoPageError, any_size, doubts, jpeg, open_picture, read_header
-from ..evaluation import Model, OpenAIModel, is_dry_run
-
-# Opening very large maps, and cutting them into tiles.
+from ..evaluation import Model, OpenAIModel
 
 MAX_PIXELS = 250_000_000
 
@@ -74,7 +72,8 @@ def tiles(image_path: Path | str, size: int) -> Iterator[Image.Image]:
     """A map cut, unscaled, into squares of `size` pixels: row by row from the top left, padded black at the edges."""
     if size < 1:
         raise ValueError(f"a tile must be at least 1 pixel wide, not {size}")
-    image = open_map(path := Path(image_path))
+    path = Path(image_path)
+    image = open_map(path)
     remark(path, doubts(map_header(path), image))
     return cut(image, size)
 
@@ -209,10 +208,10 @@ def map_images(paths: Sequence[Path], model: Model, view: str, folder: Path) -> 
     return prepare([(tuple(paths), model, view)], folder)[0]
 
 
-def prepare(wanted: Iterable[tuple[Sequence[Path], Model, str]], folder: Path) -> list[Shown]:
-    """`map_images` for many at once, so that each map is decoded once at most, and one at a time.
+def prepare(wanted: Iterable[tuple[Sequence[Path], Model, str]], folder: Path, dry_run: bool = False) -> list[Shown]:
+    """Each question's sheets as a model gets them in a view. Each map is decoded once at most, and one at a time.
 
-    A rehearsal only names the images.
+    A `dry_run` only names the images.
     """
     wanted = [(() if view == "blind" else tuple(map(Path, paths)), model, view) for paths, model, view in wanted]
     # Every header is read first, so that a map past the limit is refused before any is decoded.
@@ -221,7 +220,7 @@ def prepare(wanted: Iterable[tuple[Sequence[Path], Model, str]], folder: Path) -
     keys = [(paths, tile_side(model), model.max_images, view) for paths, model, view in wanted]
     layouts = {key: lay_out([sizes[path] for path in key[0]], *key[1:]) for key in dict.fromkeys(keys)}
 
-    if not is_dry_run():
+    if not dry_run:
         _cut_missing([pair for (paths, *_), each in layouts.items() for pair in zip(paths, each, strict=True)], homes)
 
     def shown(paths: tuple[Path, ...], tile: int, max_images: int, view: str) -> Shown:
@@ -231,7 +230,7 @@ def prepare(wanted: Iterable[tuple[Sequence[Path], Model, str]], folder: Path) -
         images = [file for path, cuts in sheets for each in cuts for file in _files(homes[path], each)]
         scale = min(cuts[-1].width / sizes[path][0] for path, cuts in sheets)
         if len(images) > max_images:
-            if is_dry_run() and not all(file.exists() for file in (*images, _joined_file(images))):
+            if dry_run and not all(file.exists() for file in (*images, _joined_file(images))):
                 return Shown([_joined_file(images)], JOINED, scale)
             joined, shrunk = _joined(images, tile)
             return Shown([joined], JOINED, scale * shrunk)

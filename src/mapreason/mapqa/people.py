@@ -6,15 +6,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from .. import _migrations
 from .._io.errors import InputError
 from .._io.files import fingerprint
-from .._migrations import former_candidate
 from ..evaluation import final_answer
 from ..study import (
     DECLARED,
     Item,
     OpenTask,
-    Pyramids,
     VerdictTask,
     may_be,
     pseudonyms,
@@ -24,7 +23,7 @@ from ..study import (
     recall,
 )
 from .calibration import BY_PEOPLE
-from .maps import map_digest, map_size, open_map
+from .maps import map_digest
 from .questions import load_questions
 
 ANSWERS, RATINGS, REVIEWS = "annotations.sqlite", "ratings.sqlite", "reviews.sqlite"
@@ -53,10 +52,6 @@ RATING = [
 ]
 
 
-def pyramids(data: Path) -> Pyramids:
-    return Pyramids(data / "zoom", open_map, map_size)
-
-
 def digests_of(images: Iterable[Sequence[Path]]) -> list[list[str]]:
     """The digests of each question's maps."""
     return [[map_digest(Path(path)) for path in each] for each in images]
@@ -65,12 +60,6 @@ def digests_of(images: Iterable[Sequence[Path]]) -> list[list[str]]:
 def question_keys(questions: Iterable[str], digests: Iterable[Sequence[str]]) -> list[str]:
     """What ties an answer to a question: its wording and its maps' bytes, and neither its id nor its reference."""
     return [OpenTask.key(maps, {"question": text}) for text, maps in zip(questions, digests, strict=True)]
-
-
-def answering_task(data: Path, questions: pd.DataFrame) -> OpenTask:
-    if questions.empty:
-        raise InputError(f"{data} has no questions yet; run notebook 20 of this profile first")
-    return OpenTask("MapQA", ANSWERING, questions.assign(group=questions["map"]), pyramids(data), FLAGS)
 
 
 def typed_answers(data: Path) -> pd.DataFrame:
@@ -147,6 +136,8 @@ def rating_ids(database: Path) -> dict[str, str]:
 
 def _cases(scores: pd.DataFrame) -> pd.DataFrame:
     """The three texts that are graded of each reply, and their `key`. As for the judge, a cut-off reply is blank."""
+    if "status" not in scores:
+        scores = scores.assign(status="complete")
     finals = [final_answer(row.raw) if row.status == "complete" else "" for row in scores.itertuples()]
     keys = map(VerdictTask.key, scores["question"], scores["answer"], finals)
     return scores.assign(reference=scores["answer"], candidate=finals, key=list(keys))
@@ -197,8 +188,9 @@ def read_ratings(data: Path | str, scores: pd.DataFrame) -> pd.Series:
     ratings = read_answers(Path(data) / RATINGS)
     lead = ratings["response"].map({"right": 1, "wrong": -1}).groupby(ratings["fingerprint"]).sum()
     cases = _cases(scores)
-    # People may have rated a reply as an earlier release showed it.
-    shown = [row.candidate and former_candidate(row.raw) for row in cases.itertuples()]
-    former = list(map(VerdictTask.key, cases["question"], cases["answer"], shown))
-    votes = cases["key"].where(cases["key"].isin(lead.index), former).map(lead).astype("Float64")
-    return (votes > 0).mask(votes.eq(0).fillna(False) | (scores["status"] == "error")).rename("human")
+    keys = cases["key"]
+    if len(lead):
+        carried = _migrations.carried_ratings(Path(data), cases, set(lead.index))
+        keys = keys.map(lambda key: carried.get(key, key))
+    votes = keys.map(lead).astype("Float64")
+    return (votes > 0).mask(votes.eq(0).fillna(False) | (cases["status"] == "error")).rename("human")

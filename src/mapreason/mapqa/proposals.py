@@ -18,14 +18,13 @@ from .._io.files import atomic_write, fingerprint, locked
 from ..evaluation import Model, clean_reply, normalised, unboxed
 from ..study import ReviewTask
 from .calibration import Calibration
-from .judging import guess_rates
 from .maps import map_digest, prepare
 from .people import digests_of, question_keys
 from .questions import PICTURE_SUFFIXES
 from .settings import Curating
+from .task import guess_rates
 
-# A model's proposed questions, and the ledger that keeps every one of them, whatever changes later.
-
+# The ledger keeps every line that was ever proposed, whatever changes later.
 LEDGER = "curation/proposals.json"
 ABOUT_MAP = ["map", "topic", "category", "description", "location", "urls"]
 COLUMNS = ["id", "question", *ABOUT_MAP, "images", "digests", "proposer", "batch", "state", "reason"]
@@ -114,7 +113,8 @@ def propose(model: Model, wanted: pd.DataFrame, seeds: pd.DataFrame, settings: C
         images=[each.images for each in shown],
         system=[f"You write questions that test the reading of a map. {each.system}" for each in shown],
     )
-    replies = evaluation.evaluate(model, asked, data / "curation" / "replies", {"prompt": "proposing"})
+    model.require_direct("a proposer is asked once for each map")
+    replies = evaluation.solve(model, asked, data / "curation" / "replies", {"prompt": "proposing"})
     with locked(data / "curation" / ".lock"):
         rows = _stored(data)
         done = {row["batch"] for row in rows}
@@ -333,7 +333,8 @@ def cull(
         # A judge that passes no wrong answer has an alpha of 0, which no score is under.
         confirms = place > 0 and (accuracy.value < limit or accuracy.value == 0)
         chance = guess_rates(left.assign(skills=[()] * len(left))).mean()
-        culled, treatment = 0 if confirms else int(hits.sum()), stats.interval_kind(maps, len(outcomes))
+        culled = 0 if confirms else int(hits.sum())
+        treatment = stats.interval_kind(maps, len(outcomes))
         rounds.append([name, len(hits), *accuracy, chance, limit, culled, confirms, treatment])
         if confirms:
             break

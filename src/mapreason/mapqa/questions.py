@@ -83,7 +83,8 @@ def _objects(text: str, path: Path) -> Iterator[tuple[int, _Pairs]]:
     decoder = json.JSONDecoder(object_pairs_hook=_Pairs, parse_float=str, parse_int=str, parse_constant=lambda _: None)
     line, counted, start = 1, 0, _skip(text, 0)
     is_open = text.startswith("[", start)
-    start = _skip(text, start + is_open)
+    if is_open:
+        start = _skip(text, start + 1)
     while start < len(text):
         line, counted = line + text.count("\n", counted, start), start
         if is_open and text[start] == "]":
@@ -188,7 +189,8 @@ def read_questions(path: str | Path) -> pd.DataFrame:
         except ValueError as error:
             problems.append(f"line {line}: {_explain(error)}")
             continue
-        if (first := rows.setdefault(str(row["id"]), row)) is not row:
+        first = rows.setdefault(str(row["id"]), row)
+        if first is not row:
             same = "question about the same image" if first["question"] == row["question"] else f"id, '{row['id']}',"
             problems.append(f"line {line}: the same {same} as on line {first['line']}")
     if problems:
@@ -272,7 +274,10 @@ def _question(given: dict[str, Any], folder: Path) -> dict[str, Any]:
     filled = {key: value for key, value in given.items() if value not in (None, []) and str(value).strip()}
     if blank := [name for name in ("question", "answer", "image") if name not in filled]:
         raise ValueError(f"there is no {' and no '.join(blank)}")
-    if offered := [name for name in filled if _OPTIONS.fullmatch(name)] or sorted({"a", "b"} & set(filled))[1:]:
+    offered = [name for name in filled if _OPTIONS.fullmatch(name)]
+    if "a" in filled and "b" in filled:
+        offered.append("b")
+    if offered:
         raise ValueError(
             f"the column '{offered[0]}' holds options, and MapQA's questions are open; write the options into the "
             "question and give the right one's text as the answer, or remove the column"
@@ -442,7 +447,7 @@ def save_questions(
 
 def load_questions(data: str | Path) -> pd.DataFrame:
     """The saved set in asking order, with absolute `images` and its `dataset`, `source` and `credit`; or no rows."""
-    saved = _saved(Path(data))
+    saved = saved_set(Path(data))
     files, about = _files(saved, Path(data)), {key: saved[key] for key in ABOUT}
     rows = [
         {"level": ""} | row | about | {"images": [files[name] for name in row["images"]]} for row in saved["questions"]
@@ -452,7 +457,7 @@ def load_questions(data: str | Path) -> pd.DataFrame:
 
 def version(data: str | Path) -> str:
     """A fingerprint of the saved set and of its images' bytes, wherever they lie. It is "" if there is no set."""
-    saved = _saved(Path(data))
+    saved = saved_set(Path(data))
     digests = {name: map_version(file) for name, file in _files(saved, Path(data)).items()}
     rows = [row | {"images": [digests[name] for name in row["images"]]} for row in saved["questions"]]
     return fingerprint(saved | {"questions": rows}) if rows else ""
@@ -460,7 +465,7 @@ def version(data: str | Path) -> str:
 
 def is_outdated(data: Path, questions: pd.DataFrame) -> bool:
     """Whether a set is saved whose questions or answers are not these. One that is a part may lack some of them."""
-    saved, texts = _saved(data), ["id", "question", "answer"]
+    saved, texts = saved_set(data), ["id", "question", "answer"]
     ours = {tuple(row[name] for name in texts) for row in saved["questions"]}
     theirs = set(questions[texts].itertuples(index=False, name=None))
     return bool(ours) and not (ours <= theirs if saved["dataset"].endswith("-part") else ours == theirs)
@@ -473,7 +478,7 @@ def in_asking_order(questions: pd.DataFrame, seed: int) -> pd.DataFrame:
     return questions.iloc[keys.sort_values(["turn", "map"]).index]
 
 
-def _saved(data: Path) -> dict[str, Any]:
+def saved_set(data: Path) -> dict[str, Any]:
     path = data / FILE_NAME
     if not path.is_file():
         return {"questions": [], **dict.fromkeys(ABOUT, "")}

@@ -8,8 +8,6 @@ from .._io.errors import InputError
 from .._io.settings import InputFolder, Settings, listed
 from ..evaluation import AnyModel, Model
 
-# The `maps` block of a profile.
-
 ReleasedFile = Literal["eval_500.jsonl", "open_release.jsonl"]
 
 
@@ -34,9 +32,6 @@ class Maps(Settings):
         return None if given == "" else given
 
 
-# The `sheets` block of a profile.
-
-
 class Sheets(Settings):
     """How many map sheets are drawn from the extracts, and how many questions are asked of each."""
 
@@ -45,8 +40,6 @@ class Sheets(Settings):
     separate_legends: int = Field(default=2, ge=0)
     hard: int = Field(default=0, ge=0, le=200, description="Further sheets, at the hard level")
 
-
-# The `views` and `calibration` keys of a profile, and what a model must be to take open questions.
 
 View = Literal["tiles", "downscaled", "overview", "blind"]
 GPT_4O = r"(?i)(openai/)?gpt-4o(-\d{4}-\d\d-\d\d)?"
@@ -72,9 +65,6 @@ class Calibrating(Settings):
     min_ratings: int = Field(30, ge=4, description="Fewer rated replies than this give no calibration")
     min_beta: float = Field(0.5, gt=0, le=1, description="A judge with a smaller slope cannot be inverted")
     published: bool = Field(False, description="Use the paper's coefficients, which are for a GPT-4o judge")
-
-
-# The `curation` block of a profile.
 
 
 class Curating(Settings):

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ... import mapqa
+from ... import mapqa, study
 from ..._io.errors import InputError
-from ...evaluation import Model
-from ...mapqa import answering_task, may_share, question_ids, rating_ids, require_writer, review
+from ...evaluation import Model, read_answer_file
+from ...mapqa import may_share, question_ids, rating_ids, require_writer, review
 from .base import Benchmark, Stage, StudyTask, check_comparisons, with_dollars
 
 if TYPE_CHECKING:
@@ -19,13 +19,13 @@ ANSWERS, RATINGS, REVIEWS = "annotations.sqlite", "ratings.sqlite", "reviews.sql
 STAGES = {
     "20_mapqa_dataset": Stage("seed questions extracts sheets release maps", writes=("question_set.json",)),
     "21_mapqa_eval": Stage(
-        "models views prompt predictions", ("mapqa/replies.parquet",), needs=("20",), answers=(ANSWERS,)
+        "models views prompt predictions shard", ("mapqa/replies.parquet",), needs=("20",), answers=(ANSWERS,)
     ),
     "22_mapqa_judging": Stage("seed judge calibration", ("mapqa/scores.parquet",), needs=("21",), answers=(RATINGS,)),
     "23_mapqa_analysis": Stage("analysis comparisons", needs=("22",)),
     # The judge's calibration in the scores comes from people's ratings.
     "24_mapqa_curation": Stage(
-        "seed curation judge study", needs=("20",), answers=(ANSWERS, REVIEWS, "mapqa/scores.parquet")
+        "seed curation judge study", needs=("20",), answers=(ANSWERS, RATINGS, REVIEWS, "mapqa/scores.parquet")
     ),
 }
 
@@ -51,11 +51,14 @@ def _cases(run: "Run") -> list[dict[str, Any]]:
 
 
 def _answering(run: "Run") -> Any:
-    return answering_task(run.data, mapqa.load_questions(run.data).head(run.study.items))
+    questions = mapqa.load_questions(run.data)
+    if questions.empty:
+        raise InputError(f"{run.data} has no questions yet; run notebook 20 of this profile first")
+    return study.form_for(mapqa.MapTask(questions), run.study.model_copy(update={"practice": 0}), run.data)
 
 
 def _rating(run: "Run") -> Any:
-    return mapqa.rating_task(mapqa.read_scores(run.data), run.calibration.ratings, run.seed)
+    return mapqa.rating_task(mapqa.replies_to_rate(run.data), run.calibration.ratings, run.seed)
 
 
 def _curation(run: "Run") -> "mapqa.Curation":
@@ -72,20 +75,21 @@ def _check_settings(run: "Run") -> None:
 
 
 def _check(run: "Run", used: set[str]) -> None:
-    from ...mapqa import instruction, is_outdated, read_answers, read_questions, runs_of
+    from ...mapqa import is_outdated, read_questions, runs_of
 
     if run.questions:
         given = read_questions(run.questions)
         if "questions" not in used and is_outdated(run.data, given):
             raise InputError(f"{run.questions} has changed since notebook 20 read it; run that notebook too")
     if "models" in used:
+        for model, task in runs_of(run.models, None, run.views, run.prompt):
+            task.wording(model)
         for model in run.models:
-            instruction(model.prompt or run.prompt)
             model.check()
         for each in run.predictions:
-            read_answers(each.path)
+            read_answer_file(each.path)
     if "comparisons" in used:
-        known = [about["run"] for _, about in runs_of(run.models, run.views)]
+        known = [task.describe(model)["run"] for model, task in runs_of(run.models, None, run.views)]
         check_comparisons(run, [*known, *(each.run for each in run.predictions), "People"], open_ended=False)
     if "judge" in used and run.judge:
         run.judge.check()
@@ -101,7 +105,7 @@ BENCHMARK = Benchmark(
     leaderboard=_leaderboard,
     tasks={
         "answer": StudyTask(_answering, ANSWERS, analysed_by="21,22,23", ids=question_ids),
-        "rate": StudyTask(_rating, RATINGS, analysed_by="22,23", ids=rating_ids),
+        "rate": StudyTask(_rating, RATINGS, analysed_by="22,23,24", ids=rating_ids),
         "curate": StudyTask(lambda run: _curation(run).answering_task(), ANSWERS, analysed_by="24", ids=question_ids),
         "review": StudyTask(lambda run: _curation(run).review_task(), REVIEWS, analysed_by="24"),
     },
