@@ -89,7 +89,8 @@ def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
     requests (`errors`) and replies without a verdict (`undecided`) are unknown outcomes, which widen the interval.
     Some columns are there only when a row needs them: `undecided`, `extracted` for the letters that an extractor model
     read, `tool_errors` for the tool calls that could not be carried out, and `note`, which says why a row has
-    no interval, and repeats any `note` of the run's scores.
+    no interval, and repeats any `note` of the run's scores. Where answers are numbers, `mean_error` and
+    `median_error` are over the replies from which one was read.
     """
     from ..stats import accuracy_table, has_few_clusters
 
@@ -112,9 +113,14 @@ def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
         for *run, note in scores[[*RUN_COLUMNS, "note"]].dropna().drop_duplicates().itertuples(index=False):
             own = (board[RUN_COLUMNS] == run).all(axis="columns")
             board.loc[own, "note"] = (board["note"][own] + "; " + note).str.strip("; ")
+    errors = []
+    if "abs_error" in scores and scores["abs_error"].notna().any():
+        errors = ["mean_error", "median_error"]
+        sizes = scores.groupby(RUN_COLUMNS)["abs_error"].agg(mean_error="mean", median_error="median")
+        board = board.join(sizes, on=RUN_COLUMNS)
     ranked = board.sort_values(["order", "low", "accuracy"], ascending=[True, False, False], ignore_index=True)
     needed = [name for name in ("undecided", "extracted", "tool_errors", "note") if any(board[name])]
-    return ranked[RUN_COLUMNS + MEASURES + needed]
+    return ranked[RUN_COLUMNS + MEASURES + errors + needed]
 
 
 def most_common(scores: pd.DataFrame) -> float:
