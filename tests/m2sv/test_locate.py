@@ -15,6 +15,7 @@ from osm_files import GEOD, Town
 from photo_support import world_fixture  # noqa: F401
 from PIL import Image
 
+import mapreason
 from mapreason import InputError, evaluation, m2sv, params
 from mapreason._pipeline.plan import make_plan
 from mapreason.m2sv import may_share, planned_requests, read_photographs
@@ -117,6 +118,36 @@ def test_a_vote_is_scored_and_more_cameras_keep_its_replies(task, extracts):
     assert scores[["error_m", "error_deg"]].to_numpy() == pytest.approx(np.array([(5, 8)] * 8))
     limits = [(6, math.inf), (4, math.inf), (6, 10), (6, 5)]
     assert [task.within(scores, *each).correct.mean() for each in limits] == [1, 0, 1, 0]
+
+
+def test_shards_and_a_file_of_answers_give_the_one_score_table(task, tmp_path):
+    truth = task.items.set_index("id")
+
+    def answer(request):
+        """Right on small maps. On the others the position is right, and the heading 15° off."""
+        item = truth.loc[request.id]
+        return f"Final answer: x={item.x + 6}, y={item.y}, heading={item.heading + (0 if item.width_m == 100 else 15)}"
+
+    parts = [mapreason.evaluate(answer, task, tmp_path, shard) for shard in ("1/2", "2/2")]
+    scores = mapreason.evaluate(answer, task, tmp_path)
+    assert list(map(len, parts)) == [6, 6] and scores.reused.all()
+    assert list(scores.correct) == [True, False] * 6
+    assert scores[["correct", "chance"]].equals(task.within(scores, 10, 10)[["correct", "chance"]])
+
+    listing = pd.read_csv(evaluation.list_items(task, tmp_path))
+    assert list(listing) == ["id", "question", "image_map", "image_sv", "version"]
+    assert listing.question.str.contains("m wide").all()
+    listing.merge(scores[["id", "raw"]]).to_csv(tmp_path / "answers.csv", index=False)
+    imported = evaluation.import_answers(tmp_path / "answers.csv", task, tmp_path)
+    assert imported.set_index("id").error_deg.to_dict() == scores.set_index("id").error_deg.to_dict()
+    assert list(evaluation.leaderboard(evaluation.combine([scores, imported])).accuracy) == [0.5, 0.5]
+
+
+def test_the_stored_task_is_the_one_that_was_made(extracts, tmp_path):
+    assert m2sv.Locate.stored(tmp_path) is None
+    made = m2sv.Locate(tmp_path, {"=1+1": extracts["Town"]}, SETTINGS.model_copy(update={"cameras": 2}), SMALL)
+    pd.testing.assert_frame_equal(m2sv.Locate.stored(tmp_path).items, made.items, check_dtype=False)
+    assert made.items_for_people()[["camera", "width_m"]].values.tolist() == [["=1+1-1", 100], ["=1+1-2", 250]]
 
 
 def test_the_random_guess_scores_what_chance_says(task):

@@ -214,6 +214,7 @@ class Locating(Settings):
     within_deg: list[Annotated[float, Field(gt=0, le=180)]] = Field(default=[1, 3, 5, 10, 20], min_length=1)
     models: list[str] | None = Field(None, description="Run names; by default all that can write a position")
     photographs: InputFile | None = Field(None, description="A CSV file with image, lat, lng, heading and perhaps fov")
+    predictions: Annotated[list[PredictionsFile], BeforeValidator(listed)] = Field(default_factory=list)
 
     @field_validator("widths_m", "within_m", "within_deg", mode="before")
     @classmethod

@@ -12,9 +12,8 @@ import pandas as pd
 
 from ..._io import formats
 from ..._io.errors import InputError
-from ..._io.journal import write_headline
 from ..._io.tables import write_csv
-from ...evaluation import Backend, Item, Model, Reply, Request, Task, evaluate_task
+from ...evaluation import Backend, Item, Model, Reply, Request, Task, evaluate_task, save_results
 from ..blueprint import read_blueprint
 from ..geometry import compass
 from ..imagery.base import Rendering
@@ -316,10 +315,11 @@ class Locate(Task):
         """For each run and width, the `median` of `error_m` or `error_deg`, with a 95% interval."""
         return median_errors(scores, error, ["run", "width_m"])
 
-    def save(self, scores: pd.DataFrame, recall: pd.DataFrame, figures: Path | str) -> None:
-        """Keep `scores` in the run's folder, and the table of `recall` as locate.csv among its `figures`."""
+    def save(self, scores: pd.DataFrame) -> None:
+        """Keep `scores` in the run's folder: as locate/scores.parquet, and for the item viewer."""
         formats.SCORES.write_table(scores, self._folder / "scores.parquet")
-        write_headline(recall, Path(figures) / "locate.csv")
+        # A score that pools the widths would say little, so the leaderboard has none.
+        save_results(self, scores, self._run, "14", on_leaderboard=False)
 
     def _chances(self, items: pd.DataFrame, metres: float, degrees: float) -> list[float]:
         """How often a random road position on each item's map is within both limits."""
