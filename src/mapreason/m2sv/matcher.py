@@ -15,6 +15,7 @@ from .._io import formats
 from .._io.errors import InputError
 from .._io.files import atomic_write, file_digest, fingerprint, read_text
 from .._io.settings import InputFile
+from .._migrations import matcher_detail_in_name, matcher_training
 from ..evaluation import Backend
 from ..osm import is_tunnel, read_network
 from .blueprint import COLUMNS
@@ -131,14 +132,13 @@ class Matcher(DirectedModel):
             (digests[row.image_map], digests[row.image_sv], list(row.azimuths), list(row.labels), row.answer)
             for row in items.itertuples()
         ]
-        later = [] if detail == "coarse" else [detail]  # The first release had no other, and its names must stand.
-        path = folder / FOLDER / f"weights-{fingerprint(TRAINING_VERSION, seen, steps, float(fov), seed, *later)}.npz"
+        name = fingerprint(TRAINING_VERSION, seen, steps, float(fov), seed, *matcher_detail_in_name(detail))
+        path = folder / FOLDER / f"weights-{name}.npz"
         if not path.exists():
             from .matcher_network import fit
 
             weights, losses = fit(items, steps, fov, seed, DETAILS[detail])
-            about = formats.MATCHER.stamp(items=len(items), fov=fov, seed=seed, losses=losses)
-            about |= {"detail": detail} if later else {}
+            about = formats.MATCHER.stamp(items=len(items), fov=fov, seed=seed, losses=losses, detail=detail)
             stored: dict[str, Any] = {"about": json.dumps(about), **weights}
             np.savez(encoded := io.BytesIO(), **stored)
             atomic_write(path, encoded.getvalue())
@@ -190,7 +190,7 @@ class Matcher(DirectedModel):
         except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile):
             raise InputError(f"{self.weights}: not a matcher's weights; remove the file to train it again") from None
         formats.MATCHER.check(self.weights, about["format_version"])
-        return {"detail": "coarse"} | about, weights
+        return matcher_training(about), weights
 
 
 def for_extra_views(rendering: Rendering) -> Rendering:

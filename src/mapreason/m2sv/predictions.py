@@ -16,10 +16,12 @@ from .._io.journal import mark_incomplete
 from ..evaluation import (
     MANIFEST,
     Model,
+    Reader,
     as_model,
     clean_reply,
     evaluate,
     on_known_items,
+    plan_requests,
     read_answer_file,
     refuse_numbers,
     refuse_other_items,
@@ -80,6 +82,7 @@ Give a letter only if the reply ends up committed to exactly that one option. If
 open, only describes the options, or stops before choosing, it has no answer. When in doubt, it has no answer.
 
 Write one line and nothing else: "Choice: " and the letter, or "Choice: no answer"."""
+_ABOUT = {"prompt": "extractor", "prompt_text": EXTRACTOR_SYSTEM}
 # Of a longer reply only the end is shown, since that is where it commits itself.
 MAX_CHARACTERS = 8000
 _CHOICE = re.compile(r"(?i:choice ?: ?)?([A-Z])\.?")
@@ -123,6 +126,12 @@ def extract_letters(scores: pd.DataFrame, extractor: Model | Callable | None, fo
     return filled.set_axis(table.index)
 
 
+def plan_extraction(scores: pd.DataFrame, extractor: Model, folder: Path) -> list[Reader]:
+    """What `extract_letters` would find stored and would send."""
+    requests = _cases(scores.reset_index(drop=True)).drop_duplicates("id").iloc[: extractor.limit]
+    return plan_requests(extractor, requests, folder / "extractions", _ABOUT) if len(requests) else []
+
+
 def _cases(scores: pd.DataFrame) -> pd.DataFrame:
     """A request for each finished, unparsed reply of a model that ran here or was imported, with its `letters`."""
     # The authors' runs are scored by the letters that they recorded. Theirs are "generate" too, but of no known size.
@@ -138,9 +147,8 @@ def _cases(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def _ask(extractor: Model, requests: pd.DataFrame, folder: Path) -> pd.DataFrame:
-    about = {"prompt": "extractor", "prompt_text": EXTRACTOR_SYSTEM}
     try:
-        return evaluate(extractor, requests, folder / "extractions", about)
+        return evaluate(extractor, requests, folder / "extractions", _ABOUT)
     except InputError as error:
         # The loop stops when no request succeeds, as with one stubborn reply. The models' own scores still stand.
         return pd.DataFrame({"id": requests["id"], "raw": "", "status": "error", "error": str(error)})

@@ -208,9 +208,10 @@ class ArrowTask(Task):
             items["labels"] = items.get("options", items["azimuths"].map(_in_order))
         if "options" not in items:
             items["options"] = [sorted(each) if is_list_like(each) else [] for each in items["labels"]]
-        if "images" not in items:
-            pairs = zip(items["image_map"], items["image_sv"], strict=True) if has_images else [()] * len(items)
-            items["images"] = [list(pair) for pair in pairs]
+        if has_images:
+            items["images"] = [list(pair) for pair in zip(items["image_map"], items["image_sv"], strict=True)]
+        elif "images" not in items:
+            items["images"] = [[] for _ in items.index]
         counts = pd.Series([len(each) or None for each in items["options"]], items.index, float)
         counts = items.get("n_options", counts).astype(float).fillna(counts)
         return items.assign(

@@ -166,6 +166,11 @@ class ProbeTask(ArrowTask):
     def __init__(self, copies: pd.DataFrame, plain: ArrowTask) -> None:
         super().__init__(copies.assign(dataset=copies["dataset"] + ", probes"), plain._prompt_file)
         self.name, self._first_map = "m2sv probes", plain._first_map
+        self.facets = {"Probe": "probe", "Place": "place"}
+
+    def prepare(self, items: pd.DataFrame) -> pd.DataFrame:
+        """A copy keeps its own `images`, which may be more than two."""
+        return super().prepare(items).assign(images=items["images"])
 
     def items_for(self, model: Model) -> pd.DataFrame:
         """A `limit` counts the originals."""
@@ -175,6 +180,7 @@ class ProbeTask(ArrowTask):
         return copies[copies["item"].isin(copies["item"].unique()[: model.limit])]
 
     def _prompts(self, items: pd.DataFrame, model: Model) -> list[str]:
+        """Worked examples come through here too, and have no probe."""
         usual = Prompt(*self.wording(model))
         rows = items.reindex(columns=["probe", "wording", "options"]).itertuples()
         return [AID_PROMPTS.get(row.probe, usual).fill(row.wording, row.options) for row in rows]

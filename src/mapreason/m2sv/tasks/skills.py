@@ -306,6 +306,7 @@ class LadderTask(Task):
 
     def __init__(self, questions: pd.DataFrame) -> None:
         super().__init__("skills", questions, instructions="Look at the pictures, and choose the letter that answers.")
+        self.facets = {"Rung": "rung", "Place": "place"}
 
     def prepare(self, items: pd.DataFrame) -> pd.DataFrame:
         return items.assign(question=items["prompt"])
