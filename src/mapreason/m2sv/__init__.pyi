@@ -17,7 +17,7 @@ from .imagery.base import Camera, Credited, Drawn, OverheadSource, Rendering, So
 from .imagery.photographs import Photographs, Sources
 from .imagery.rendered import RenderedImagery
 from .matcher import Matcher, matcher_items
-from .predictions import EXTRACTOR_SYSTEM, extract_letters
+from .predictions import EXTRACTOR_SYSTEM, extract_letters, plan_extraction
 from .release import Release
 from .reviews import FURTHER_FILES, Gallery, may_share, saved_results
 from .sampling import FEW_JUNCTIONS, sample
@@ -138,6 +138,7 @@ __all__ = [
     "parse_pose",
     "planned_requests",
     "probe_findings",
+    "plan_extraction",
     "public_ids",
     "read_blueprint",
     "read_dataset",
