@@ -296,3 +296,14 @@ def map_may_be_misread(record: dict[str, Any], read_header: Callable[[], Any]) -
         return False
     header = read_header()
     return bool(header.edition) or header.pages > 1
+
+
+# The matcher's weights. 75f01c0 had only the coarse detail, so neither their name nor their file tells that one.
+
+
+def matcher_detail_in_name(detail: str) -> list[str]:
+    return [] if detail == "coarse" else [detail]
+
+
+def matcher_training(about: dict[str, Any]) -> dict[str, Any]:
+    return {"detail": "coarse"} | about
