@@ -39,11 +39,8 @@ def test_the_majority_stands_for_exactly_those_texts_whatever_runs_come_and_go(t
         for person in range(2):
             visitor = Visitor(page.url, str(person))
             while (turn := visitor.deal())["turn"] is not None:
-                assert turn["view"].keys() - {"captions"} == {
-                    "question",
-                    "reference",
-                    "candidate",
-                } and "secret" not in str(turn)
+                assert turn["view"].keys() - {"captions"} == {"question", "reference", "candidate"}
+                assert "secret" not in str(turn)
                 assert visitor.answer(turn, True).status == 400
                 visitor.answer(turn, votes[turn["view"]["candidate"]][person])
     with serve(mapqa.rating_task(rated.head(2), 9, 0), tmp_path, "ratings.sqlite") as page:

@@ -368,7 +368,8 @@ class Curation:
     def answering_task(self) -> CurationTask:
         """The study page on which people qualify, and then answer the proposed questions that wait for them."""
         table = with_answers(self.proposals(), people.typed_answers(self._data))
-        if (tests := self._served(self.quiz())).empty:
+        tests = self._served(self.quiz())
+        if tests.empty:
             raise InputError(
                 f"nobody can qualify, since no map type to be served has {self._settings.min_quiz} seed questions; "
                 "run notebook 20 with more of them, or change curation.topics or curation.min_quiz"
@@ -381,7 +382,8 @@ class Curation:
 
     def review_task(self) -> ReviewTask:
         """The study page on which flagged and disputed questions are accepted, revised or rejected."""
-        if (disputed := self._served(self.compare().query("state == 'in review'"))).empty:
+        disputed = self._served(self.compare().query("state == 'in review'"))
+        if disputed.empty:
             raise InputError("no question is waiting for review")
         return ReviewTask("MapQA review", REVIEWING, disputed, Pyramids(self._data / "zoom"), self.trouble)
 

@@ -129,7 +129,8 @@ def rating_ids(database: Path) -> dict[str, str]:
         # Several maps may be asked the same question, and a reference may have been corrected.
         alike = by_text[content["question"]]
         names = [name for name, answer in alike.items() if answer == content["reference"]] or list(alike)
-        if (options := [f"{name}-{key}" for name in names]) and stored[key] not in options:
+        options = [f"{name}-{key}" for name in names]
+        if options and stored[key] not in options:
             ids[key] = options[0]
     return ids
 

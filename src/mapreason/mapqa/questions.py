@@ -65,7 +65,8 @@ def read_rows(path: Path) -> list[tuple[int, dict[str, Any]]]:
     if suffix in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith(("{", "[")):
         return [(line, _named(given, f"{path}, line {line}")) for line, given in _objects(text, path) if given]
     table = read_table(path, ("question", "answer"), ALIASES)
-    if "image" not in (names := _with_image(list(table))):
+    names = _with_image(list(table))
+    if "image" not in names:
         raise InputError(f"{path}: there is no column 'image', only {', '.join(names)}")
     return [(line, dict(zip(names, cells, strict=True))) for line, *cells in table.itertuples(name=None)]
 
@@ -104,7 +105,8 @@ def _objects(text: str, path: Path) -> Iterator[tuple[int, _Pairs]]:
 
 
 def _skip(text: str, start: int) -> int:
-    return gap.end() if (gap := _BETWEEN_OBJECTS.match(text, start)) else start
+    gap = _BETWEEN_OBJECTS.match(text, start)
+    return gap.end() if gap else start
 
 
 def _named(given: _Pairs, where: str) -> dict[str, Any]:
@@ -350,7 +352,10 @@ def _map_names(images: Iterable[list[str]]) -> list[str]:
     mains = [min(names, key=lambda name: bool(_LEGEND.search(posixpath.basename(name)))) for names in images]
     paths = [name if ADDRESS.match(name) else posixpath.normpath(name.replace("\\", "/")) for name in mains]
     sharing = Counter(posixpath.basename(path) for path in set(paths))
-    return [path if ADDRESS.match(path) or sharing[name := posixpath.basename(path)] > 1 else name for path in paths]
+    return [
+        path if ADDRESS.match(path) or sharing[posixpath.basename(path)] > 1 else posixpath.basename(path)
+        for path in paths
+    ]
 
 
 def _relative(image: str, folder: Path) -> str:
@@ -439,7 +444,7 @@ def save_questions(
     }
     saved = formats.QUESTION_SET.stamp(dataset=dataset, source=source, credit=credit)
     rows = [row | {"images": [stored[name] for name in row["images"]]} for row in rows]
-    # A set without levels keeps the bytes that it had before there were any, and so its saved replies.
+    # A blank level is not stored, since saved replies are tied to these bytes.
     rows = [{name: value for name, value in row.items() if value or name != "level"} for row in rows]
     atomic_write(data / FILE_NAME, json.dumps(saved | {"questions": rows}, allow_nan=False))
     return load_questions(data)

@@ -1,4 +1,4 @@
-"""Choosing and placing a map sheet's symbols and labels."""
+"""Choosing and placing a map sheet's symbols and labels. Questions are asked of this, so only of what is drawn."""
 
 import math
 import random
@@ -26,8 +26,6 @@ from .sheet_ground import (
     font,
     neatline,
 )
-
-# Choosing a sheet's symbols and placing its labels. Questions are asked of this, so only of what is drawn.
 
 MAX_COUNT = 8
 SYMBOL_SPACING, LABEL_SPACING, REPEAT_SPACING = 46, 3, 380
@@ -172,7 +170,9 @@ def _label_areas(layout: Layout) -> None:
             middle = core.point_on_surface()
             tries = (Label(thing.name, "area", middle.x, middle.y + north) for north in (0, 22, -22))
             if _is_new(thing.name, layout):
-                any(layout.place(label) for label in tries)
+                for label in tries:
+                    if layout.place(label):
+                        break
 
 
 def _label_streets(layout: Layout) -> None:

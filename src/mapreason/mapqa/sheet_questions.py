@@ -94,7 +94,8 @@ def _anchors(layout: Layout) -> list[Anchor]:
         elif kinds[symbol.kind] == 1:
             found.append(Anchor(f"the only {symbol.kind} symbol", symbol.at))
     for kind, symbols in _kinds(layout).items():
-        outermost = {last: side for side in SIDES if (last := _outermost(side, symbols)) and not last.name}
+        ends = {_outermost(side, symbols): side for side in SIDES}
+        outermost = {symbol: side for symbol, side in ends.items() if symbol and not symbol.name}
         found += [Anchor(f"the {side}ernmost {kind} symbol", symbol.at, True) for symbol, side in outermost.items()]
     return found + junctions(layout)
 
@@ -104,7 +105,8 @@ def junctions(layout: Layout) -> list[Anchor]:
     widened = {name: street.evident.buffer(3, quad_segs=2) for name, street in layout.streets.items()}
     for (name, street), (other_name, other) in combinations(sorted(layout.streets.items()), 2):
         meeting = widened[name] & widened[other_name]
-        if meeting and layout.neatline.buffer(-20).contains(at := meeting.centroid):
+        at = meeting.centroid
+        if meeting and layout.neatline.buffer(-20).contains(at):
             # They come close nowhere else, and one is not merely the other going on under a new name.
             alone = at.buffer(30).contains(street.whole & other.whole.buffer(15))
             forks = (street.whole | other.whole).intersection(at.buffer(15)).length > 40
@@ -168,7 +170,8 @@ def _counts(layout: Layout, anchors: list[Anchor]) -> Iterator[Question]:
         for anchor in anchors if len(symbols) > 2 else ():
             for side in SIDES:
                 beyond = np.array([_towards(side, symbol.at) for symbol in symbols]) - _towards(side, anchor.at)
-                if not anchor.hints and abs(beyond).min() > CLEAR and 0 < (count := (beyond > 0).sum()) < len(symbols):
+                count = (beyond > 0).sum()
+                if not anchor.hints and abs(beyond).min() > CLEAR and 0 < count < len(symbols):
                     yield Question("count beyond", str(count), {"kind": kind, "side": side, "a": anchor.words})
 
 
@@ -389,7 +392,10 @@ class Sheet:
         (a, b), kind, other = self.rng.sample(self.anchors, 2), self._kind(), self._kind()
         first = self._nearest(kind, a.at)
         last = first and self._nearest(other, first.at)
-        if not last or last.at == a.at or (pixels := last.at.distance(b.at)) < HARD_MIN_SPAN:
+        if not last or last.at == a.at:
+            return None
+        pixels = last.at.distance(b.at)
+        if pixels < HARD_MIN_SPAN:
             return None
         if abs(a.at.distance(b.at) / pixels - 1) < 0.15:  # It would pass without the two steps.
             return None
@@ -398,19 +404,23 @@ class Sheet:
 
     def route_length(self) -> Question | None:
         a, b = self._two_junctions()
-        if (straight := a.at.distance(b.at)) < HARD_MIN_SPAN or not (route := self.roads.route(a.at, b.at)):
+        straight = a.at.distance(b.at)
+        route = self.roads.route(a.at, b.at) if straight >= HARD_MIN_SPAN else None
+        if not route:
             return None
         metres, words = route.pixels * self.layout.metres_per_pixel, {"a": a.words, "b": b.words}
         return measurement("route length", metres, words) if route.pixels > MIN_DETOUR * straight else None
 
     def route_street(self) -> Question | None:
         a, b = self._two_junctions()
-        if a.at.distance(b.at) < HARD_MIN_SPAN or not (route := self.roads.route(a.at, b.at)):
+        route = self.roads.route(a.at, b.at) if a.at.distance(b.at) >= HARD_MIN_SPAN else None
+        if not route:
             return None
         unnamed = [name for name in route.streets if not name or name not in f"{a.words} {b.words}"]
-        if len(unnamed) != 1 or not (street := self.layout.streets.get(name := unnamed[0])):
+        if len(unnamed) != 1 or unnamed[0] not in self.layout.streets:
             return None
-        stretch = route.streets[name]
+        name = unnamed[0]
+        street, stretch = self.layout.streets[name], route.streets[name]
         plain = stretch.length > MIN_STRETCH and street.evident.buffer(4).contains(stretch)
         needed = plain and self.roads.pixels_avoiding(name, a.at, b.at) > RIVAL * route.pixels
         return Question("route street", name, {"a": a.words, "b": b.words}) if needed else None
@@ -498,14 +508,18 @@ def _distinct(form: Callable[[Sheet], Question | None], sheet: Sheet) -> Iterato
     """Questions that share no landmark. Two routes from one junction would be much the same question."""
     taken: set[str] = set()
     for question in filter(None, (form(sheet) for _ in range(TRIES))):
-        if taken.isdisjoint(landmarks := [question.words[key] for key in "ab" if key in question.words]):
+        landmarks = [question.words[key] for key in "ab" if key in question.words]
+        if taken.isdisjoint(landmarks):
             taken.update(landmarks)
             yield question
 
 
 def ask_hard(layout: Layout, wanted: int, rng: random.Random, used: Counter[str]) -> list[tuple[str, str, str]]:
     """As `ask_about`, for a hard sheet."""
-    if not layout.streets or len((sheet := Sheet(layout, rng)).anchors) < 2 or not sheet.kinds:
+    if not layout.streets:
+        return []
+    sheet = Sheet(layout, rng)
+    if len(sheet.anchors) < 2 or not sheet.kinds:
         return []
     enough = max(CANDIDATES, wanted)
     pools = {

@@ -50,8 +50,6 @@ from .sheet_ground import (
 from .sheet_layout import LETTERING, Label, Layout, lay_out, lay_out_hard
 from .sheet_questions import ask_about, ask_hard
 
-# Drawing a laid-out sheet: the map, its margins and its legend.
-
 CREDIT = "Map data © OpenStreetMap contributors, ODbL"
 MARGIN, TOP, HEIGHT, LEGEND_WIDTH = 20, 64, 1100, 300
 _ROW = 36
@@ -181,7 +179,7 @@ def _legend(layout: Layout) -> Image.Image:
     return image
 
 
-# Map sheets drawn from OpenStreetMap extracts, with questions whose answers come from their geometry.
+# A set of sheets and their questions, and its files.
 
 DRAWING_VERSION = 2  # Raise it with any change to what is drawn or asked.
 HARD_VERSION = 1  # The same, for a change to the hard level alone.
@@ -291,10 +289,12 @@ def _draw(
             continue
         asked.append(len(questions))
         (topic, theme), number, district = CATEGORIES[categories[row]], len(asked), frame.district()
-        images = draw_sheet(layout, f"Sheet {'H' * hard}{number}. {district}: {theme}", row in separate)
-        names = [f"sheet-{number:02}{'-hard' * hard}{part}.png" for part in ("", "-legend")[: len(images)]]
+        label, stem = (f"H{number}", f"sheet-{number:02}-hard") if hard else (str(number), f"sheet-{number:02}")
+        images = draw_sheet(layout, f"Sheet {label}. {district}: {theme}", row in separate)
+        names = [f"{stem}{part}.png" for part in ("", "-legend")[: len(images)]]
         for name, image in zip(names, images, strict=True):
-            image.save(buffer := io.BytesIO(), "PNG")
+            buffer = io.BytesIO()
+            image.save(buffer, "PNG")
             files[name] = buffer.getvalue()
         legend = "Its legend is a second image." if row in separate else "Its legend is on the right."
         for skill, question, answer in questions:
