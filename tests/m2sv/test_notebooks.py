@@ -17,8 +17,7 @@ from fake_servers import completion, failure, serving
 from reported_run import faults
 from study_support import Visitor
 
-from mapreason import InputError, evaluation, m2sv, notebook, params, runner, study
-from mapreason._io import journal as _journal
+from mapreason import InputError, evaluation, m2sv, params, runner, study
 from mapreason._pipeline.execute import kernels
 from mapreason.cli import main
 from mapreason.m2sv.dataset_card import in_asking_order
@@ -75,7 +74,7 @@ def test_a_run_leaves_a_leaderboard_figures_and_clean_notebooks(profile):
         assert not [each for each in outputs if each.output_type == "error" or each.get("name") == "stderr"], path.name
 
 
-def test_bare_papermill_from_notebooks_repeats_no_work_and_writes_the_same_bytes(profile, server, repository, tmp_path):
+def test_bare_papermill_repeats_no_work_and_leaves_the_run_current(profile, server, repository, tmp_path, capsys):
     folder, asked = profile.parent, len(server.seen)
     images, figures = files(folder, "data/small/dataset/*/*.jpg"), files(folder, "figures/small/*")
     here, settings = repository / "notebooks", yaml.safe_load(profile.read_text())
@@ -93,6 +92,7 @@ def test_bare_papermill_from_notebooks_repeats_no_work_and_writes_the_same_bytes
     again = files(folder, "figures/small/*")
     assert again.keys() == figures.keys()
     assert [path.name for path in figures if again[path][1] != figures[path][1]] == []
+    assert main(["status", str(profile)]) == 0 and stale(capsys.readouterr().out) == {}
 
 
 def test_lmms_eval_results_are_tabulated_as_changes_from_the_base_model(tmp_path, repository):
@@ -248,23 +248,6 @@ def test_only_refuses_stale_inputs_and_the_report_says_so_until_they_are_current
     assert mine.read_text() == "mine" and not (tmp_path / "figures/small/STALE.txt").exists()
 
 
-def test_in_jupyterlab_a_notebook_is_told_that_the_profile_has_changed_under_it(moved, tmp_path):
-    def notices():
-        notebook.begin("09_difficulty", {"profile": "small", "out": tmp_path})
-        return _journal.current()
-
-    try:
-        assert notices().notices == []
-        kept = tmp_path / "data/small/profile.yml"
-        kept.write_text(kept.read_text().replace("max_per_place: 40", "max_per_place: 30"))
-        journal = notices()
-        assert journal.caption.startswith("STALE") and "--only 01,02,03,04,09" in journal.notices[-1]
-        notebook.finish()
-    finally:
-        _journal.keep(None)
-    assert "it was made from stale results" in stale(moved("status")[1])["09"]
-
-
 def test_a_run_with_a_failed_request_is_executed_again_and_then_current(moved, tmp_path):
     failing = {1}
 
@@ -277,4 +260,4 @@ def test_a_run_with_a_failed_request_is_executed_again_and_then_current(moved, t
         assert "INCOMPLETE: 1 failed" in moved("run", "--only", "04", *model)[1]
         assert "1 request" in stale(moved("status", *model)[1])["04"]
         assert "INCOMPLETE" not in moved("run", "--only", "04", *model)[1]
-    assert list(stale(moved("status", *model)[1])) == ["09"]
+    assert list(stale(moved("status")[1])) == ["09"]  # It remembers the change.

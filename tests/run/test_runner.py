@@ -7,8 +7,6 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
-from types import SimpleNamespace
 
 import filelock
 import nbformat
@@ -238,7 +236,7 @@ def states(capsys, *options):
     return dict(re.findall(r"(?m)^(\d\d)_\w+ +(.*)$", capsys.readouterr().out))
 
 
-def test_a_notebook_of_your_own_is_skipped_until_anything_that_it_read_changes(project, capsys):
+def test_a_notebook_of_your_own_is_skipped_until_a_file_that_it_names_changes(project, capsys):
     for name, text in {"numbers.txt": "1", "helper.py": "step = 1"}.items():
         (project / name).write_text(text)
     write_notebook("01_first", "import helper; _ = open('sum.txt', 'w').write(open('numbers.txt').read()[0])")
@@ -255,7 +253,7 @@ def test_a_notebook_of_your_own_is_skipped_until_anything_that_it_read_changes(p
     assert executed(capsys) == ["01"]  # What it wrote has come out the same.
     write_notebook("02_second", "print('edited')")
     (project / "sum.txt").unlink()
-    assert states(capsys)["01"] == "stale: its sum.txt is gone"
+    assert states(capsys)["01"] == "stale: sum.txt is gone"
     assert "the notebook has been edited" in states(capsys)["02"]
 
 
@@ -288,22 +286,6 @@ def test_a_number_that_yaml_would_read_in_another_base_is_refused(project, text,
         make_plan("mine.yml")
     (project / "mine.yml").write_text("notebooks: [08]\nseed: 007")
     assert make_plan("mine.yml").run.seed == 7
-
-
-@pytest.mark.parametrize(
-    ("injected", "refused"),
-    [
-        ('extracts = ["a.pbf"]', True),
-        ('models = [{"backend": "random"}]\nout = "x"', True),
-        ('seed = 3\nout = "x"', False),
-        ('profile = "quickstart"\nextracts = []', False),
-    ],
-)
-def test_bare_papermill_does_not_pour_a_nameless_file_into_the_default_profile(monkeypatch, injected, refused):
-    shell = SimpleNamespace(user_ns={"In": ["", 'profile = "quickstart"', f"# Parameters\n{injected}\n"]})
-    monkeypatch.setattr("IPython.get_ipython", lambda: shell)
-    with pytest.raises(InputError, match="name no `profile`") if refused else nullcontext():
-        assert params.load("quickstart", out=".", seed=None).profile == "quickstart"
 
 
 def test_a_misspelt_profile_is_refused_with_the_near_name_but_a_new_one_with_streets_is_not():

@@ -29,8 +29,6 @@ class Journal:
     files: set[str] = field(default_factory=set)
     figures: set[str] = field(default_factory=set)
     undone: set[str] = field(default_factory=set)
-    folder: str = ""  # SHIM
-    left_out: list[str] = field(default_factory=list)  # SHIM
 
     def save(self, path: Path) -> None:
         path.write_text(
