@@ -44,8 +44,9 @@ def _parser() -> argparse.ArgumentParser:
     instead.add_argument(
         "--task",
         default="answer",
-        help="answer: the items (the default). For MapQA also rate: models' replies; curate: qualify and answer "
-        "proposed questions; review: disputed ones",
+        help="answer: the items (the default), or the name of one of the profile's `tasks`. For m2sv also locate: find "
+        "the camera. For MapQA also rate: models' replies; curate: qualify and answer proposed questions; review: "
+        "disputed ones",
     )
     annotate.add_argument("--forget", action="store_true", help="drop the --set values of this study's earlier starts")
     export = commands.add_parser("export", help="write people's answers as CSV, a file for each study")

@@ -7,9 +7,9 @@ import shutil
 import pandas as pd
 import pytest
 from curation_support import save_seeds, sit, typed
-from study_support import Visitor, overview
+from study_support import Visitor, make_items, overview
 
-from mapreason import cli, mapqa, params, study
+from mapreason import cli, mapqa, params, study, tasks
 from mapreason._pipeline.records import Record
 
 pytestmark = pytest.mark.slow
@@ -105,3 +105,27 @@ def test_every_database_of_an_earlier_release_is_exported_whatever_another_is_li
     (data / "annotations.sqlite").write_text("not a database\n" * 20)
     (data / "reviews.csv").unlink()
     assert "annotations.sqlite: cannot be opened" in mapreason("export", status=2) and (data / "reviews.csv").exists()
+
+
+def test_a_profiles_own_task_is_served_scored_and_exported(mapreason, tmp_path, out):
+    items = make_items(tmp_path, range(6))
+    items.assign(images=[str(images[0]) for images in items["images"]]).to_json(tmp_path / "a.json", orient="records")
+    profile, entry = tmp_path / "mine.yml", f"  - {{name: signs, path: {tmp_path / 'a.json'}}}\n"
+    profile.write_text(f"profile: mine\nstudy: {{port: 0, practice: 0}}\ntasks:\n{entry}")
+    place = [shlex.quote(str(profile)), "--out", shlex.quote(str(out))]
+
+    def answer(server):
+        for name in ("Ann", "Bo"):
+            Visitor(server.url, name).finish()
+
+    said = mapreason(" ".join(["annotate", *place]), meanwhile=answer)
+    assert "6 scored items" in said and "--only 30" in said
+    run = params.load(profile, out=out)
+    scores = study.scores(tasks.load(run.tasks[0], run.data), run.data)
+    assert scores.groupby("run")["correct"].sum().to_dict() == {"Volunteer P1": 2, "Volunteer P2": 2}
+
+    profile.write_text(profile.read_text() + entry.replace("signs", "more"))
+    assert "are signs, more; choose one with --task" in mapreason(" ".join(["annotate", *place]), status=2)
+    assert "there is no task 'sign'" in mapreason(" ".join(["annotate", *place, "--task sign"]), status=2)
+    assert "more.csv" in mapreason(" ".join(["annotate", *place, "--task more"]))
+    assert "signs.csv: 12 answers from 2 people" in mapreason(" ".join(["export", *place]))

@@ -2,6 +2,8 @@
 
 import http.client
 import json
+import math
+import re
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -11,7 +13,7 @@ from urllib.parse import urlsplit
 import pandas as pd
 from PIL import Image
 
-from mapreason import study
+from mapreason import Task, study
 
 
 def make_items(folder, numbers, options="ABC"):
@@ -38,6 +40,33 @@ def make_task(folder, items=4, practice=0, options="ABC"):
         make_items(folder, range(900, 900 + practice), options),
         ["Map", "View"],
     )
+
+
+def choice_task(folder, count):
+    items = make_items(folder, range(count)).drop(columns="id")
+    options = [["The <b>mill</b>", "The church", "The <b>mill</b>"]] * count
+    return Task("signs", items.assign(options=options, answer="The church"))
+
+
+def text_task(folder, count):
+    return Task("roads", make_items(folder, range(count)).drop(columns=["id", "options"]).assign(answer="Mill Road"))
+
+
+def position_task(folder, count):
+    """Each camera is 30 m east and 70 m north on a map of 100 m, and looks east."""
+
+    class Cameras(Task):
+        kind, captions = "position", ("Map", "Street view")
+
+    def read(item, text):
+        return [float(number) for number in re.findall(r"=([-\d.]+)", text)]
+
+    def score(item, pose):
+        return math.dist(pose, [item["x"], item["y"], item["heading"]]) < 5
+
+    items = make_items(folder, range(count)).drop(columns=["id", "options"])
+    items = items.assign(x=30, y=70, heading=90, extent=[(0, 100, 0, 100)] * count)
+    return Cameras("cameras", items, read=read, score=score)
 
 
 def start(task, folder, seed=0, port=0, **settings):

@@ -1,6 +1,6 @@
 from .answers import export, pseudonym_of, pseudonyms, read_answers, read_ids, read_items, write_answers
 from .database import DECLARED, SERVED, editing, get_value, may_be, put_value, recall, remember, renumber
-from .forms import ChoiceTask, Item, OpenTask, ReviewTask, TaggingTask, VerdictTask
+from .forms import ChoiceTask, Form, Item, OpenTask, ReviewTask, TaggingTask, VerdictTask
 from .images import Pyramids
 from .server import Server, serve
 from .settings import Study, is_loopback
@@ -10,6 +10,7 @@ __all__ = [
     "DECLARED",
     "SERVED",
     "ChoiceTask",
+    "Form",
     "Item",
     "OpenTask",
     "Pyramids",

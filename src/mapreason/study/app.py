@@ -31,7 +31,7 @@ def build_app(store: Store, auth: Auth, settings: Study, about: Content) -> Guar
     task, contact = store.task, settings.contact or "the person who sent you the link"
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.include_router(researcher_routes(store, auth, about))
-    files = {path.name: path for path in STATIC.iterdir() if path.suffix in MEDIA_TYPES}
+    files = {path.name: path for path in [*STATIC.iterdir(), *STATIC.glob("vendor/*")] if path.suffix in MEDIA_TYPES}
     files |= {"": STATIC / "index.html", "researcher": STATIC / "researcher.html"}
     files |= {"kind.js": task.script, "kind.css": task.script.with_suffix(".css")}
     lost = files.pop("lost.html").read_text(encoding="utf-8")

@@ -22,8 +22,8 @@ LARGEST_UNZOOMED = 1400
 
 def database_of(task: Task, folder: Path | str) -> Path:
     """Where people's answers to `task` are kept, within a profile's `folder`."""
-    if study_file := getattr(task, "study_file", ""):
-        return Path(folder) / study_file
+    if task.study_file:
+        return Path(folder) / task.study_file
     return database_named(task.name, folder)
 
 
@@ -92,7 +92,7 @@ def _served(task: Task, settings: Study) -> tuple[pd.DataFrame, pd.DataFrame]:
 
     Feedback would hint at the rest of its cluster, which is therefore left out. So practice takes the smallest ones.
     """
-    items = getattr(task, "items_for_people", lambda: task.items)().reset_index(drop=True)
+    items = task.items_for_people().reset_index(drop=True)
     clusters = items.assign(place=items.index).groupby("cluster")["place"]
     order = pd.DataFrame({"size": clusters.transform("size"), "last": clusters.transform("max")})
     chosen = order.sort_values(["size", "last"], ascending=[True, False]).index[: settings.practice]
@@ -116,7 +116,7 @@ def _form(task: Task, items: pd.DataFrame, practice: pd.DataFrame, folder: Path)
     if task.kind == "position":
         return PositionTask(task.name, task.instructions, items, practice, task.captions, maps)
     if task.kind != "choice":
-        return OpenTask(task.name, task.instructions, items, maps, getattr(task, "flags", {}), practice, task.captions)
+        return OpenTask(task.name, task.instructions, items, maps, task.flags, practice, task.captions)
     paths = {Path(path) for images in [*items["images"], *practice["images"]] for path in images}
     is_large = any(max(image_size(path)) > LARGEST_UNZOOMED for path in paths)
     items, practice = _lettered(items), _lettered(practice)

@@ -122,6 +122,13 @@ def _answering(run: "Run") -> Any:
     return study.form_for(m2sv.ArrowTask(items), run.study, run.data)
 
 
+def _locating(run: "Run") -> Any:
+    task = m2sv.Locate.stored(run.data, run.locate)
+    if task is None:
+        raise InputError(f"{run.data} has no cameras to find yet; run notebook 14 of this profile first")
+    return study.form_for(task, run.study, run.data)
+
+
 def _tagging(run: "Run") -> Any:
     scores = m2sv.read_scores(run.data, repeats=False)
     if run.builds_benchmark:
@@ -211,6 +218,7 @@ BENCHMARK = Benchmark(
     leaderboard=_leaderboard,
     tasks={
         "answer": StudyTask(_answering, "annotations.sqlite", analysed_by="03,04,09"),
+        "locate": StudyTask(_locating, "studies/locate.sqlite", analysed_by="14"),
         "tag": StudyTask(_tagging, "tags.sqlite", analysed_by="10"),
     },
     check=_check,

@@ -21,44 +21,56 @@ function isTyping(event) {
  * Fills the stage with an item's maps, side by side, and a panel. Its `buttons` stay in sight as the rest scrolls.
  * It returns the `viewers`, and `ready`, which resolves once all are drawn.
  */
-export function showMaps(stage, images, { maps, captions }, children, buttons) {
-  const viewers = images.map((image, n) => new Viewer(image, maps[n], captions[n] ?? `Image ${n + 1}`));
+export function showMaps(stage, images, { maps, captions }, children, buttons, { zoomsOnDoubleClick = true } = {}) {
   const side = ({ width, height }) => Math.sqrt(width * height);
-  let latest = viewers[0];
-  for (const viewer of viewers) {
+  const figures = maps.map((map) => {
+    const figure = element("figure");
     // A legend leaves more of the room to its chart.
-    viewer.figure.style.flexGrow = Math.max(1, (2 * side(viewer.map)) / Math.max(...maps.map(side)));
-    for (const type of ["pointerenter", "focusin"]) viewer.figure.addEventListener(type, () => (latest = viewer));
-    // On a map that was reached by Tab, - zooms. After a drag it is meant for the answer.
-    viewer.canvas.addEventListener("pointerdown", () => isField(document.activeElement) || stage.focus());
-    if (viewers.length === 1) continue;
-    const alone = element("button", { type: "button", ariaPressed: false, onmousedown: () => false }, "Only this");
-    alone.onclick = () => {
-      alone.ariaPressed = alone.ariaPressed !== "true";
-      for (const other of viewers) other.figure.hidden = other !== viewer && alone.ariaPressed === "true";
-    };
-    viewer.figure.querySelector("output").before(alone);
-  }
+    figure.style.flexGrow = Math.max(1, (2 * side(map)) / Math.max(...maps.map(side)));
+    return figure;
+  });
   const scrolled = element("div", { className: "scrolled" }, ...children);
+  stage.tabIndex = -1;
+  stage.classList.add("mapped");
+  stage.append(
+    element("div", { className: "maps" }, ...figures),
+    element("div", { className: "panel" }, scrolled, element("div", { className: "buttons" }, ...buttons)),
+  );
+
+  let latest;
+  const viewers = figures.map((figure, n) => {
+    const label = captions[n] ?? (figures.length > 1 ? `Image ${n + 1}` : "Image");
+    const viewer = new Viewer(figure, images[n], maps[n], label, zoomsOnDoubleClick);
+    stage.addEventListener("close", () => viewer.seadragon.destroy());
+    for (const type of ["pointerenter", "focusin"]) figure.addEventListener(type, () => (latest = viewer));
+    // On a map that was reached by Tab, - zooms. After a drag it is meant for the answer.
+    const leaveMap = () => scrolled.querySelector("input") && !isField(document.activeElement) && stage.focus();
+    viewer.frame.addEventListener("pointerdown", leaveMap, { capture: true });
+    if (figures.length > 1) figure.querySelector("output").before(onlyThis(figure, figures));
+    return viewer;
+  });
   let typedIn = null;
   stage.addEventListener("focusin", ({ target }) => isField(target) && (typedIn = target));
   stage.addEventListener("keydown", (event) => {
     const factor = { PageUp: STEP, PageDown: 1 / STEP }[event.key];
     if (factor && !event.ctrlKey) {
       event.preventDefault();
-      latest?.zoom(factor);
+      (latest ?? viewers[0])?.zoom(factor);
     } else if (!event.defaultPrevented && !isField(event.target) && isTyping(event)) {
       const inSight = typedIn && !typedIn.closest("[hidden], details:not([open])");
       (inSight ? typedIn : scrolled.querySelector("input"))?.focus();
     }
   });
-  stage.tabIndex = -1;
-  stage.classList.add("mapped");
-  stage.append(
-    element("div", { className: "maps" }, ...viewers.map(({ figure }) => figure)),
-    element("div", { className: "panel" }, scrolled, element("div", { className: "buttons" }, ...buttons)),
-  );
   return { viewers, ready: Promise.all(viewers.map(({ ready }) => ready)) };
+}
+
+function onlyThis(figure, figures) {
+  const alone = element("button", { type: "button", ariaPressed: false, onmousedown: () => false }, "Only this");
+  alone.onclick = () => {
+    alone.ariaPressed = alone.ariaPressed !== "true";
+    for (const other of figures) other.hidden = other !== figure && alone.ariaPressed === "true";
+  };
+  return alone;
 }
 
 /** A text field under its label. */

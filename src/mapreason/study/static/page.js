@@ -4,7 +4,8 @@
 //   hint                                 a sentence on how to answer, shown under the instructions
 //   show(stage, view, images, respond)   draws one item, and returns { onKey(event), reveal(feedback, response) }
 // It calls respond(response, event) when the person answers. reveal marks a practice item and returns a sentence.
-// An element with the attribute data-focus gets the focus as the clock starts.
+// An element with the attribute data-focus gets the focus as the clock starts. A kind that takes time to draw also
+// returns the promise `ready`, and the stage gets the event "close" when it is done with.
 
 import { Refusal, call, deliver, deliverUnsent, image, withStorage } from "./api.js";
 import { Clock, painted } from "./clock.js";
@@ -75,9 +76,10 @@ function showBlank() {
 }
 
 /** Show one item, time it, and deliver the answer. */
-async function ask(turn, images) {
+async function ask(stage, turn, images) {
   const showing = crypto.getRandomValues(new Uint32Array(2)).join("-");
-  const stage = element("div", { className: "stage", inert: true });
+  main.className = "";
+  main.replaceChildren(stage);
   let clock = null;
   let item;
   const answered = new Promise((resolve) => {
@@ -88,8 +90,8 @@ async function ask(turn, images) {
       clock = null;
     });
   });
-  main.className = "";
-  main.replaceChildren(stage);
+  await item.ready;
+  stage.classList.remove("drawing");
   await painted();
   clock = new Clock();
   stage.inert = false;
@@ -154,12 +156,14 @@ async function play(turn, blank) {
     return offerRetry("An image did not load", reason);
   }
   await blank;
+  const stage = element("div", { className: "stage drawing", inert: true });
   try {
-    await ask(turn, images);
+    await ask(stage, turn, images);
   } catch (error) {
     if (!(error instanceof Refusal) || error.status === 401) throw error;
     await offerRetry("That answer was not saved", error.message);
   } finally {
+    stage.dispatchEvent(new Event("close"));
     images.forEach(({ src }) => URL.revokeObjectURL(src));
   }
 }
