@@ -4,6 +4,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import pypdfium2
 import pytest
+from matplotlib import font_manager
 
 from mapreason import plots, stats
 from mapreason._io.display import read_about, title_and_number
@@ -140,7 +141,7 @@ def saved_dots(folder, names):
 
 @pytest.mark.slow
 def test_a_pdf_fits_a_column_has_its_fonts_and_every_name_and_leaves_its_caption_to_a_text_file(tmp_path):
-    names = ["_base Модель", "通义千问" if plots._family_with("通") else "Ωμέγα"]
+    names = ["_base Модель", "通义千问" if "WenQuanYi Micro Hei" in font_manager.get_font_names() else "Ωμέγα"]
     page = saved_dots(tmp_path, names)
     words, pdf = page.get_textpage().get_text_range(), (tmp_path / "09_figure2_gain.pdf").read_bytes()
     assert all(name in words for name in names) and "Measured" not in words
@@ -151,20 +152,18 @@ def test_a_pdf_fits_a_column_has_its_fonts_and_every_name_and_leaves_its_caption
     assert (about.paper, about.shows) == ("Figure 2", "chart") and names[0] in about.alt
 
 
-def test_a_letter_that_no_font_has_is_spelt_out_with_advice(monkeypatch):
-    monkeypatch.setattr(plots, "_family_with", lambda mark: "")
+def test_a_legend_keeps_a_name_that_starts_with_an_underscore():
     figure, axes = plt.subplots()
-    axes.plot([0, 1], label="_a 通")
+    axes.plot([0, 1], label="_a")
     axes.plot([1, 0])
-    axes.set_yticks([0], ["通"])
     plots.legend(axes)
-    with pytest.warns(UserWarning, match="no installed font has 通"):
-        plots.cover_scripts(figure)
-    assert [each.get_text() for each in (*axes.get_legend().texts, *axes.get_yticklabels())] == [
-        "_a [U+901A]",
-        "[U+901A]",
-    ]
+    assert [each.get_text() for each in axes.get_legend().texts] == ["_a"]
     plt.close(figure)
+
+
+def test_a_users_source_is_said_in_their_words_and_none_is_assumed(tmp_path):
+    plots.Figures(tmp_path, "30").save(plt.figure(), "signs", TABLE, ["", "my dashcam"])
+    assert (tmp_path / "30_signs.txt").read_text() == "Signs. Source: my dashcam.\n"
 
 
 def test_a_name_tells_its_title_and_number_in_the_paper():

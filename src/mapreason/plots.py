@@ -1,4 +1,7 @@
-"""One figure style, the charts that notebooks share, and saving each figure with its numbers and caption."""
+"""One figure style, the charts that notebooks share, and saving each figure with its numbers and caption.
+
+A chart of an empty table is None, which `Figures.save` takes as too little to draw.
+"""
 
 import io
 import math
@@ -6,8 +9,6 @@ import re
 import textwrap
 import warnings
 from collections.abc import Iterable
-from contextlib import suppress
-from functools import cache
 from itertools import cycle, pairwise, product
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.text import Text
-from matplotlib.ticker import FuncFormatter, LogFormatter, LogLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import LogFormatter, LogLocator, NullFormatter, PercentFormatter
 from PIL import Image, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
@@ -53,69 +54,183 @@ __all__ = [
     "side_by_side",
 ]
 
-# Names in scripts that Matplotlib's own font lacks.
-
-FAMILY = "DejaVu Sans"
-
-
-def cover_scripts(figure: Figure) -> None:
-    """Let each text fall back on an installed font that has its letters. A letter that none has is spelt as U+XXXX."""
-    ticked = [(axis, axis.get_ticklabels()) for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)]
-    texts = [text for text in figure.findobj(Text) if not text.get_text().isascii()]
-    own = font_manager.get_font(font_manager.findfont(FAMILY))
-    lacking = sorted({mark for text in texts for mark in text.get_text() if mark.isprintable()})
-    found = {mark: _family_with(mark) for mark in lacking if not own.get_char_index(ord(mark))}
-    if not found:
-        return
-    spelt = {ord(mark): f"[U+{ord(mark):04X}]" for mark, family in found.items() if not family}
-    families = list(dict.fromkeys(filter(None, found.values())))
-    for axis, labels in ticked:
-        if any(ord(mark) in spelt for label in labels for mark in label.get_text()):
-            # A tick's text is made again at each drawing.
-            names = dict(zip(axis.get_ticklocs(), (each.get_text().translate(spelt) for each in labels), strict=False))
-            axis.set_major_formatter(FuncFormatter(lambda at, _, names=names: names.get(at, "")))
-    for text in texts:
-        text.set(text=text.get_text().translate(spelt), fontfamily=[*text.get_fontfamily(), *families])
-    if spelt:
-        warnings.warn(
-            f"no installed font has {''.join(map(chr, spelt))}, so figures give code points instead. Install one that "
-            "does, such as Debian's fonts-noto, and run again with --force",
-            stacklevel=3,
-        )
-
-
-@cache
-def _family_with(mark: str) -> str:
-    for path in _installed():
-        with suppress(RuntimeError, OSError, NotImplementedError):  # Bitmap and damaged fonts.
-            if (font := font_manager.get_font(path)).get_char_index(ord(mark)) and font.scalable:
-                # Matplotlib's own list leaves out whatever was installed after its first start.
-                font_manager.fontManager.addfont(path)
-                return font.family_name
-    return ""
-
-
-@cache
-def _installed() -> list[str]:
-    """Plain sans-serif faces first. A last-resort font has a box for every letter."""
-    paths = (path for path in font_manager.findSystemFonts() if "lastresort" not in path.lower())
-    return sorted(paths, key=lambda path: ("sans" not in path.lower(), "regular" not in path.lower(), path))
-
-
-# The drawings that many notebooks share: runs, each in its colour, with their intervals.
-#
-# An empty table gives None in place of a figure, which `Figures.save` takes as too little to draw.
-
 # Okabe and Ito's colours without the pale yellow, then four of Paul Tol's.
 PALETTE = (
     *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"),
     *("#332288", "#882255", "#999933", "#117733"),
 )
 _MARKERS = "osD^vP"
-OF_RUNS = "runs"
+_OF_RUNS = "runs"
 # The labels that Matplotlib gives to what has none.
 _UNNAMED = re.compile(r"_nolegend_|_(child|container)\d+")
 _CHANCE: dict[str, Any] = {"baseline": None, "color": "0.4", "linestyle": "--", "linewidth": 1}
+
+# A column of a two-column paper, the column of a one-column paper, and both columns of the first.
+WIDTHS_IN = (3.25, 5.5, 6.75)
+# The style's smallest text is then over 6 points.
+LEAST_SCALE = 0.72
+NARROWEST_PANEL_IN = 1.1
+# At a screen's resolution small letters snap to whole pixels, and measure narrower than a PDF sets them.
+MEASURING_DPI = 300
+
+DPI, MAX_ALT_CHARACTERS = 150, 500
+_SOURCE_CAPTIONS = {
+    "rendered": "Measured on views rendered from OpenStreetMap data, © OpenStreetMap contributors.",
+    "photographs": "Measured on photographs.",
+    "scans": "Measured on scanned or supplied maps.",
+    "supplied": "Measured on maps that the user supplied.",
+    "published": "As published; not measured here.",
+}
+# Matplotlib draws a letter that its own font lacks with the first of these that is installed and has it.
+FALLBACK_FONTS = (
+    *("Noto Sans", "Noto Sans CJK JP", "Noto Sans Devanagari", "Noto Sans Thai", "WenQuanYi Micro Hei"),
+    *("Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic", "Nirmala UI"),
+)
+_STYLE = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 9.5,
+    "figure.constrained_layout.use": True,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,  # A dollar sign in a name is text.
+}
+
+
+class Figures:
+    """The figures and tables of one notebook, saved in `folder` as PREFIX_NAME.
+
+    Making one sets the style. An earlier file stays until its successor is saved.
+    """
+
+    def __init__(self, folder: Path | str, prefix: str) -> None:
+        self._folder, self._prefix = Path(folder), prefix
+        installed = font_manager.get_font_names()
+        fonts = ["DejaVu Sans", *(name for name in FALLBACK_FONTS if name in installed)]
+        sns.set_theme("paper", "ticks", list(PALETTE), rc=_STYLE | {"font.family": fonts})
+        pd.set_option("display.html.use_mathjax", False, "display.max_colwidth", 120, "display.precision", 3)
+        pd.set_option("display.max_columns", 30, "display.max_rows", 100)
+
+    def save(
+        self,
+        figure: Figure | None,
+        name: str,
+        table: pd.DataFrame,
+        source: str | Iterable[str],
+        note: str = "",
+        otherwise: str = "There is too little to draw.",
+        *,
+        title: str = "",
+        paper: str = "",
+    ) -> None:
+        """Save `figure` with `table` and a caption that says where its numbers come from, and show it.
+
+        `source` is "rendered", "photographs", "scans", "supplied", "published" or your own words, or several.
+        The caption says if rows have no interval. With no figure, it says `otherwise`, and saves any rows of `table`.
+        The caption's `title` is by default read from the axes' labels or else from `name`. So is its number in the
+        `paper`, from a name such as figure2_gain. The PNG has its source under it. The PDF has no caption, and fits a
+        paper's column.
+        """
+        if figure is None:
+            if len(table):
+                self.table(table, name)
+            say(otherwise)
+            return
+        sources = [source] if isinstance(source, str) else dict.fromkeys(source)
+        stale = journal.current().caption
+        sentences = [
+            *(_SOURCE_CAPTIONS.get(each, f"Source: {each.rstrip('.')}.") for each in sources if each),
+            note.strip(),
+            caveat(table),
+        ]
+        for axes in figure.axes:
+            plain_log_ticks(axes)
+        plotted, named = _in_words(figure)
+        shows = "imagery" if any(axes.images for axes in figure.axes) else "chart"
+        seen = f"{plotted} {named}" if title else named
+        about = self._describe(name, title or plotted, paper, shows, sentences, seen)
+
+        wrapped = textwrap.fill(" ".join(filter(None, [stale, *sentences])), int(figure.get_figwidth() * 16.5))
+        height = figure.get_figheight()
+        figure.set_figheight(height + 0.14 * (wrapped.count("\n") + 1))
+        under = figure.supxlabel(wrapped, x=0.01, ha="left", fontsize=7.5, color="firebrick" if stale else "0.3")
+        # It stands on the lower edge, so it need not be laid out to be measured.
+        caption_at = DPI * (figure.get_figheight() - under.get_window_extent().height / figure.dpi - 0.06)
+        told = about._replace(caption_at=str(round(caption_at)))._asdict()
+        png = io.BytesIO()
+        figure.savefig(png, format="png", dpi=DPI, metadata={"Software": None, **told})
+        under.set(text="", in_layout=False)
+        figure.set_figheight(height)
+        atomic_write(self._path(name, "pdf"), _column_pdf(figure))
+        plt.close(figure)
+        atomic_write(self._path(name, "png"), png.getvalue())
+        self.table(table, name)
+        self._show(png.getvalue(), name, about, width=round(Image.open(png).width * 2 / 3))
+
+    def table(self, table: pd.DataFrame, name: str, otherwise: str = "") -> pd.DataFrame:
+        """Save `table` as CSV and LaTeX, and return it to be shown. If it is empty, any `otherwise` is said instead."""
+        if otherwise and table.empty:
+            say(otherwise)
+        else:
+            write_csv(table, self._path(name, "csv"))
+            write_latex(table, self._path(name, "tex"))
+        return table
+
+    def headline(self, table: pd.DataFrame, name: str) -> pd.DataFrame:
+        """As `table`, but without the notebook's number, for other programs to find."""
+        write_headline(table, self._folder / f"{name}.csv")
+        return table
+
+    def leaderboard(self, board: pd.DataFrame) -> pd.DataFrame:
+        """Save the profile's one leaderboard, which belongs to no single notebook, and return it.
+
+        An empty one replaces nothing: the last one stays, with its rows marked as stale. So do the rows that are
+        missing only because the release could not be downloaded.
+        """
+        path, told = self._folder / "leaderboard.csv", journal.current()
+        if len(board) or not keep_last_leaderboard(path):
+            marked = mark_stale(board, told.caption) if told.caption else board
+            write_csv(with_lost_rows(marked, path, told.undone), path)
+        write_leaderboard_latex(path)
+        path.touch()  # The runner prints it once it has been saved, changed or not.
+        return board
+
+    def picture(self, image: Image.Image, name: str, table: pd.DataFrame, *, title: str = "", paper: str = "") -> None:
+        """Save a sheet of images with the `table` that lists them. It is shown as a JPEG, to keep notebooks small.
+
+        Its caption has the `title` and any `credit` in the table. `title` and `paper` are as in `save`.
+        """
+        credits = [
+            f"{each.rstrip('.')}." for each in dict.fromkeys(table.get("credit", ())) if isinstance(each, str) and each
+        ]
+        about, text = self._describe(name, title, paper, "imagery", credits), PngInfo()
+        for key, value in about._asdict().items():
+            text.add_text(key, value)
+        png = io.BytesIO()
+        image.save(png, "PNG", pnginfo=text)
+        atomic_write(self._path(name, "png"), png.getvalue())
+        self.table(table, name)
+        self._show(jpeg(image.convert("RGB"), 82, subsampling="4:2:0"), name, about)
+
+    def _describe(self, name: str, title: str, paper: str, shows: str, sentences: list[str], seen: str = "") -> About:
+        """Write the figure's caption beside it. What is `seen` in it goes to those who cannot see it."""
+        named, number = title_and_number(name)
+        heading = f"{(title or named).rstrip('.')}."
+        caption = " ".join(filter(None, [journal.current().caption, heading, *sentences]))
+        atomic_write(self._path(name, "txt"), f"{caption}\n")
+        return About(
+            textwrap.shorten(f"{heading} {seen}", MAX_ALT_CHARACTERS, placeholder=" …"), paper or number, shows
+        )
+
+    def _path(self, name: str, suffix: str) -> Path:
+        path = self._folder / f"{self._prefix}_{name}.{suffix}"
+        journal.current().figures.add(str(path.absolute()))
+        return path
+
+    def _show(self, picture: bytes, name: str, about: About, width: int | None = None) -> None:
+        told = {"figure": f"{self._prefix}_{name}", "shows": about.shows}
+        display(ShownImage(picture, width=width, alt=about.alt), metadata={"mapreason": told})
 
 
 def colours(scores: pd.DataFrame, other_models: Iterable[str] = ()) -> dict[str, str]:
@@ -259,11 +374,13 @@ def legend(holder: Figure | Axes, drawn_in: Axes | None = None, **options: Any) 
 
     It names what is `drawn_in` those axes, or else in the `holder`.
     """
-    every = [drawn_in] if drawn_in else holder.axes if isinstance(holder, Figure) else [holder]
-    drawn: list[Any] = [
-        each for axes in every for each in (*axes.lines, *axes.patches, *axes.collections, *axes.containers)
-    ]
-    entries = {str(label): x for x in drawn if (label := x.get_label()) and not _UNNAMED.fullmatch(str(label))}
+    holds = drawn_in or holder
+    entries: dict[str, Any] = {}
+    for axes in holds.axes if isinstance(holds, Figure) else [holds]:
+        for drawn in (*axes.lines, *axes.patches, *axes.collections, *axes.containers):
+            label = str(drawn.get_label() or "")
+            if label and not _UNNAMED.fullmatch(label):
+                entries[label] = drawn
     holder.legend(list(entries.values()), list(entries), **options)
 
 
@@ -274,251 +391,7 @@ def _legend(figure: Any, scale: float = 1) -> None:
     size = FontProperties(size=plt.rcParams["legend.fontsize"]).get_size() * scale
     figure.legends.clear()
     options = {"loc": "outside upper center", "ncols": max(1, min(len(entries), fit)), "fontsize": size}
-    figure.legend(entries.values(), entries, **options).set_gid(OF_RUNS)
-
-
-def refit_legend(figure: Figure, scale: float) -> None:
-    """Give the legend of `dots` or `bars` as many columns as the figure now has room for."""
-    if [each.get_gid() for each in figure.legends] == [OF_RUNS]:
-        before = figure.legends[0].texts
-        _legend(figure, scale)
-        for text, old in zip(figure.legends[0].texts, before, strict=False):
-            text.set(text=old.get_text(), fontfamily=old.get_fontfamily())
-
-
-def in_words(figure: Figure) -> tuple[str, str]:
-    """What the figure plots, from its axes' labels, and then the names of its panels and series. Either may be ""."""
-    across, up = (
-        list(dict.fromkeys(" ".join(label.split()) for axes in figure.axes if (label := getattr(axes, get)())))
-        for get in ("get_xlabel", "get_ylabel")
-    )
-    # Several labels belong to several panels, which no one sentence describes.
-    plotted = f"{up[0]} against {across[0][0].lower()}{across[0][1:]}." if len(up) == len(across) == 1 else ""
-    legends = [*figure.legends, *filter(None, (axes.get_legend() for axes in figure.axes))]
-    rows = [label for axes in figure.axes if not axes.get_ylabel() for label in axes.get_yticklabels()]
-    listed = {
-        "Axes": [] if plotted else [*across, *up],
-        "Panels": [axes.get_title("left") or axes.get_title() for axes in figure.axes],
-        "Series": [text.get_text() for each in legends for text in each.texts],
-        "Rows": [label.get_text() for label in rows if any(map(str.isalpha, label.get_text()))],
-    }
-    named = {kind: dict.fromkeys(" ".join(each.split()) for each in names if each) for kind, names in listed.items()}
-    return plotted, " ".join(f"{kind}: {'; '.join(names)}." for kind, names in named.items() if names)
-
-
-# A figure laid out again to go into a paper at its own size.
-
-# A column of a two-column paper, the column of a one-column paper, and both columns of the first.
-WIDTHS_IN = (3.25, 5.5, 6.75)
-# The style's smallest text is then over 6 points.
-LEAST_SCALE = 0.72
-NARROWEST_PANEL_IN = 1.1
-# At a screen's resolution small letters snap to whole pixels, and measure narrower than a PDF sets them.
-MEASURING_DPI = 300
-
-
-def column_pdf(figure: Figure) -> bytes:
-    """`figure` as a PDF of the first of WIDTHS_IN at which nothing is cut off or crowded. It is changed for good."""
-    figure.set_dpi(MEASURING_DPI)
-    width, height = figure.get_size_inches()
-    abreast = len({round(axes.get_position().x1, 1) for axes in figure.axes}) > 1
-    sizes = {text: text.get_fontsize() for text in figure.findobj(Text)}
-    legend_height = _legend_height(figure)
-    for column in WIDTHS_IN[abreast:]:
-        is_last = column == WIDTHS_IN[-1]
-        # Shrinking the text as much as the page keeps the layout that the notebook showed.
-        scale = min(1, max(column / width, 0 if is_last else LEAST_SCALE))
-        figure.set_size_inches(column, height * scale)
-        for text, size in sizes.items():
-            text.set_fontsize(float(size) * scale)
-        refit_legend(figure, scale)
-        figure.set_figheight((height - legend_height) * scale + _legend_height(figure))
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # A layout that collapses does not fit.
-            if engine := figure.get_layout_engine():
-                engine.execute(figure)
-        if is_last or _fits(figure):
-            break
-    # Laying it out again is half the cost of a save, and even the engine "none" costs a trial drawing.
-    with plt.rc_context({"figure.constrained_layout.use": False, "figure.autolayout": False}):
-        figure.set_layout_engine(None)
-    figure.savefig(pdf := io.BytesIO(), format="pdf", dpi=200, metadata={"CreationDate": None})
-    return pdf.getvalue()
-
-
-def _legend_height(figure: Figure) -> float:
-    """In inches. A narrower legend has more rows, which must not come out of the panels."""
-    return sum(each.get_window_extent().height for each in figure.legends if each.get_gid() == OF_RUNS) / figure.dpi
-
-
-def _fits(figure: Figure) -> bool:
-    ink, width = figure.get_tightbbox(), figure.get_figwidth()
-    widest = max((axes.get_position().width * width for axes in figure.axes), default=width)
-    titles = [text.get_window_extent() for axes in figure.axes for text in _titles(axes)]
-    neighbours = [*pairwise(titles), *product(titles, (each.get_window_extent() for each in figure.legends))]
-    crowded = any(map(_ticks_collide, figure.axes)) or any(one.overlaps(other) for one, other in neighbours)
-    return ink.x0 > -0.02 and ink.x1 < width + 0.02 and widest >= NARROWEST_PANEL_IN and not crowded
-
-
-def _titles(axes: Axes) -> list[Text]:
-    titles = {axes.get_title(side) for side in ("left", "center")} - {""}
-    return [each for each in axes.get_children() if isinstance(each, Text) and each.get_text() in titles]
-
-
-def _ticks_collide(axes: Axes) -> bool:
-    low, high = sorted(axes.get_xlim())
-    shown = [each for each in axes.get_xticklabels() if each.get_text() and low <= each.get_position()[0] <= high]
-    boxes = [each.get_window_extent().padded(1) for each in shown if not each.get_rotation()]
-    return axes.axison and any(one.overlaps(other) for one, other in pairwise(boxes))
-
-
-# One figure style, and saving each figure with its numbers and caption beside it.
-
-DPI, MAX_ALT_CHARACTERS = 150, 500
-_SOURCE_CAPTIONS = {
-    "rendered": "Measured on views rendered from OpenStreetMap data, © OpenStreetMap contributors.",
-    "photographs": "Measured on photographs.",
-    "scans": "Measured on scanned or supplied maps.",
-    "supplied": "Measured on maps that the user supplied.",
-    "published": "As published; not measured here.",
-}
-_STYLE = {
-    "font.family": FAMILY,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlelocation": "left",
-    "axes.titlesize": 9.5,
-    "figure.constrained_layout.use": True,
-    "legend.frameon": False,
-    "pdf.fonttype": 42,
-    "text.parse_math": False,  # A dollar sign in a name is text.
-}
-
-
-class Figures:
-    """The figures and tables of one notebook, saved in `folder` as PREFIX_NAME.
-
-    Making one sets the style. An earlier file stays until its successor is saved.
-    """
-
-    def __init__(self, folder: Path | str, prefix: str) -> None:
-        self._folder, self._prefix = Path(folder), prefix
-        sns.set_theme("paper", "ticks", list(PALETTE), rc=_STYLE)
-        pd.set_option("display.html.use_mathjax", False, "display.max_colwidth", 120, "display.precision", 3)
-        pd.set_option("display.max_columns", 30, "display.max_rows", 100)
-
-    def save(
-        self,
-        figure: Figure | None,
-        name: str,
-        table: pd.DataFrame,
-        source: str | Iterable[str],
-        note: str = "",
-        otherwise: str = "There is too little to draw.",
-        *,
-        title: str = "",
-        paper: str = "",
-    ) -> None:
-        """Save `figure` with `table` and a caption that says where its numbers come from, and show it.
-
-        `source` is "rendered", "photographs", "scans", "supplied" or "published", or several of these.
-        The caption says if rows have no interval. With no figure, it says `otherwise`, and saves any rows of `table`.
-        The caption's `title` is by default read from the axes' labels or else from `name`. So is its number in the
-        `paper`, from a name such as figure2_gain. The PNG has its source under it. The PDF has no caption, and fits a
-        paper's column.
-        """
-        if figure is None:
-            if len(table):
-                self.table(table, name)
-            say(otherwise)
-            return
-        sources = [source] if isinstance(source, str) else dict.fromkeys(source)
-        stale = journal.current().caption
-        sentences = [*(_SOURCE_CAPTIONS[each] for each in sources), note.strip(), caveat(table)]
-        for axes in figure.axes:
-            plain_log_ticks(axes)
-        plotted, named = in_words(figure)
-        shows = "imagery" if any(axes.images for axes in figure.axes) else "chart"
-        about = self._describe(name, title or plotted, paper, shows, sentences, f"{plotted * bool(title)} {named}")
-
-        wrapped = textwrap.fill(" ".join(filter(None, [stale, *sentences])), int(figure.get_figwidth() * 16.5))
-        height = figure.get_figheight()
-        figure.set_figheight(height + 0.14 * (wrapped.count("\n") + 1))
-        under = figure.supxlabel(wrapped, x=0.01, ha="left", fontsize=7.5, color="firebrick" if stale else "0.3")
-        cover_scripts(figure)
-        # It stands on the lower edge, so it need not be laid out to be measured.
-        caption_at = DPI * (figure.get_figheight() - under.get_window_extent().height / figure.dpi - 0.06)
-        told = about._replace(caption_at=str(round(caption_at)))._asdict()
-        figure.savefig(png := io.BytesIO(), format="png", dpi=DPI, metadata={"Software": None, **told})
-        under.set(text="", in_layout=False)
-        figure.set_figheight(height)
-        atomic_write(self._path(name, "pdf"), column_pdf(figure))
-        plt.close(figure)
-        atomic_write(self._path(name, "png"), png.getvalue())
-        self.table(table, name)
-        self._show(png.getvalue(), name, about, width=round(Image.open(png).width * 2 / 3))
-
-    def table(self, table: pd.DataFrame, name: str, otherwise: str = "") -> pd.DataFrame:
-        """Save `table` as CSV and LaTeX, and return it to be shown. If it is empty, any `otherwise` is said instead."""
-        if otherwise and table.empty:
-            say(otherwise)
-        else:
-            write_csv(table, self._path(name, "csv"))
-            write_latex(table, self._path(name, "tex"))
-        return table
-
-    def headline(self, table: pd.DataFrame, name: str) -> pd.DataFrame:
-        """As `table`, but without the notebook's number, for other programs to find."""
-        write_headline(table, self._folder / f"{name}.csv")
-        return table
-
-    def leaderboard(self, board: pd.DataFrame) -> pd.DataFrame:
-        """Save the profile's one leaderboard, which belongs to no single notebook, and return it.
-
-        An empty one replaces nothing: the last one stays, with its rows marked as stale. So do the rows that are
-        missing only because the release could not be downloaded.
-        """
-        path, told = self._folder / "leaderboard.csv", journal.current()
-        if len(board) or not keep_last_leaderboard(path):
-            marked = mark_stale(board, told.caption) if told.caption else board
-            write_csv(with_lost_rows(marked, path, told.undone), path)
-        write_leaderboard_latex(path)
-        path.touch()  # The runner prints it once it has been saved, changed or not.
-        return board
-
-    def picture(self, image: Image.Image, name: str, table: pd.DataFrame, *, title: str = "", paper: str = "") -> None:
-        """Save a sheet of images with the `table` that lists them. It is shown as a JPEG, to keep notebooks small.
-
-        Its caption has the `title` and any `credit` in the table. `title` and `paper` are as in `save`.
-        """
-        credits = [
-            f"{each.rstrip('.')}." for each in dict.fromkeys(table.get("credit", ())) if isinstance(each, str) and each
-        ]
-        about, text = self._describe(name, title, paper, "imagery", credits), PngInfo()
-        for key, value in about._asdict().items():
-            text.add_text(key, value)
-        image.save(png := io.BytesIO(), "PNG", pnginfo=text)
-        atomic_write(self._path(name, "png"), png.getvalue())
-        self.table(table, name)
-        self._show(jpeg(image.convert("RGB"), 82, subsampling="4:2:0"), name, about)
-
-    def _describe(self, name: str, title: str, paper: str, shows: str, sentences: list[str], seen: str = "") -> About:
-        """Write the figure's caption beside it. What is `seen` in it goes to those who cannot see it."""
-        named, number = title_and_number(name)
-        heading = f"{(title or named).rstrip('.')}."
-        caption = " ".join(filter(None, [journal.current().caption, heading, *sentences]))
-        atomic_write(self._path(name, "txt"), f"{caption}\n")
-        return About(
-            textwrap.shorten(f"{heading} {seen}", MAX_ALT_CHARACTERS, placeholder=" …"), paper or number, shows
-        )
-
-    def _path(self, name: str, suffix: str) -> Path:
-        path = self._folder / f"{self._prefix}_{name}.{suffix}"
-        journal.current().figures.add(str(path.absolute()))
-        return path
-
-    def _show(self, picture: bytes, name: str, about: About, width: int | None = None) -> None:
-        told = {"figure": f"{self._prefix}_{name}", "shows": about.shows}
-        display(ShownImage(picture, width=width, alt=about.alt), metadata={"mapreason": told})
+    figure.legend(entries.values(), entries, **options).set_gid(_OF_RUNS)
 
 
 def plain_log_ticks(axes: Axes) -> None:
@@ -552,3 +425,81 @@ def side_by_side(paths: Iterable[Path], height: int) -> Image.Image:
     for place, image in enumerate(images):
         sheet.paste(image, (sum(earlier.width + 8 for earlier in images[:place]), 0))
     return sheet
+
+
+def _in_words(figure: Figure) -> tuple[str, str]:
+    """What the figure plots, from its axes' labels, and then the names of its panels and series. Either may be ""."""
+    across = _distinct(axes.get_xlabel() for axes in figure.axes)
+    up = _distinct(axes.get_ylabel() for axes in figure.axes)
+    # Several labels belong to several panels, which no one sentence describes.
+    plotted = f"{up[0]} against {across[0][0].lower()}{across[0][1:]}." if len(up) == len(across) == 1 else ""
+    legends = [*figure.legends, *filter(None, (axes.get_legend() for axes in figure.axes))]
+    rows = [label for axes in figure.axes if not axes.get_ylabel() for label in axes.get_yticklabels()]
+    listed = {
+        "Axes": [] if plotted else [*across, *up],
+        "Panels": [axes.get_title("left") or axes.get_title() for axes in figure.axes],
+        "Series": [text.get_text() for each in legends for text in each.texts],
+        "Rows": [label.get_text() for label in rows if any(map(str.isalpha, label.get_text()))],
+    }
+    named = [f"{kind}: {'; '.join(_distinct(names))}." for kind, names in listed.items() if any(names)]
+    return plotted, " ".join(named)
+
+
+def _distinct(labels: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(" ".join(label.split()) for label in labels if label))
+
+
+def _column_pdf(figure: Figure) -> bytes:
+    """`figure` as a PDF of the first of WIDTHS_IN at which nothing is cut off or crowded. It is changed for good."""
+    figure.set_dpi(MEASURING_DPI)
+    width, height = figure.get_size_inches()
+    abreast = len({round(axes.get_position().x1, 1) for axes in figure.axes}) > 1
+    sizes = {text: text.get_fontsize() for text in figure.findobj(Text)}
+    legend_height = _legend_height(figure)
+    for column in WIDTHS_IN[1:] if abreast else WIDTHS_IN:
+        is_last = column == WIDTHS_IN[-1]
+        # Shrinking the text as much as the page keeps the layout that the notebook showed.
+        scale = min(1, max(column / width, 0 if is_last else LEAST_SCALE))
+        figure.set_size_inches(column, height * scale)
+        for text, size in sizes.items():
+            text.set_fontsize(float(size) * scale)
+        if [each.get_gid() for each in figure.legends] == [_OF_RUNS]:
+            _legend(figure, scale)  # With as many columns as there is now room for.
+        figure.set_figheight((height - legend_height) * scale + _legend_height(figure))
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # A layout that collapses does not fit.
+            if engine := figure.get_layout_engine():
+                engine.execute(figure)
+        if is_last or _fits(figure):
+            break
+    # Laying it out again is half the cost of a save, and even the engine "none" costs a trial drawing.
+    with plt.rc_context({"figure.constrained_layout.use": False, "figure.autolayout": False}):
+        figure.set_layout_engine(None)
+    pdf = io.BytesIO()
+    figure.savefig(pdf, format="pdf", dpi=200, metadata={"CreationDate": None})
+    return pdf.getvalue()
+
+
+def _legend_height(figure: Figure) -> float:
+    """In inches. A narrower legend has more rows, which must not come out of the panels."""
+    return sum(each.get_window_extent().height for each in figure.legends if each.get_gid() == _OF_RUNS) / figure.dpi
+
+
+def _fits(figure: Figure) -> bool:
+    ink, width = figure.get_tightbbox(), figure.get_figwidth()
+    widest = max((axes.get_position().width * width for axes in figure.axes), default=width)
+    titles = [text.get_window_extent() for axes in figure.axes for text in _titles(axes)]
+    neighbours = [*pairwise(titles), *product(titles, (each.get_window_extent() for each in figure.legends))]
+    crowded = any(map(_ticks_collide, figure.axes)) or any(one.overlaps(other) for one, other in neighbours)
+    return ink.x0 > -0.02 and ink.x1 < width + 0.02 and widest >= NARROWEST_PANEL_IN and not crowded
+
+
+def _titles(axes: Axes) -> list[Text]:
+    titles = {axes.get_title(side) for side in ("left", "center")} - {""}
+    return [each for each in axes.get_children() if isinstance(each, Text) and each.get_text() in titles]
+
+
+def _ticks_collide(axes: Axes) -> bool:
+    low, high = sorted(axes.get_xlim())
+    shown = [each for each in axes.get_xticklabels() if each.get_text() and low <= each.get_position()[0] <= high]
+    boxes = [each.get_window_extent().padded(1) for each in shown if not each.get_rotation()]
+    return axes.axison and any(one.overlaps(other) for one, other in pairwise(boxes))

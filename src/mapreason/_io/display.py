@@ -1,4 +1,4 @@
-"""Text and captions in a notebook's output."""
+"""Text in a notebook's output, which stays text whatever it holds, and what a saved figure says of itself."""
 
 import html
 import re
@@ -10,7 +10,7 @@ from PIL import Image
 
 from .pictures import UNREADABLE
 
-# Text in a notebook's output, which stays text whatever it holds.
+_PAPER_NUMBER = re.compile(r"(figure|table)(s?)(\d+)(?:_(\d+))?(?:_|$)")
 
 
 def show_text(text: str, style: str) -> None:
@@ -22,11 +22,6 @@ def show_text(text: str, style: str) -> None:
 def say(text: str) -> None:
     """Show a computed sentence as prose. Markup in it stays text."""
     show_text(text, "font-size: 14px")
-
-
-# What a saved figure or table is called, and what a figure's PNG says of itself for the report.
-
-_PAPER_NUMBER = re.compile(r"(figure|table)(s?)(\d+)(?:_(\d+))?(?:_|$)")
 
 
 class About(NamedTuple):
@@ -51,7 +46,7 @@ def title_and_number(name: str) -> tuple[str, str]:
 
 
 def read_about(png: Path) -> About:
-    """Blank for a file that an earlier release saved, or that is damaged."""
+    """Blank for a file that says nothing of itself, or is damaged."""
     try:
         with Image.open(png) as image:
             return About(*(str(image.info.get(key, "")) for key in About._fields))

@@ -6,7 +6,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-# How faults reach the user: input to be changed, a notebook that failed, and warnings.
+WIDTH = 90  # Of a progress bar.
 
 
 class InputError(ValueError):
@@ -25,11 +25,6 @@ def show_warnings_plainly() -> None:
         return f"{category.__name__}: {message}\n"
 
     warnings.formatwarning = plainly  # type: ignore[assignment]
-
-
-# One progress bar for every long step.
-
-WIDTH = 90
 
 
 def announce(text: str) -> None:

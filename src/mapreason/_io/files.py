@@ -1,4 +1,4 @@
-"""Files: where they are, writing them atomically, locking and fingerprinting them."""
+"""Files: where they are, keeping that private, and writing, locking and fingerprinting them."""
 
 import hashlib
 import json
@@ -12,14 +12,14 @@ from typing import Any
 
 from .errors import InputError
 
-# Where a run's files and the shipped files are, wherever the code was started from, and keeping that private.
-
 # What may stand before a path: not a word, an address's host, an HTML tag or a picture in base64. A colour code may.
 _START = r"""(?:(?<![^\s'"`(\[{=:;,>])(?<!base64,)|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)|(?<=;\d\d\dm))"""
 _WORD = r"""[^\s/'"`<>\x1b]+"""
 _PATH = re.compile(rf"{_START}(?:~|/[\w.][^\s/<>]*)/(?:{_WORD}(?: {_WORD}){{0,5}}/)*(?:{_WORD})?")
 # A quick look, which spares most replies the rest.
 _ABSOLUTE = re.compile(r"/(?<![^\W\dm]/)(?<!</)[\w.]")
+# .xlsx, .ods and .numbers files are zip archives, and .xls is a compound document.
+WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def root() -> Path:
@@ -79,12 +79,6 @@ def _end_of(found: re.Match[str]) -> str:
     path = " ".join(words[:inside])
     end = path.rpartition("site-packages/")[2] if "site-packages/" in path else Path(path).name
     return f"…/{end}{without_paths(found[0].removeprefix(path))}"
-
-
-# Writing files whole, reading text, locking their folders, and fingerprinting what shaped them.
-
-# .xlsx, .ods and .numbers files are zip archives, and .xls is a compound document.
-WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def atomic_write(path: Path, content: bytes | str) -> None:
