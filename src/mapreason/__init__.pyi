@@ -1,4 +1,5 @@
 from . import evaluation, m2sv, mapqa, notebook, osm, params, plots, stats, study, tasks, training, transfer
+from ._integrations.inspect_tasks import inspect_task
 from ._io.errors import InputError
 from ._io.http import Service, UnavailableError
 from ._io.settings import InputFolder
@@ -14,6 +15,7 @@ __all__ = [
     "UnavailableError",
     "evaluate",
     "evaluation",
+    "inspect_task",
     "m2sv",
     "mapqa",
     "notebook",

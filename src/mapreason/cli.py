@@ -51,7 +51,8 @@ def _parser() -> argparse.ArgumentParser:
     annotate.add_argument("--forget", action="store_true", help="drop the --set values of this study's earlier starts")
     export = commands.add_parser("export", help="write people's answers as CSV, a file for each study")
     export.set_defaults(command=_export)
-    lmms = commands.add_parser("lmms-task", help="write a built benchmark as a task for lmms-eval")
+    lmms = commands.add_parser("lmms-task", help="write a built benchmark, or a task of your own, for lmms-eval")
+    lmms.add_argument("--task", default="", metavar="NAME", help="one of the profile's `tasks`")
     lmms.set_defaults(command=_lmms_task)
     methods = commands.add_parser("methods", help="write a run's methods paragraph and BibTeX, for a paper")
     methods.set_defaults(command=_methods)
@@ -124,33 +125,27 @@ def _export(options: argparse.Namespace) -> int:
 
 
 def _lmms_task(options: argparse.Namespace) -> int:
-    from ._integrations.lmms_task import write_task
-    from ._pipeline import benchmarks
-    from ._pipeline.plan import make_plan
+    from ._integrations.exports import write_lmms_task
 
-    run = make_plan(options.profile, changes=options.set, out=options.out).run
-    name, folder = f"mapreason_{run.benchmark}", run.data / "lmms-eval"
-    if (cases := benchmarks.named(run.benchmark).cases) is None:
-        raise InputError(f"the benchmark {run.benchmark} cannot be made a task")
-    write_task(name, cases(run), folder)
+    folder, name = write_lmms_task(options.profile, options.task, options.set, options.out)
     print(f"Give lmms-eval: {shlex.join(['--include_path', str(folder), '--tasks', name])}")
     return 0
 
 
 def _compare(options: argparse.Namespace) -> int:
     from ._pipeline.compare import compare
-    from ._pipeline.results import Results
+    from ._pipeline.results import SavedRun
 
-    a, b = (Results.find(name, options.out) for name in (options.A, options.B))
+    a, b = (SavedRun.find(name, options.out) for name in (options.A, options.B))
     print(compare(a, b, options.runs, options.any_images, options.save))
     return 0
 
 
 def _methods(options: argparse.Namespace) -> int:
     from ._pipeline.methods import write_methods
-    from ._pipeline.results import Results
+    from ._pipeline.results import SavedRun
 
-    print(write_methods(Results.find(options.profile, options.out, options.set)))
+    print(write_methods(SavedRun.find(options.profile, options.out, options.set)))
     return 0
 
 

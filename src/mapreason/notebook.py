@@ -97,10 +97,10 @@ def viewer(results: "Run | Path | str", out: Path | str = ".", **filters: str) -
 
     `out` is where a named profile's data/ is. `filters` are those of the viewer's links, such as `item` and `outcome`.
     """
-    from ._pipeline.results import Results
+    from ._pipeline.results import SavedRun
     from ._pipeline.widget import Viewer
 
-    return Viewer(Results.find(results if isinstance(results, str | Path) else results.data, out), filters)
+    return Viewer(SavedRun.find(results if isinstance(results, str | Path) else results.data, out), filters)
 
 
 def scenes(run: "Run") -> "RenderedImagery | None":

@@ -145,7 +145,7 @@ def dry_run(
     profile: str, only: str | None = None, changes: Sequence[str] = (), out: str | None = None, force: bool = False
 ) -> str:
     """The bill of `run` with these arguments, as text. It needs no key, and sends and writes nothing."""
-    from ._pipeline.bill import Bill
+    from ._pipeline.bill import bill
 
     plan = make_plan(profile, only, changes, out)
     statuses = status.statuses_of(plan)
@@ -155,11 +155,7 @@ def dry_run(
         for name, stage in statuses.benchmark.stages.items()
         if statuses.is_of_other_inputs(name) or not all((plan.run.data / each).exists() for each in stage.writes)
     ]
-    bill = Bill(plan.run, [path.name[:2] for path in plan.steps], [name[:2] for name in due], outdated)
-    if statuses.benchmark.bill is None:
-        raise InputError(f"the benchmark {statuses.benchmark.title} cannot say what it would send")
-    statuses.benchmark.bill(bill)
-    return str(bill)
+    return bill(plan.run, [path.name[:2] for path in plan.steps], [name[:2] for name in due], outdated)
 
 
 def _write_report(plan: Plan, statuses: NotebookStatuses) -> tuple[pd.DataFrame, Path, list[str]]:
@@ -170,7 +166,7 @@ def _write_report(plan: Plan, statuses: NotebookStatuses) -> tuple[pd.DataFrame,
         if save_leaderboard(board, statuses):
             print("There are no scores now. leaderboard.csv holds those of an earlier run, marked as stale.")
         stale_figures = report.list_stale_figures(plan, statuses)
-    shown = for_people(board, statuses.benchmark)
+    shown = for_people(board)
     return shown, report.write_index(plan, statuses, shown), stale_figures
 
 
@@ -207,7 +203,7 @@ def _execute_all(plan: Plan, statuses: NotebookStatuses, force: bool, manager: t
             print(f"      {time.monotonic() - started:.0f} s. {ending}".rstrip(), flush=True)
             # A first result should not wait for the slow notebooks that may follow.
             if not announced and number < len(plan.steps) and _leaderboard_saved_at(plan.run) != earlier:
-                board = for_people(current_leaderboard(statuses), statuses.benchmark)
+                board = for_people(current_leaderboard(statuses))
                 announced = _print_leaderboard(board)
 
 

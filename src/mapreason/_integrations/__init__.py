@@ -1,1 +1,1 @@
-"""Built benchmarks as tasks of other evaluators, with our prompt and our parser."""
+"""Any task as one of another evaluator, with its own prompt and scoring."""

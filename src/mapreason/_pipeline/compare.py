@@ -7,14 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from .. import evaluation, stats
+from .. import stats
 from .._io.errors import InputError
 from .._io.files import file_digest
 from .._io.tables import write_csv, write_latex
 from ..notebook import count
 from . import benchmarks
-from .results import CAVEAT, Results, aligned, as_text, for_people
-from .status import Severity
+from .results import CAVEAT, SavedRun, aligned, as_text, for_people
 
 # Scores differ for these as much as for the model.
 SETTINGS = ("prompt", "scoring", "image_size", "source")
@@ -34,10 +33,10 @@ COLUMNS = [
 
 
 def compare(
-    a: Results, b: Results, runs: Sequence[str] = (), any_images: bool = False, save: Path | None = None
+    a: SavedRun, b: SavedRun, runs: Sequence[str] = (), any_images: bool = False, save: Path | None = None
 ) -> str:
     """Both leaderboards and the paired tests, as text. `runs` names one of each, and `save` a CSV for the tests."""
-    if a.benchmark != b.benchmark:
+    if a.benchmark != b.benchmark and not set(a.scores["dataset"]) & set(b.scores["dataset"]):
         titles = [benchmarks.named(side.benchmark).title for side in (a, b)]
         raise InputError(f"{a.folder} holds {titles[0]} and {b.folder} holds {titles[1]}, which share no items")
     if save and save.suffix.lower() != ".csv":
@@ -47,7 +46,7 @@ def compare(
     rows: list[dict[str, Any]] = []
     notes = {}
     for (one, ours), (other, theirs) in _meeting(*scores):
-        same, notes[one, other] = _same_items(a.review.items, b.review.items, ours, theirs, any_images)
+        same, notes[one, other] = _same_items(a.items, b.items, ours, theirs, any_images)
         for first, second in _pairs(ours, theirs):
             if row := _paired(first[first["id"].isin(same)], second[second["id"].isin(same)]):
                 rows.append({"dataset_a": one, "dataset_b": other} | row)
@@ -72,17 +71,15 @@ def compare(
     return "\n\n".join(blocks)
 
 
-def _of_run(side: Results, name: str) -> pd.DataFrame:
-    scores = side.review.scores
+def _of_run(side: SavedRun, name: str) -> pd.DataFrame:
+    scores = side.scores
     if name and name not in set(scores["run"]):
         raise InputError(f"{side.folder} has no run '{name}'; there are: {'; '.join(scores['run'].unique())}")
     return scores[scores["run"] == name] if name else scores
 
 
-def _alone(letter: str, side: Results, scores: pd.DataFrame) -> str:
-    board = evaluation.leaderboard(scores).assign(harm=Severity.NONE)
-    shown = for_people(board, benchmarks.named(side.benchmark))
-    text = as_text(shown).removesuffix(CAVEAT).strip()
+def _alone(letter: str, side: SavedRun, scores: pd.DataFrame) -> str:
+    text = as_text(for_people(side.leaderboard(scores))).removesuffix(CAVEAT).strip()
     return "\n".join(filter(None, [f"{letter} is {side.folder}", side.warning, text]))
 
 
@@ -100,16 +97,18 @@ def _same_items(
 ) -> tuple[pd.Series, str]:
     """The ids that may be paired, and what is to be said of the rest. An id alone does not make an item the same."""
     first, second = (
-        items.merge(scores[["dataset", "id", "source"]].drop_duplicates(["dataset", "id"]))
+        items.merge(scores[["part", "dataset", "id", "source"]].drop_duplicates(["dataset", "id"]))
         for items, scores in ((our_items, ours), (their_items, theirs))
     )
     both = first.merge(second, on="id")
-    asked_alike = both[both["identity_x"] == both["identity_y"]]
+    asked_alike = both
+    for column in ("question", "answer", "options", "arrows", "truth"):
+        asked_alike = asked_alike[asked_alike[f"{column}_x"] == asked_alike[f"{column}_y"]]
     digest = cache(_digest)
 
     def shown_alike(row: Any) -> bool:
-        if getattr(row, "provenance_x", "") and getattr(row, "provenance_y", ""):
-            return True  # Both are the authors' items, whose images a run may not have fetched.
+        if row.provenance_x and row.provenance_y and not (row.images_x and row.images_y):
+            return True  # Both are published items, whose images a run may not have fetched.
         return row.source_x == row.source_y and list(map(digest, row.images_x)) == list(map(digest, row.images_y))
 
     alike = asked_alike.loc[list(map(shown_alike, asked_alike.itertuples()))]
@@ -151,7 +150,10 @@ def _paired(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, Any] | None:
     ours, theirs = shares.dropna().mean()
     settings = [(name, first[name].iloc[0], second[name].iloc[0]) for name in SETTINGS if name in first]
     return stats.compare_runs(first, second) | {
-        **{"run_a": first["run"].iloc[0], "run_b": second["run"].iloc[0], "accuracy_a": ours, "accuracy_b": theirs},
+        "run_a": first["run"].iloc[0],
+        "run_b": second["run"].iloc[0],
+        "accuracy_a": ours,
+        "accuracy_b": theirs,
         "chance": first.drop_duplicates("id")["chance"].mean(),
         "differ_in": "; ".join(f"{name}: {one} / {other}" for name, one, other in settings if str(one) != str(other)),
     }

@@ -17,12 +17,12 @@ from .. import stats
 from .._io.files import atomic_write, without_paths
 from .._io.settings import Settings
 from .._io.tables import escape, standalone
-from ..evaluation import ANSWERS, LOG, TransformersModel, read_log, read_manifest
+from ..evaluation import ANSWERS, LOG, TransformersModel, as_scores, read_log, read_manifest
 from ..notebook import count
 from ..params import Run
 from . import benchmarks
 from .pages import static
-from .results import Results
+from .results import SavedRun
 
 FOLDER, MAX_CREDITS = "methods", 5
 _SOURCES = {
@@ -31,12 +31,13 @@ _SOURCES = {
     "scans": "scanned maps",
     "supplied": "supplied maps",
 }
+_KINDS = {"choice": "the choice of one option", "text": "a written answer", "position": "a position and a heading"}
 _DECODING = ("temperature", "max_tokens", "repetition_penalty")
 _TOLD_ELSEWHERE = ("backend", "model", "weights", "adapter", "base_url", "scoring", "image_size", "function")
 _TRAINING = ("method", "lora", "learning_rate", "batch_size", "accumulation", "generations", "beta")
-# Models are told from their logs. The rest are people's names and this machine's addresses.
+# Models are told from their logs, and tasks by their summaries. The rest are people's names and addresses.
 _UNTOLD_KEYS = (
-    *("models", "experiments", "predictions", "judge", "extractor"),
+    *("models", "experiments", "predictions", "judge", "extractor", "tasks"),
     *("analysis.expert", "study.contact", "study.host", "study.port", "study.public_url"),
 )
 
@@ -48,41 +49,74 @@ class _Log:
     served: list[str]
 
 
-def write_methods(results: Results) -> str:
+def write_methods(saved: SavedRun) -> str:
     """Write the paragraph as text and LaTeX, and its BibTeX, in the run's folder. Returns what to print."""
     entries = {re.split("[{,]", entry)[1]: entry for entry in static("references.bib").strip().split("\n\n")}
-    text = without_paths(" ".join(" ".join(_sentences(results)).split()))
+    text = without_paths(" ".join(" ".join(_sentences(saved)).split()))
     # A name that only looks like a citation stays as it is.
     pieces = re.split(rf" \[@({'|'.join(entries)})\]", text)
-    latex = "".join(
-        rf"~\cite{{{piece}}}" if place % 2 else " " * piece.startswith(" ") + escape(piece)
-        for place, piece in enumerate(pieces)
-    )
+    latex = escape(pieces[0])
+    for key, after in zip(pieces[1::2], pieces[2::2], strict=True):
+        space = " " if after.startswith(" ") else ""
+        latex += rf"~\cite{{{key}}}{space}{escape(after)}"
     bibtex = "\n\n".join(entries[key] for key in dict.fromkeys(pieces[1::2]))
-    folder = results.folder / FOLDER
+    folder = saved.folder / FOLDER
     for name, content in {"methods.txt": text, "methods.tex": standalone(latex), "methods.bib": bibtex}.items():
         atomic_write(folder / name, f"{content}\n")
-    return f"{text}\n\n{bibtex}\n\nWritten as text, LaTeX and BibTeX in {folder}"
+    return "\n\n".join(filter(None, [text, bibtex, f"Written as text, LaTeX and BibTeX in {folder}"]))
 
 
-def _sentences(results: Results) -> Iterator[str]:
-    review, folder = results.review, results.folder
-    scores = review.scores
-    if results.warning:
-        yield f"STALE. {results.warning}"
-    yield review.task
+def _sentences(saved: SavedRun) -> Iterator[str]:
+    if saved.warning:
+        yield f"STALE. {saved.warning}"
+    # Notebooks that score one task, and tasks that share a description, are told of together.
+    parts_of: dict[tuple[str, str], list[int]] = {}
+    for part, each in enumerate(saved.results):
+        task = each.task
+        summary = task.summary or f"We evaluate on the task {task.name}, whose items ask for {_KINDS[task.kind]}."
+        parts_of.setdefault((summary, task.logs), []).append(part)
+    used: list[_Log] = []
+    for (summary, logs), parts in parts_of.items():
+        scores = saved.scores[saved.scores["part"].isin(parts)].dropna(axis="columns", how="all")
+        if len(scores):
+            scores = as_scores(scores)
+            yield summary
+            yield from _datasets(scores)
+            yield from _runs(scores, _logs(saved.folder / logs), used)
+            yield from _readers(saved.folder, scores)
+    yield from _trained(saved.folder, set(saved.scores["run"]))
+    yield from _settings(saved)
+    yield from _statistics(saved.scores)
+    libraries = {f"{name} {number}" for log in used for name, number in _libraries(log.manifest)}
+    yield f"We used {_and(sorted(libraries or ['mapreason ' + version('mapreason')]))}."
+    credits = [each.rstrip(".") for each in saved.items["credit"].unique() if each]
+    if len(credits) > MAX_CREDITS:
+        credits[MAX_CREDITS:] = [f"and {len(credits) - MAX_CREDITS:,} more, listed with the items"]
+    if credits:
+        yield f"Credits: {'; '.join(credits)}."
+
+
+def _datasets(scores: pd.DataFrame) -> Iterator[str]:
     for (dataset, source), rows in scores.groupby(["dataset", "source"], sort=False):
-        items, kind = rows.drop_duplicates("id"), _SOURCES.get(str(source), source)
-        standing = "".join(f" ({each[0].lower()}{each[1:]})" for each in items.get("provenance", [""])[:1] if each)
-        chance = f", with chance at {items['chance'].mean():.1%}" if items["chance"].notna().any() else ""
-        clusters = count(items["cluster"].nunique(), "cluster")
-        yield f"We score {count(len(items), 'item')} of {dataset}{standing}, on {kind}, in {clusters}{chance}."
-    logs, used, elsewhere = _logs(folder / "predictions"), [], []
-    for (name, _), rows in scores[~scores["scoring"].isin(["baseline", "person"])].groupby(
-        ["run", "dataset"], sort=False
-    ):
+        items = rows.drop_duplicates("id")
+        sentence = f"We score {count(len(items), 'item')} of {dataset}"
+        if provenance := _first(items, "provenance"):
+            sentence += f" ({provenance[0].lower()}{provenance[1:]})"
+        if source:
+            sentence += f", on {_SOURCES.get(str(source), source)}"
+        sentence += f", in {count(items['cluster'].nunique(), 'cluster')}"
+        if items["chance"].notna().any():
+            sentence += f", with chance at {items['chance'].mean():.1%}"
+        yield f"{sentence}."
+
+
+def _runs(scores: pd.DataFrame, logs: list[tuple[Path, dict[str, Any]]], used: list[_Log]) -> Iterator[str]:
+    """The logs that hold these `scores` are added to `used`."""
+    elsewhere, of_models = [], scores[~scores["scoring"].isin(["baseline", "person"])]
+    for (name, _), rows in of_models.groupby(["run", "dataset"], sort=False):
         counted = _counted(rows, with_dataset=scores["dataset"].nunique() > 1)
-        prompt = f"prompt: {rows['prompt'].iloc[0]}" * (rows["prompt"].iloc[0] not in ("none", "unknown"))
+        prompt = _first(rows, "prompt")
+        prompt = "" if prompt in ("", "none", "unknown") else f"prompt: {prompt}"
         if log := _log_of(rows, logs):
             used.append(log)
             yield f"{name} ({counted}) is {_model(log, [prompt, *_ways(rows, log.manifest)])}."
@@ -94,16 +128,11 @@ def _sentences(results: Results) -> Iterator[str]:
         runs = scores[scores["scoring"] == scoring].groupby("run", sort=False)["id"].nunique()
         if len(runs):
             yield f"{kind} {_and(f'{name} (n = {n:,})' for name, n in runs.items())}."
-    yield from _trained(folder, set(scores["run"]))
-    yield from _readers(folder, scores)
-    yield from _settings(results)
-    yield from _statistics(scores)
-    libraries = {f"{name} {number}" for log in used for name, number in _libraries(log.manifest)}
-    yield f"We used {_and(sorted(libraries or ['mapreason ' + version('mapreason')]))}."
-    credits = [each.rstrip(".") for each in review.items["credit"].unique() if each]
-    if credits:
-        more = f"; and {len(credits) - MAX_CREDITS:,} more, listed with the items" * (len(credits) > MAX_CREDITS)
-        yield f"Credits: {'; '.join(credits[:MAX_CREDITS])}{more}."
+
+
+def _first(rows: pd.DataFrame, column: str) -> str:
+    values = rows[column].dropna() if column in rows else ()
+    return str(next(iter(values), ""))
 
 
 def _logs(folder: Path) -> list[tuple[Path, dict[str, Any]]]:
@@ -113,19 +142,24 @@ def _logs(folder: Path) -> list[tuple[Path, dict[str, Any]]]:
 
 
 def _log_of(rows: pd.DataFrame, logs: list[tuple[Path, dict[str, Any]]]) -> _Log | None:
-    """A name may have been run with several settings. The scores' own log has their replies, and their timings."""
+    """A name may have been run with several settings. The scores' own log has their replies, and their timings.
+
+    A control is scored under another name than it was logged, and with other ids, so only its timings tell its log.
+    """
     answered = rows[rows["status"] != "error"]
     replies = set(zip(answered["id"], answered["raw"], strict=True))
-    times = set(zip(answered["id"], answered.get("reply_seconds", answered["seconds"]), strict=True))
+    timed = set(zip(answered["raw"], answered["seconds"], strict=True))
     found = []
     for path, manifest in logs:
-        if manifest.get("run") == rows["run"].iloc[0] and replies:
-            logged = [row for row in read_log(path) if row["status"] != "error"]
-            finals = logged
-            if path.with_name(ANSWERS).is_file():  # A solver's log holds its turns.
-                finals = list(map(json.loads, path.with_name(ANSWERS).read_bytes().splitlines()))
-            if replies <= {(row["id"], row["raw"]) for row in finals}:
-                found.append((sum((row["id"], row["seconds"]) in times for row in logged), _summary(manifest, logged)))
+        is_namesake = manifest.get("run") == _first(rows, "run")
+        if not replies or not (is_namesake or manifest.get("model") == _first(rows, "model")):
+            continue
+        logged = finals = [row for row in read_log(path) if row["status"] != "error"]
+        if path.with_name(ANSWERS).is_file():  # A solver's log holds its turns.
+            finals = list(map(json.loads, path.with_name(ANSWERS).read_bytes().splitlines()))
+        alike = len(timed & {(row["raw"], row.get("seconds")) for row in [*logged, *finals]})
+        if alike == len(timed) or (is_namesake and replies <= {(row["id"], row["raw"]) for row in finals}):
+            found.append(((alike, is_namesake), _summary(manifest, logged)))
     return max(found, key=lambda each: each[0])[1] if found else None
 
 
@@ -136,7 +170,9 @@ def _summary(manifest: dict[str, Any], rows: list[dict[str, Any]]) -> _Log:
 
 def _counted(rows: pd.DataFrame, with_dataset: bool) -> str:
     graded = rows.dropna(subset="correct")
-    counted = f"n = {graded['id'].nunique():,}" + f" of {rows['dataset'].iloc[0]}" * with_dataset
+    counted = f"n = {graded['id'].nunique():,}"
+    if with_dataset:
+        counted += f" of {rows['dataset'].iloc[0]}"
     return f"{counted}; {len(rows) - len(graded):,} failed or undecided" if len(graded) < len(rows) else counted
 
 
@@ -158,10 +194,13 @@ def _model(log: _Log, ways: list[str]) -> str:
     name, weights = str(about.get("model")), str(settings.get("weights") or "")
     if settings.get("backend") == "openai":
         host = urlsplit(settings.get("base_url", "https://api.openai.com")).hostname
-        name = f"{settings.get('model', name)} at {host}" + f", served as {_and(log.served)}" * bool(log.served)
-        ways = [*ways, "the server's default temperature" * ("temperature" not in settings)]
+        name = f"{settings.get('model', name)} at {host}"
+        if log.served:
+            name += f", served as {_and(log.served)}"
+        if "temperature" not in settings:
+            ways = [*ways, "the server's default temperature"]
     elif settings.get("backend") == "python":
-        name = "a Python function" + f", {name}" * (":" in name)
+        name = f"a Python function, {name}" if ":" in name else "a Python function"
     elif settings.get("backend") == "matcher":
         name = f"a small network trained for this task, with weights {weights}"
     elif weights:
@@ -174,7 +213,7 @@ def _model(log: _Log, ways: list[str]) -> str:
     days = dict.fromkeys([*log.dates[:1], *log.dates[-1:]])
     when = f"{'from' if len(days) > 1 else 'on'} {' to '.join(days)}" if days else "on a date that was not recorded"
     how = "; ".join(filter(None, [*ways, *told]))
-    return f"{name}, asked {when}" + f" ({how})" * bool(how)
+    return f"{name}, asked {when} ({how})" if how else f"{name}, asked {when}"
 
 
 def _trained(folder: Path, runs: set[str]) -> Iterator[str]:
@@ -189,7 +228,7 @@ def _trained(folder: Path, runs: set[str]) -> Iterator[str]:
 
 
 def _readers(folder: Path, scores: pd.DataFrame) -> Iterator[str]:
-    judge = scores["judge"].iloc[0] if "judge" in scores else ""
+    judge = _first(scores, "judge")
     extracted = int(scores["extracted"].sum()) if "extracted" in scores else 0
     roles = {
         "verdicts": judge not in ("", "rules") and "Replies were judged by",
@@ -205,13 +244,14 @@ def _readers(folder: Path, scores: pd.DataFrame) -> Iterator[str]:
         yield "Replies were judged by rules, which call an answer right, wrong or undecided."
 
 
-def _settings(results: Results) -> Iterator[str]:
+def _settings(saved: SavedRun) -> Iterator[str]:
     """Every key that a notebook ran with, if it is not the default. So a new key needs no mention here."""
-    usual = _defaults(Run) | to_jsonable_python(benchmarks.named(results.benchmark).defaults)
+    usual = _defaults(Run) | to_jsonable_python(benchmarks.named(saved.benchmark).defaults)
+    built_with = {key: value for each in saved.results for key, value in each.built_with.items()}
     changed: set[str] = set()
-    for record in sorted(results.folder.glob("records/[0-9]*.json")):
+    for record in sorted(saved.folder.glob("records/[0-9]*.json")):
         with suppress(OSError, ValueError, KeyError):
-            keys = json.loads(record.read_bytes())["keys"] | results.review.built_with
+            keys = json.loads(record.read_bytes())["keys"] | built_with
             changed.update(_changes(keys, usual, Run))
     if changed:
         yield f"The settings that differ from the defaults are: {'; '.join(sorted(changed))}."

@@ -15,6 +15,7 @@ import jinja2
 from .._io.files import atomic_write, without_paths
 from ..params import Run
 from ..study import pseudonym_of
+from .results import may_share
 
 STATIC = Path(__file__).with_name("static")
 TEMPLATES = jinja2.Environment(
@@ -71,16 +72,17 @@ def _spellings(name: str) -> str:
     return "|".join(map(re.escape, plain | set(map(html.escape, plain))))
 
 
-def tidy_notebook(path: Path, run: Run, may_share: bool) -> Any:
-    """Have the executed notebook at `path` name its profile but no person or path, and hold what it `may_share`."""
+def tidy_notebook(path: Path, run: Run) -> Any:
+    """Have the executed notebook at `path` name its profile, and hold no name, path or unlicensed imagery."""
     import nbformat
 
     notebook = nbformat.from_dict(without_paths(without_names(nbformat.read(path, as_version=4), run)))
     for cell in notebook.cells:
         if "provenance" in cell.metadata.get("tags", ()):
             cell.source = f"*These outputs are from the `{run.profile}` profile.*"
+    shares = may_share(run, path.stem, is_finished=notebook.metadata.get("mapreason", {}).get("ending") is not None)
     for number, output in enumerate(_shown(notebook)):
-        if not may_share and output.metadata.get("mapreason", {}).get("shows") != "chart":
+        if not shares and output.metadata.get("mapreason", {}).get("shows") != "chart":
             _withhold(output, path.parent, f"{path.stem}-{number}")
     atomic_write(path, nbformat.v4.writes(notebook) + "\n")
     return notebook
@@ -90,9 +92,9 @@ def _shown(notebook: Any) -> list[Any]:
     return [output for cell in notebook.cells for output in cell.get("outputs", ()) if "data" in output]
 
 
-def write_page(path: Path, run: Run, may_share: bool) -> None:
+def write_page(path: Path, run: Run, unused: object = None) -> None:
     """Tidy the executed notebook at `path`, and write its page."""
-    notebook = tidy_notebook(path, run, may_share)
+    notebook = tidy_notebook(path, run)
     for output in _shown(notebook):  # A widget is nothing without its kernel.
         if output.data.pop("application/vnd.jupyter.widget-view+json", None):
             output.data["text/plain"] = "This part is interactive, and needs JupyterLab."
@@ -120,17 +122,13 @@ def _link(found: re.Match[str]) -> str:
     return f'<a data-to="{folder}{quote(re.sub(r"[.]ipynb$", ".html", target.name))}"'
 
 
-def is_our_page(page: Path) -> bool:
-    """An earlier release's pages may load scripts from the network, and hold any imagery or path."""
-    with page.open("rb") as file:
-        return b'<meta name="generator" content="mapreason 2">' in file.read(500)
-
-
 def refresh_page(page: Path, header: str) -> None:
     """Give a page its `header`, and the links whose targets the report now has."""
 
     def link(found: re.Match[str]) -> str:
-        return f'<a data-to="{found[1]}"' + f' href="{found[1]}"' * (page.parent / unquote(found[1])).is_file()
+        if (page.parent / unquote(found[1])).is_file():
+            return f'<a data-to="{found[1]}" href="{found[1]}"'
+        return f'<a data-to="{found[1]}"'
 
     text = _HEADER.sub(lambda _: header, page.read_text(encoding="utf-8"), count=1)
     atomic_write(page, _LOCAL_LINK.sub(link, text))

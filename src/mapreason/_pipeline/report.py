@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -20,17 +21,17 @@ from .._io.files import atomic_write
 from .._io.pictures import UNREADABLE
 from .._io.tables import as_typed, read_leaderboard, write_leaderboard_latex
 from . import status
-from .pages import NOT_COPIED, TEMPLATES, is_our_page, refresh_page, tidy_notebook, without_names, write_page
+from .pages import NOT_COPIED, TEMPLATES, refresh_page, tidy_notebook, without_names
 from .plan import Plan
-from .results import CAVEAT, for_people
-from .status import NotebookStatuses, Severity
+from .results import CAVEAT, by_dataset, for_people, may_share
+from .status import NotebookStatuses
 from .viewer import write_viewer
 
-# A notebook's figures and tables as the report's index lists them, with a copy of each file that may be shared.
-
-FOLDER = "figures"
+FOLDER, VIEWER = "figures", "items.html"
 LINKS = {".pdf": "PDF", ".png": "PNG", ".csv": "CSV", ".tex": "LaTeX", ".txt": "Caption"}
 SHOWN_ROWS = 30
+STALE_FIGURES = "STALE.txt"
+STALE_HEADING = "These figures and tables are stale. `mapreason status` gives the command that mends them."
 
 
 @dataclass
@@ -51,14 +52,14 @@ class Entry:
 
 
 class Copies:
-    """The folder of figures inside a `report`."""
+    """The folder of figures inside a `report`, with a copy of each file that may be shared."""
 
     def __init__(self, report: Path) -> None:
         self._report, self._kept = report, set[Path]()
 
-    def entries(self, files: list[Path], may_share: bool) -> list[Entry]:
+    def entries(self, files: list[Path], shares: bool) -> list[Entry]:
         stems = dict.fromkeys(file.with_suffix("") for file in files if file.suffix in LINKS and file.is_file())
-        return [self._entry(stem, set(files), may_share) for stem in stems]
+        return [self._entry(stem, set(files), shares) for stem in stems]
 
     def links(self, files: list[Path]) -> dict[str, str]:
         return {LINKS[file.suffix]: self._copy(file) for file in files if file.is_file()}
@@ -67,13 +68,13 @@ class Copies:
         for path in set((self._report / FOLDER).glob("*.*")) - self._kept:
             path.unlink()
 
-    def _entry(self, stem: Path, saved: set[Path], may_share: bool) -> Entry:
+    def _entry(self, stem: Path, saved: set[Path], shares: bool) -> Entry:
         files = {end: file for end in LINKS if (file := Path(f"{stem}{end}")) in saved and file.is_file()}
         entry = Entry(stem.name, *title_and_number(re.sub(r"^\d+_", "", stem.name)))
         if png := files.get(".png"):
             about = read_about(png)
             entry.alt, entry.paper = about.alt or entry.title, about.paper or entry.paper
-            entry.is_withheld = not may_share and about.shows != "chart"
+            entry.is_withheld = not shares and about.shows != "chart"
             entry.caption = files[".txt"].read_text("utf-8", "replace") if ".txt" in files else f"{entry.title}."
             with suppress(*UNREADABLE), Image.open(png) as image:
                 # The index has the caption as text. A chart has 150 dots to the inch, and a screen 100.
@@ -106,31 +107,24 @@ def _rounded(cell: str) -> str:
     return as_typed(cell)
 
 
-# What a run leaves for its reader: a folder with its results, items and notebooks, and word of what is stale.
-
-VIEWER = "items.html"
-STALE_FIGURES = "STALE.txt"
-STALE_HEADING = "These figures and tables are stale. `mapreason status` gives the command that mends them."
-
-
-def write_index(plan: Plan, standings: NotebookStatuses, board: pd.DataFrame) -> Path:
+def write_index(plan: Plan, statuses: NotebookStatuses, board: pd.DataFrame) -> Path:
     """Write the index and the item viewer, and put a warning on each page that is not current."""
     run, folder = plan.run, plan.run._records / "notebooks"
-    copies, may_share = Copies(folder), standings.benchmark.may_share(run.data)
-    ran = [] if run.shard else [name for name in status.listed(plan, standings) if standings[name].record]
+    copies = Copies(folder)
+    ran = [] if run.shard else [name for name in status.listed(plan, statuses) if statuses[name].record]
     executed = [path.stem for path in folder.glob("*.ipynb") if path.with_suffix(".html").exists()]
     for path in folder.glob("*.ipynb"):
         if path.stem not in executed:  # Its kernel died, perhaps with imagery on show.
             with suppress(ValueError):
-                tidy_notebook(path, run, may_share)
-    sections = [_section(name, plan, standings, copies, may_share) for name in sorted({*ran, *executed})]
+                tidy_notebook(path, run)
+    sections = [_section(name, plan, statuses, copies) for name in sorted({*ran, *executed})]
     saved = run.figures / "leaderboard.csv"
     write_leaderboard_latex(saved)
     links = copies.links([saved, saved.with_suffix(".tex")])
     copies.remove_others()
 
     try:
-        viewed, no_viewer = write_viewer(folder, standings, len(board) > 0 and not run.shard), ""
+        viewed, no_viewer = write_viewer(folder, statuses, len(board) > 0 and not run.shard), ""
     except InputError as error:
         viewed, no_viewer = [], f"The items cannot be shown: {error}"
     shared = {"profile": run.profile, "has_viewer": bool(viewed), "not_copied": NOT_COPIED}
@@ -140,15 +134,14 @@ def write_index(plan: Plan, standings: NotebookStatuses, board: pd.DataFrame) ->
             told = header.render(shared, warning=section["warning"], name=section["name"])
             refresh_page(folder / section["page"], told)
     if viewed:
-        doubts = [f"Notebook {x['name']}. {x['warning']}" for x in sections if x["name"][:2] in viewed and x["harm"]]
+        doubts = [f"Notebook {x['name']}. {x['warning']}" for x in sections if x["name"][:2] in viewed and x["stale"]]
         atomic_write(folder / VIEWER, TEMPLATES.get_template(VIEWER).render(shared, warning=" ".join(doubts[:1])))
     else:
         (folder / VIEWER).unlink(missing_ok=True)
     page = TEMPLATES.get_template("index.html").render(
         shared,
-        title=standings.benchmark.title,
         sections=sections,
-        boards=[*_by_dataset(board, is_current=True), *_by_dataset(_earlier_rows(saved, standings), is_current=False)],
+        boards=[*_boards(board, is_current=True), *_boards(_earlier_rows(saved), is_current=False)],
         links=links,
         caveat=CAVEAT,
         no_viewer=no_viewer,
@@ -157,17 +150,15 @@ def write_index(plan: Plan, standings: NotebookStatuses, board: pd.DataFrame) ->
     return folder / "index.html"
 
 
-def _section(name: str, plan: Plan, standings: NotebookStatuses, copies: Copies, may_share: bool) -> dict[str, Any]:
-    executed, standing = plan.run._records / "notebooks" / f"{name}.ipynb", standings[name]
+def _section(name: str, plan: Plan, statuses: NotebookStatuses, copies: Copies) -> dict[str, Any]:
+    executed, found = plan.run._records / "notebooks" / f"{name}.ipynb", statuses[name]
     page, cells, state = executed.with_suffix(".html"), [], "Run by hand."
     if has_page := page.exists() and executed.exists():
-        if not is_our_page(page):
-            write_page(executed, plan.run, may_share)
         notebook = json.loads(executed.read_bytes())
         cells, ending = notebook["cells"], notebook["metadata"].get("mapreason", {}).get("ending")
         when = (notebook["metadata"]["papermill"].get("end_time") or "")[:16].replace("T", " ")
         state = f"Did not finish, {when} UTC." if ending is None else f"Ran {when} UTC. {ending}"
-    elif standing.record and not standing.record.by_hand:
+    elif found.record and not found.record.by_hand:
         state = "Did not finish."
     texts = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "markdown")
     shown_in = {
@@ -175,67 +166,66 @@ def _section(name: str, plan: Plan, standings: NotebookStatuses, copies: Copies,
         for cell in cells
         for output in cell.get("outputs", ())
     }
-    made = standing.record.figures if standing.record and not plan.run.shard else ()
+    made = found.record.figures if found.record and not plan.run.shard else ()
     # A stale figure may show other imagery than the run now has.
-    entries = copies.entries(list(map(standings.digests.path, made)), may_share and standing.harm < Severity.WRONG)
+    is_sound = not found.is_stale and not state.startswith("Did not finish")
+    shares = may_share(plan.run, name, is_sound) and not statuses.is_of_other_inputs(name)
+    entries = copies.entries(list(map(statuses.digests.path, made)), shares)
     order = {figure: place for place, figure in enumerate(shown_in)}
-    mend = without_names(plan.command([*status.stale(plan, standings), name]), plan.run)
+    mend = without_names(plan.command([*status.stale(plan, statuses), name]), plan.run)
     return {
         "name": name,
         "title": next((text.splitlines()[0][2:] for text in texts if text.startswith("# ")), ""),
         "page": page.name if has_page else "",
         "state": state,
-        "harm": standing.harm,
-        "warning": "" if plan.run.shard else _warning(name, standings, mend, has_page),
+        "stale": found.is_stale,
+        "warning": "" if plan.run.shard else _warning(name, statuses, mend, has_page),
         "entries": sorted(entries, key=lambda entry: order.get(entry.name, len(order))),
         "cells": shown_in,
     }
 
 
-def _warning(name: str, standings: NotebookStatuses, command: str, has_page: bool) -> str:
-    standing = standings[name]
-    is_overtaken = has_page and standing.record and standing.record.by_hand
-    why = standing.why or ("it has since been run by hand" if is_overtaken else "")
+def _warning(name: str, statuses: NotebookStatuses, command: str, has_page: bool) -> str:
+    found = statuses[name]
+    is_overtaken = has_page and found.record and found.record.by_hand
+    why = found.why or ("it has since been run by hand" if is_overtaken else "")
     return f"Stale: {why}. To mend this: {command}" if why else ""
 
 
-def _earlier_rows(saved: Path, standings: NotebookStatuses) -> pd.DataFrame:
+def _earlier_rows(saved: Path) -> pd.DataFrame:
     """The rows of leaderboard.csv that have stayed for want of a successor."""
     with suppress(OSError, ValueError, KeyError, AttributeError):
         last = read_leaderboard(saved)
         if len(earlier := last[last["note"].str.startswith("STALE: from an earlier run")]):
-            return for_people(earlier.assign(harm=Severity.NONE), standings.benchmark)
+            return for_people(earlier)
     return pd.DataFrame()
 
 
-def _by_dataset(board: pd.DataFrame, is_current: bool) -> list[dict[str, Any]]:
-    groups = board.groupby(["dataset", "source"], sort=False) if "dataset" in board else ()
-    return [
-        {"dataset": name, "source": source, "is_current": is_current}
-        | {"rows": rows.drop(columns=["dataset", "source"]).to_dict("records")}
-        for (name, source), rows in groups
-    ]
+def _boards(board: pd.DataFrame, is_current: bool) -> Iterator[dict[str, Any]]:
+    for title, rows in by_dataset(board).items() if len(board) else ():
+        shown = rows.drop(columns="dataset").to_dict("records")
+        yield {"title": title, "dataset": rows["dataset"].iloc[0], "is_current": is_current, "rows": shown}
 
 
-def list_stale_figures(plan: Plan, standings: NotebookStatuses) -> list[str]:
+def list_stale_figures(plan: Plan, statuses: NotebookStatuses) -> list[str]:
     """Name, in a file beside them, the figures that no current notebook made. They stay until they have successors."""
-    found, lines = [], []
-    records = [standings[name].record for name in status.listed(plan, standings)]
+    stale, lines = [], []
+    records = [statuses[name].record for name in status.listed(plan, statuses)]
     claimed = {file for record in records if record for file in record.figures}
-    for name in status.listed(plan, standings):
-        standing = standings[name]
-        made = standing.record.figures if standing.record else {}
-        files = {*made, *standing.record.earlier_figures} if standing.record else set()
-        if standing.reasons and not standing.record:
-            files = set(map(standings.digests.name, plan.run.figures.glob(f"{name[:2]}_*"))) - claimed
-        paths = [standings.digests.path(file) for file in sorted(files) if standing.reasons or file not in made]
+    for name in status.listed(plan, statuses):
+        found = statuses[name]
+        made = found.record.figures if found.record else {}
+        files = {*made, *found.record.earlier_figures} if found.record else set()
+        if found.reasons and not found.record:
+            files = set(map(statuses.digests.name, plan.run.figures.glob(f"{name[:2]}_*"))) - claimed
+        paths = [statuses.digests.path(file) for file in sorted(files) if found.reasons or file not in made]
         if names := [path.name for path in paths if path.exists()]:
-            why = standing.why or "its last run did not make these; delete them if you no longer need them"
+            why = found.why or "its last run did not make these; delete them if you no longer need them"
             lines += [f"\n{name}: {why}", *(f"  {each}" for each in names)]
-            found += names
+            stale += names
     listing = plan.run.figures / STALE_FIGURES
-    if found:
+    if stale:
         atomic_write(listing, "\n".join([STALE_HEADING, *lines, ""]))
     elif listing.is_file() and listing.read_bytes().startswith(STALE_HEADING.encode()):
         listing.unlink()
-    return found
+    return stale

@@ -12,11 +12,10 @@ from .._io.errors import InputError
 from .._io.pictures import UNREADABLE
 from .._io.settings import unknown_key
 from .pages import static
-from .results import Results
-from .viewer import Pack, for_browsers
+from .results import SavedRun
+from .viewer import FILTERS, Pack, facet_key, for_browsers
 
 SCRIPTS = ("picture.js", "item.js", "viewer.js", "widget.js")
-FILTERS = ("item", "run", "outcome", "against", "relation", "tag", "search", "dataset", "difficulty")
 
 
 class Viewer(anywidget.AnyWidget):
@@ -26,16 +25,17 @@ class Viewer(anywidget.AnyWidget):
     state = traitlets.Dict().tag(sync=True)
     warning = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, results: Results, filters: Mapping[str, str]) -> None:
-        known = {*FILTERS, *map(str.lower, results.review.facets)}
+    def __init__(self, saved: SavedRun, filters: Mapping[str, str]) -> None:
+        titles = {title for facets in saved.items["facets"] for title in facets}
+        known = {*FILTERS, "difficulty", *map(facet_key, titles)}
         if unknown := [name for name in filters if name not in known]:
             raise InputError(f"viewer: {unknown_key(unknown[0], known)}")
-        super().__init__(state={name: str(value) for name, value in filters.items()}, warning=results.warning)
+        super().__init__(state={name: str(value) for name, value in filters.items()}, warning=saved.warning)
         self._images: dict[str, Path] = {}
-        self._pack = Pack(results.review, results.folder, self._address)
+        self._pack = Pack(saved, self._address)
         self.on_msg(self._answer)
 
-    def _address(self, path: Path, is_ours: bool) -> str:
+    def _address(self, path: Path, shareable: bool) -> str:
         self._images[str(path)] = path
         return str(path)
 

@@ -50,12 +50,10 @@ from .results import TAG_COLUMNS, Results, SavedTask, forget_results, read_resul
 from .rounds import plan_requests, solve
 from .rules import final_answer, normalised, rule_verdict
 from .scores import (
-    Review,
     as_scores,
     combine,
     first_samples,
     leaderboard,
-    listed,
     most_common,
     on_shared_items,
     typed,
@@ -95,7 +93,6 @@ __all__ = [
     "Reply",
     "Request",
     "Results",
-    "Review",
     "Row",
     "SavedTask",
     "SolverContext",
@@ -131,7 +128,6 @@ __all__ = [
     "keyed",
     "leaderboard",
     "list_items",
-    "listed",
     "listed_options",
     "load_images",
     "load_network",

@@ -1,23 +1,19 @@
-from ._until_readers_land import JUDGE_SYSTEM, instruction, leaderboard, prepared_runs, review
 from .calibration import BY_PEOPLE, Calibration, accuracy_table, calibrate
 from .curation import Curation, replies_to_rate
 from .fetching import fetch_maps
-from .maps import DEFAULT_TILE, open_map, tile_side, tiles
+from .maps import open_map, tile_side, tiles
 from .people import people_answers, question_ids, rating_ids, rating_task, read_ratings
 from .proposals import PROPOSAL_PROMPT, read_ledger
 from .questions import is_outdated, load_questions, read_questions, release_file, save_questions, write_questions
 from .results import may_share, read_calibrations, read_replies, read_scores, save_replies, save_scores, saved_results
 from .settings import GPT_4O, Calibrating, Curating, Maps, Sheets, View, Writer, require_writer
 from .sheets import draw_sheets
-from .task import ZOOM, MapTask, ask, judge, runs_of
+from .task import MapTask, ask, judge, runs_of
 
 __all__ = [
     "BY_PEOPLE",
-    "DEFAULT_TILE",
     "GPT_4O",
-    "JUDGE_SYSTEM",
     "PROPOSAL_PROMPT",
-    "ZOOM",
     "Calibrating",
     "Calibration",
     "Curating",
@@ -32,15 +28,12 @@ __all__ = [
     "calibrate",
     "draw_sheets",
     "fetch_maps",
-    "instruction",
     "is_outdated",
     "judge",
-    "leaderboard",
     "load_questions",
     "may_share",
     "open_map",
     "people_answers",
-    "prepared_runs",
     "question_ids",
     "rating_ids",
     "rating_task",
@@ -53,7 +46,6 @@ __all__ = [
     "release_file",
     "replies_to_rate",
     "require_writer",
-    "review",
     "runs_of",
     "save_questions",
     "save_replies",

@@ -1,19 +1,16 @@
 """All that the runner, the report and the study command know of a benchmark."""
 
 import difflib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
 from ..._io.errors import InputError
-from ...evaluation import Review
+from ...evaluation import Model, Reader, Results, Task
 
 if TYPE_CHECKING:
     from ...params import Run
-    from ..bill import Bill
 
 
 @dataclass(frozen=True)
@@ -55,9 +52,54 @@ class StudyTask:
     ids: Callable[[Path], Mapping[str, str]] = lambda database: {}
 
 
-def with_dollars(board: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
-    """A leaderboard with what each run's replies have cost."""
-    return board.join(scores.groupby(["dataset", "run"])["dollars"].sum(min_count=1), on=["dataset", "run"])
+@dataclass(frozen=True)
+class Planned:
+    """From `least` to `most` items that do not exist yet, whose replies will be logged in the folder `logs`.
+
+    Each has a prompt of so many `characters`, and from the first to the second number of `images`, which are `side`
+    pixels square. With `may_reuse`, the replies that are logged there now may be to these items.
+    """
+
+    logs: str
+    least: int
+    most: int | None
+    characters: int
+    images: tuple[int, int] = (0, 0)
+    side: int = 0
+    may_reuse: bool = True
+
+
+@dataclass(frozen=True)
+class Ask:
+    """For the bill: a notebook puts a `task` to a `model`, which has this `role` unless it is one of `models`.
+
+    A judge or the like has no task, but a function that plans its requests, given the model and the run's folder.
+    A picture that is yet to be made is taken as `side` pixels square.
+    """
+
+    role: str
+    model: Model
+    task: Task | Planned | Callable[[Model, Path], list[Reader]]
+    side: int = 0
+    shard: str = ""
+
+
+@dataclass(frozen=True)
+class Line:
+    """Of the bill: from `least` to `most` requests would be sent, for `low` to `high` dollars. None is unknown."""
+
+    title: str
+    stored: int
+    least: int = 0
+    most: int | None = None
+    low: float | None = None
+    high: float | None = None
+    note: str = ""
+    entry: tuple[str, str] | None = None  # The role and name of the entry whose max_dollars bounds it.
+
+
+def least_of(*limits: int | None) -> int | None:
+    return min((each for each in limits if each is not None), default=None)
 
 
 def check_comparisons(run: "Run", known: Sequence[str], open_ended: bool) -> None:
@@ -71,12 +113,12 @@ def check_comparisons(run: "Run", known: Sequence[str], open_ended: bool) -> Non
 class Benchmark:
     """`stages` are its notebooks by name, of which number `scored_by` saves the scores.
 
-    `leaderboard` gives `evaluation.leaderboard` of a run, with the number of the `notebook` that made each row, and
-    perhaps its `dollars`.
+    `saved_results` reads a run's folder, from the stages' files and any further `result_files`. What its notebooks
+    keep with `evaluation.save_results` is found without it.
     `check` refuses, before any work, what is wrong with the keys that will be read. `defaults` replace those of a
-    profile's keys, and `check_settings` raises ValueError for keys that cannot go together. `bill` adds the lines
-    of a dry run, and `cases` gives the items for another evaluator.
-    `review` reads a run's folder for the viewer, `compare` and `methods`, from the stages' files and any `reviewed`.
+    profile's keys, and `check_settings` raises ValueError for keys that cannot go together. `asks` lists for the
+    bill what each notebook asks and fetches, given the numbers of those whose results are out of date. `exported` is
+    the task for another evaluator, with the model that its images are cut for.
     `may_share` says whether all the imagery in that folder may be copied into the report.
     """
 
@@ -84,19 +126,15 @@ class Benchmark:
     example_profile: str
     stages: Mapping[str, Stage]
     scored_by: str
-    leaderboard: "Callable[[Run], pd.DataFrame]"
+    saved_results: Callable[[Path], list[Results]] = lambda folder: []
+    result_files: tuple[str, ...] = ()
     tasks: Mapping[str, StudyTask] = field(default_factory=dict)
     check: "Callable[[Run, set[str]], None]" = lambda run, keys: None
     defaults: Mapping[str, Any] = field(default_factory=dict)
     check_settings: "Callable[[Run], None]" = lambda run: None
-    bill: "Callable[[Bill], None] | None" = None
-    cases: "Callable[[Run], list[dict[str, Any]]] | None" = None
-    review: Callable[[Path], Review] | None = None
-    reviewed: tuple[str, ...] = ()
+    asks: "Mapping[str, Callable[[Run, Collection[str]], Iterable[Ask | Line]]]" = field(default_factory=dict)
+    exported: "Callable[[Run], tuple[Task, Model]] | None" = None
     may_share: Callable[[Path], bool] = lambda folder: True
-    # For people: what it calls real images, and an item with no score.
-    photographs: str = "photographs"
-    unscored: str = "failed or not sent"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stages", {**self.stages, TASKS: TASKS_STAGE})

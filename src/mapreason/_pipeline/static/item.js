@@ -13,7 +13,7 @@ const turnWords = (reply) =>
 
 /** The right arrow and the chosen ones, at the map's rim. Azimuths are degrees clockwise from its top. */
 function arrowMarks(item, choosers, only) {
-  return Object.entries(item.arrows ?? {}).flatMap(([letter, azimuth]) => {
+  return Object.entries(item.arrows).flatMap(([letter, azimuth]) => {
     const [runs, isRight, isBare] = [choosers.get(letter) ?? [], letter === item.answer, !item.images.length];
     const chosen = only ? runs.includes(only) && "chosen" : runs.length && counted(runs.length, "run");
     const [x, y] = [50 + 48 * Math.sin((azimuth * Math.PI) / 180), 50 - 48 * Math.cos((azimuth * Math.PI) / 180)];
@@ -25,6 +25,40 @@ function arrowMarks(item, choosers, only) {
         element("b", { className: `mark ${isRight ? "right" : chosen ? "wrong" : "none"}`, style }, text),
     ];
   });
+}
+
+/** The true position and the answered ones, each a dot with a pointer. Headings are degrees clockwise from north. */
+function positionMarks(item, runs, chosen) {
+  const [left, right, bottom, top] = item.truth.extent;
+  const mark = (x, y, heading, kind, name) => {
+    const place = [(x - left) / (right - left), (top - y) / (top - bottom)];
+    const [across, down] = place.map((share) => 100 * Math.min(Math.max(share, 0), 1));
+    const text = place.every((share) => share >= 0 && share <= 1) ? name : `${name}, off the map`;
+    // The label keeps clear of the pointer, and inside the picture.
+    const isBelow = down < 12 || (down < 88 && !(Math.cos((heading * Math.PI) / 180) < 0));
+    return element(
+      "div",
+      { className: `pose ${kind}`, style: `left: ${across}%; top: ${down}%` },
+      heading !== undefined && element("i", { style: `rotate: ${heading}deg` }),
+      element("b", { className: `mark ${kind}`, style: `translate: ${-across}% ${isBelow ? "70%" : "-170%"}` }, text),
+    );
+  };
+  const answered = runs
+    .filter(([run]) => !chosen.length || chosen.includes(run.name))
+    .flatMap(([run, replies]) =>
+      replies
+        .filter((reply) => reply.pred_x !== undefined && reply.pred_y !== undefined)
+        .map((reply) => mark(reply.pred_x, reply.pred_y, reply.pred_heading, tone(reply.outcome), run.name)),
+    );
+  return [...answered, mark(item.truth.x, item.truth.y, item.truth.heading, "truth", "Truth")];
+}
+
+/** The options as text, unless they are bare letters. */
+function optionList(item) {
+  const letter = (at) => String.fromCharCode(65 + at);
+  if (item.options.every((text, at) => text === letter(at))) return null;
+  const options = item.options.map((text, at) => element("li", letter(at) === item.answer ? "text right" : "text", text));
+  return element("ol", { className: "options", type: "A" }, options);
 }
 
 function replyView(source, reply, item, pattern, { isFolded, isChosen }) {
@@ -57,7 +91,10 @@ function replyView(source, reply, item, pattern, { isFolded, isChosen }) {
         each.images.map((address, at) => picture(source, address, `Picture ${at + 1}`)),
       ),
     );
+  const letter = item.kind === "choice" && reply.pred;
   const facts = [
+    reply.error_m !== undefined && `${reply.error_m.toFixed(1)} m off`,
+    reply.pred_heading !== undefined && reply.error_deg !== undefined && `${Math.round(reply.error_deg)}° off`,
     reply.confidence !== undefined && `confidence ${Math.round(reply.confidence * 100)}%`,
     reply.tool_errors && counted(reply.tool_errors, "bad tool call"),
     reply.extracted && "letter read by the extractor",
@@ -66,7 +103,7 @@ function replyView(source, reply, item, pattern, { isFolded, isChosen }) {
   const badge = element(
     "span",
     `badge ${tone(reply.outcome)}`,
-    [item.arrows && reply.pred, named(reply.outcome)].filter(Boolean).join(": "),
+    [letter, named(reply.outcome)].filter(Boolean).join(": "),
   );
   const head = [
     badge,
@@ -82,12 +119,12 @@ function replyView(source, reply, item, pattern, { isFolded, isChosen }) {
         reply.transcript.map(turn),
       ),
     reply.reasoning && fold("Reasoning", true, () => [text(reply.reasoning, "reasoning")]),
-    reply.raw !== (item.arrows && reply.pred) && text(reply.raw),
+    reply.raw !== letter && text(reply.raw),
     text(reply.error, "call"),
-    reply.judge &&
+    !letter &&
       reply.pred &&
       reply.pred !== reply.raw &&
-      element("p", {}, element("small", {}, "Put to the judge: "), element("b", {}, reply.pred)),
+      element("p", {}, element("small", {}, reply.judge ? "Put to the judge: " : "Read as: "), element("b", {}, reply.pred)),
     reply.judge_raw && fold("The judge's reasons", true, () => [text(reply.judge_raw, "reasoning")]),
   ];
   return isFolded ? fold(head, isFound(words(reply)), body) : element("div", {}, element("p", {}, head), body());
@@ -95,15 +132,12 @@ function replyView(source, reply, item, pattern, { isFolded, isChosen }) {
 
 function itemView(source, index, item, id, state, pattern) {
   const byRun = new Map();
-  const choosers = new Map(
-    Object.keys(item.arrows ?? {})
-      .sort()
-      .map((letter) => [letter, []]),
-  );
+  const choosers = new Map(); // the runs that gave each letter
   for (const reply of item.replies)
     byRun.set(index.runs[reply.run], [...(byRun.get(index.runs[reply.run]) ?? []), reply]);
   for (const [{ name }, replies] of byRun)
-    for (const pred of new Set(replies.map((each) => each.pred))) choosers.get(pred)?.push(name);
+    for (const pred of new Set(replies.map((each) => each.pred)))
+      if (pred && item.kind === "choice") choosers.set(pred, [...(choosers.get(pred) ?? []), name]);
   const rank = ({ name, isModel }) => (name === state.run ? 0 : name === state.against ? 1 : isModel ? 2 : 3);
   const runs = [...byRun]
     .sort(([one], [other]) => rank(one) - rank(other))
@@ -129,11 +163,13 @@ function itemView(source, index, item, id, state, pattern) {
         ),
       );
     });
-  const marks = arrowMarks(item, choosers, state.run);
+  const marks = item.truth.extent
+    ? positionMarks(item, [...byRun], [state.run, state.run && state.against].filter(Boolean))
+    : arrowMarks(item, choosers, state.run);
   const pictures = item.images.map((address, at) =>
-    picture(source, address, index.imageNames[at] ?? `Map ${at + 1}`, at ? [] : marks),
+    picture(source, address, item.captions[at] ?? `Image ${at + 1}`, at ? [] : marks),
   );
-  if (!pictures.length && marks.length)
+  if (!pictures.length && marks.length && !item.truth.extent)
     pictures.push(picture(source, undefined, "The arrows, north at the top", marks));
   const link =
     source.hasLinks &&
@@ -149,18 +185,19 @@ function itemView(source, index, item, id, state, pattern) {
         [item.dataset, item.provenance, ...item.facets, item.description].filter(Boolean).join(" · "),
       ),
       element("p", "text", item.question),
-      element("p", "text", item.arrows ? "Right answer: " : "Reference: ", element("b", {}, item.answer)),
+      optionList(item),
+      element("p", "text", item.kind === "text" ? "Reference: " : "Right answer: ", element("b", {}, item.answer)),
       element(
         "div",
-        item.arrows ? "pictures" : "pictures maps",
+        item.kind === "text" ? "pictures maps" : "pictures",
         pictures,
-        !item.images.length && element("p", "lost", "This run has no copy of the item's images."),
+        !item.images.length && element("p", "lost", "This run has no images of this item."),
       ),
       element(
         "div",
         "tally",
         [...choosers]
-          .filter(([, names]) => names.length)
+          .sort()
           .map(([letter, names]) => [
             element("span", `badge ${letter === item.answer ? "right" : "wrong"}`, letter),
             element("span", {}, names.join(" · ")),

@@ -31,7 +31,7 @@ function mount(root, keyboard, state, source) {
   const report = () => source.changed(Object.fromEntries(Object.entries(state).filter(([, value]) => value)));
   const takeKeys = () => root.focus({ preventScroll: true });
   const runNamed = (name) => index.runs.find((run) => run.name === name);
-  const key = (facet) => facet.toLowerCase().replace(" ", "");
+  const members = (key, value) => new Map(index.facets.find((facet) => facet.key === key).values).get(value) ?? [];
 
   async function load(place) {
     const number = Math.floor(place / index.partSize);
@@ -66,11 +66,22 @@ function mount(root, keyboard, state, source) {
             .filter(([name]) => !run || name === run.name)
             .map(([, place]) => place),
         ),
-      ...Object.entries(index.facets).map(
-        ([facet, values]) => state[key(facet)] && among(new Map(values).get(state[key(facet)])),
-      ),
+      ...index.facets.map(({ key }) => state[key] && among(members(key, state[key]))),
     ].filter(Boolean);
     return [...index.ids.keys()].filter((place) => tests.every((test) => test(place)));
+  }
+
+  /** After the control `name` has changed, the data set follows the run, and what a data set lacks is dropped. */
+  function following(wanted, name) {
+    if (!wanted.dataset) return wanted;
+    const wasAsked = (run, dataset) => members("dataset", dataset).some((place) => runNamed(run).outcomes[place]);
+    if (name === "run" && wanted.run && !wasAsked(wanted.run, wanted.dataset))
+      wanted.dataset = [...controls.dataset.options].find(({ value }) => wasAsked(wanted.run, value)).value;
+    if (wanted.dataset === state.dataset) return wanted;
+    const inside = new Set(members("dataset", wanted.dataset));
+    for (const key of ["run", "against"]) if (wanted[key] && !wasAsked(wanted[key], wanted.dataset)) wanted[key] = "";
+    for (const { key } of index.facets) if (!members(key, wanted[key]).some((place) => inside.has(place))) wanted[key] = "";
+    return wanted;
   }
 
   /** Apply the filters. If the item in view does not pass them, the first that does is shown. */
@@ -85,6 +96,10 @@ function mount(root, keyboard, state, source) {
       control.classList.toggle("set", Boolean(state[name]));
     }
     controls.relation.parentNode.hidden = !state.against;
+    const inside = new Set(members("dataset", state.dataset));
+    for (const { key, values } of index.facets.filter(({ key }) => key !== "dataset"))
+      controls[key].parentNode.hidden =
+        inside.size > 0 && !state[key] && !values.some(([, places]) => places.some((place) => inside.has(place)));
     if (wanted && !index.ids.includes(wanted)) lost.push(`item “${wanted}”`);
     tell(lost.length ? `These results have no ${lost.join(", and no ")}.` : "");
     const [passed, sought] = [passing(), state.search?.trim()];
@@ -175,7 +190,7 @@ function mount(root, keyboard, state, source) {
     const control = (controls[name] = options
       ? element("select", { name }, choices)
       : element("input", { name, type: "search" }));
-    control.oninput = () => go({ ...state, [name]: control.value }, false);
+    control.oninput = () => go(following({ ...state, [name]: control.value }, name), false);
     filters.append(
       element("label", { hidden: options?.length < (name === "dataset" ? 2 : 1) }, element("span", {}, label), control),
     );
@@ -206,10 +221,10 @@ function mount(root, keyboard, state, source) {
     addControl("outcome", "Outcome", [...OUTCOMES, "mixed"]);
     addControl("against", "Disagrees with", names, "(off)");
     addControl("relation", "How", Object.keys(RELATIONS), "in any way");
-    for (const [facet, values] of Object.entries(index.facets))
+    for (const { key, title, values } of index.facets)
       addControl(
-        key(facet),
-        facet,
+        key,
+        title,
         values.map(([value]) => value),
       );
     addControl(
