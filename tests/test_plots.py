@@ -140,8 +140,10 @@ def saved_dots(folder, names):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error:Glyph")
 def test_a_pdf_fits_a_column_has_its_fonts_and_every_name_and_leaves_its_caption_to_a_text_file(tmp_path):
-    names = ["_base Модель", "通义千问" if "WenQuanYi Micro Hei" in font_manager.get_font_names() else "Ωμέγα"]
+    has_chinese = any("wqy-microhei" in path for path in font_manager.findSystemFonts())
+    names = ["_base Модель", "通义千问" if has_chinese else "Ωμέγα"]
     page = saved_dots(tmp_path, names)
     words, pdf = page.get_textpage().get_text_range(), (tmp_path / "09_figure2_gain.pdf").read_bytes()
     assert all(name in words for name in names) and "Measured" not in words

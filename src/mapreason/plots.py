@@ -9,6 +9,7 @@ import re
 import textwrap
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import cycle, pairwise, product
 from pathlib import Path
 from typing import Any
@@ -106,9 +107,7 @@ class Figures:
 
     def __init__(self, folder: Path | str, prefix: str) -> None:
         self._folder, self._prefix = Path(folder), prefix
-        installed = font_manager.get_font_names()
-        fonts = ["DejaVu Sans", *(name for name in FALLBACK_FONTS if name in installed)]
-        sns.set_theme("paper", "ticks", list(PALETTE), rc=_STYLE | {"font.family": fonts})
+        sns.set_theme("paper", "ticks", list(PALETTE), rc=_STYLE | {"font.family": _fonts()})
         pd.set_option("display.html.use_mathjax", False, "display.max_colwidth", 120, "display.precision", 3)
         pd.set_option("display.max_columns", 30, "display.max_rows", 100)
 
@@ -231,6 +230,16 @@ class Figures:
     def _show(self, picture: bytes, name: str, about: About, width: int | None = None) -> None:
         told = {"figure": f"{self._prefix}_{name}", "shows": about.shows}
         display(ShownImage(picture, width=width, alt=about.alt), metadata={"mapreason": told})
+
+
+def _fonts() -> list[str]:
+    # Matplotlib's own list leaves out whatever was installed after its first start.
+    listed = {font.fname for font in font_manager.fontManager.ttflist}
+    for path in sorted(set(font_manager.findSystemFonts()) - listed):
+        with suppress(RuntimeError, OSError):  # Bitmap and damaged fonts.
+            font_manager.fontManager.addfont(path)
+    installed = font_manager.get_font_names()
+    return ["DejaVu Sans", *(name for name in FALLBACK_FONTS if name in installed)]
 
 
 def colours(scores: pd.DataFrame, other_models: Iterable[str] = ()) -> dict[str, str]:
