@@ -10,7 +10,7 @@ from .asking import (
 )
 from .backends import AnyModel
 from .backends.baselines import ConstantModel, RandomModel
-from .backends.local import conversation, load_images, load_network, load_processor
+from .backends.local import conversation, load_images
 from .backends.openai import OpenAIModel
 from .backends.python import PythonModel, as_model
 from .backends.transformers import TransformersModel, cached_folder, weights_folder, weights_version
@@ -130,8 +130,6 @@ __all__ = [
     "list_items",
     "listed_options",
     "load_images",
-    "load_network",
-    "load_processor",
     "model_key",
     "most_common",
     "most_common_scores",
