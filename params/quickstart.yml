@@ -99,5 +99,9 @@ rl:
   top_p: 1
   max_tokens: 6
   validation_limit: 10
+# Notebook 30 asks a new question about the drawn views. docs/tasks.md shows how to add your own.
+tasks:
+  - {name: nearest building, function: "examples/nearest_building.py:task", by: answer, max_tokens: 24}
+
 transfer:
   arrow_counts: 6

@@ -39,11 +39,12 @@ from .evaluation import (
     without_images,
 )
 
-__all__ = ["Entries", "Entry", "TransferSet", "distinct_names", "evaluate", "load", "preview", "runs"]
+__all__ = ["Entries", "Entry", "TransferSet", "distinct_names", "evaluate", "folder_of", "load", "preview", "runs"]
 
 Row = dict[str, Any]
 Columns = Annotated[list[str], BeforeValidator(listed)]
 
+MODEL_KEYS = {"scoring", "max_tokens", "image_size"}
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 # Without a column of options, answers among these are taken for letters.
 LETTERS = "ABCDEFGH"
@@ -61,6 +62,10 @@ class Entry(Settings):
     settings: dict[str, Any] = Field(default_factory=dict, description="The function's keyword arguments")
     limit: PositiveInt | None = None
     no_image_control: bool = True
+    by: Columns = Field(default_factory=list, description="The columns by which scores are broken down")
+    scoring: Literal["generate", "letters"] | None = None
+    max_tokens: PositiveInt | None = None
+    image_size: int | None = Field(None, ge=32, le=8192)
 
     subset: str | None = None
     split: str | None = None
@@ -82,16 +87,14 @@ class Entry(Settings):
     absolute_tolerance: NonNegativeFloat = 0
     unit: str = ""
     judge: AnyModel | None = None
-    scoring: Literal["generate", "letters"] | None = None
-    max_tokens: PositiveInt | None = None
-    image_size: int | None = Field(None, ge=32, le=8192)
 
     @model_validator(mode="after")
     def _file_or_function(self) -> Self:
         if bool(self.path) == bool(self.function):
             raise ValueError("give a task either a `path` or a `function`")
         changed = set(self.model_dump(exclude_defaults=True))
-        if self.function and (unused := changed - {"name", "function", "settings", "limit", "no_image_control"}):
+        unused = changed - {"name", "function", "settings", "limit", "no_image_control", "by", *MODEL_KEYS}
+        if self.function and unused:
             raise ValueError(f"`{min(unused)}` is for a file; a function sets it in the Task that it returns")
         if self.path and self.settings:
             raise ValueError("`settings` are for a `function`")
@@ -175,12 +178,31 @@ def preview(entry: Entry, folder: Path | str, seed: int = 0) -> Task | None:
     return task
 
 
+def folder_of(task: Task, folder: Path | str) -> Path:
+    """Where, within a profile's `folder`, the task's items are listed for answers made elsewhere."""
+    plain = re.sub("[^a-z0-9_]+", "-", task.name.lower())
+    return Path(folder) / "tasks" / (plain if plain == task.name else f"{plain}-{fingerprint(task.name)[:6]}")
+
+
 def _task(entry: Entry, folder: Path, seed: int, saved_in: Path) -> Task:
     if entry.function:
-        return _from_function(entry, folder, seed)
-    if isinstance(entry, TransferSet):
-        return _TransferTask(entry, saved_in / "transfer" / "images", seed)
-    return _FileTask(entry, saved_in / "tasks" / "images", seed)
+        task = _from_function(entry, folder, seed)
+    elif isinstance(entry, TransferSet):
+        task = _TransferTask(entry, saved_in / "transfer" / "images", seed)
+    else:
+        task = _FileTask(entry, saved_in / "task_images", seed)
+    settings = entry.model_dump(include=MODEL_KEYS, exclude_none=True)
+    task.model_settings = {**task.model_settings, **settings}
+    if entry.by:
+        task.facets = {name: _grouping_column(task, name) for name in entry.by}
+    return task
+
+
+def _grouping_column(task: Task, name: str) -> str:
+    columns = {column_key(column): column for column in task.items}
+    if column := columns.get(f"item_{column_key(name)}") or columns.get(column_key(name)):
+        return column
+    raise InputError(f"{task.name}: `by` names '{name}', and the items have no such column")
 
 
 def _from_function(entry: Entry, folder: Path, seed: int) -> Task:
@@ -229,12 +251,6 @@ class _FileTask(Task):
 
     def prepare(self, items: pd.DataFrame) -> pd.DataFrame:
         return super().prepare(items.set_axis(self._places)).infer_objects()
-
-    def adapted(self, model: Model) -> Model:
-        if not isinstance(model, TransformersModel):
-            return model
-        settings = self._entry.model_dump(include={"scoring", "max_tokens", "image_size"}, exclude_none=True)
-        return model.model_copy(update=settings | {"name": model.describe()["run"]}).paid_by(model.account())
 
     def _template(self) -> str | Path | None:
         return self._entry.prompt
@@ -374,6 +390,10 @@ class _TransferTask(_FileTask):
 
     def _unlisted_options(self, last_used: str) -> list[str]:
         return _up_to(last_used)
+
+    def items_for(self, model: Model) -> pd.DataFrame:
+        """The student's `limit` is for m2sv. Each set has its own."""
+        return super().items_for(model.model_copy(update={"limit": None}))
 
     def wording(self, model: Model) -> tuple[str, str]:
         if not self._entry.prompt:

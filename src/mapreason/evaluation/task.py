@@ -61,6 +61,7 @@ class Task:
     summary = ""  # For a methods paragraph. It cites entries of the report's bibliography as [@key].
     captions: Sequence[str] = ()  # What each of an item's images is.
     facets: Mapping[str, str] = {}  # The columns by which the viewer filters items, under their titles.
+    model_settings: Mapping[str, Any] = {}  # These replace every model's own, as in {"max_tokens": 16}.
     is_ordered = False  # Whether the first items are a fair sample already, so that a `limit` takes those.
     image_columns: Sequence[str] = ()  # Columns of images, which a list of the items shows in place of `images`.
     study_file = ""  # The database of people's answers, within the profile's folder. By default studies/NAME.sqlite.
@@ -214,8 +215,11 @@ class Task:
         return self.items
 
     def adapted(self, model: Model) -> Model:
-        """`model` with any settings that this task lays down for all models."""
-        return model
+        """`model` with those of the task's `model_settings` that its back end has."""
+        settings = {key: value for key, value in self.model_settings.items() if key in type(model).model_fields}
+        if not settings:
+            return model
+        return model.model_copy(update=settings | {"name": model.describe()["run"]}).paid_by(model.account())
 
     def wording(self, model: Model) -> tuple[str, str]:
         """The name that is shown for the prompt that `model` gets, and its text, which a function has none of.
