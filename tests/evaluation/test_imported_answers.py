@@ -8,9 +8,9 @@ import pytest
 from fake_servers import completion, serving
 from PIL import Image
 
-from mapreason import InputError, evaluation, m2sv, mapqa, params, read_predictions
+from mapreason import InputError, evaluation, m2sv, mapqa, read_predictions
 
-OTHER_ITEMS = "these answers were given to other items"
+OTHER_ITEMS = "these answers may have been given to other items"
 
 
 @pytest.fixture(scope="module")
@@ -31,14 +31,13 @@ def build(deals, tmp_path):
     def build(seed):
         shutil.copytree(deals[seed], tmp_path / "run", dirs_exist_ok=True, copy_function=shutil.copy)
         items = m2sv.built_items(tmp_path / "run", seed)
-        return items, m2sv.list_items(items, tmp_path / "run")
+        return items, evaluation.list_items(m2sv.ArrowTask(items), tmp_path / "run")
 
     return build
 
 
 def score(path, items):
-    (file,) = params.Run(predictions=[str(path)]).predictions
-    return m2sv.score_file(file, items)[0]
+    return evaluation.import_answers(path, m2sv.ArrowTask(items), items.image_map[0].parents[2])
 
 
 def answered(listing, items, path, columns):
@@ -61,18 +60,12 @@ def test_right_answers_are_refused_once_the_letters_are_dealt_again(build, tmp_p
     with pytest.raises(InputError, match=OTHER_ITEMS):
         score(path, dealt_again)
     fresh = answered(listing, dealt_again, tmp_path / "fresh.csv", columns)
-    assert score(fresh, dealt_again).correct.all()
-    assert score(path, build(0)[0]).correct.all()
-
-
-@pytest.mark.slow
-def test_a_file_scored_by_the_first_release_is_known_by_its_scores(build, tmp_path):
-    items, listing = build(0)
-    path = answered(listing, items, tmp_path / "mine.csv", ["id"])
-    m2sv.save_scores(score(path, items), tmp_path / "run", "zero_shot")
-    (tmp_path / "run/item_versions.json").unlink()
-    with pytest.raises(InputError, match=OTHER_ITEMS):
-        score(path, build(1)[0])
+    if columns == ["id"]:  # Nothing tells which of the two deals it answers.
+        with pytest.raises(InputError, match="keep its `version` column"):
+            score(fresh, dealt_again)
+    else:
+        assert score(fresh, dealt_again).correct.all()
+        assert score(path, build(0)[0]).correct.all()
 
 
 @pytest.mark.slow
@@ -86,7 +79,7 @@ def test_a_list_with_answers_is_kept_and_the_new_items_get_another(build):
 
 
 @pytest.mark.slow
-def test_our_own_log_is_refused_by_its_keys_with_or_without_its_manifest(build, tmp_path):
+def test_our_own_log_is_refused_once_its_items_have_changed(build, tmp_path):
     items, _ = build(0)
     (prompt := tmp_path / "prompt.txt").write_text("Which of {options}?")
     with serving(lambda request: completion("Final answer: A")) as server:
@@ -114,11 +107,13 @@ IDS = ["103", "104", "105", "7.0", "2051570421"]
 
 def imported(tmp_path, questions, text, **options):
     (tmp_path / "mine.csv").write_text(text)
-    return mapqa.import_answers(tmp_path / "mine.csv", questions, "mine", **options).set_index("id")
+    return evaluation.import_answers(
+        tmp_path / "mine.csv", mapqa.MapTask(questions), tmp_path / "run", **options
+    ).set_index("id")
 
 
 def test_ids_that_a_spreadsheet_saved_as_numbers_match_or_are_refused(tmp_path, questions):
-    with pytest.warns(UserWarning, match="1 of 4 rows match no question; the first is '9', on line 5"):
+    with pytest.warns(UserWarning, match=r"1 id \(9\) unknown, and left out"):
         replies = imported(tmp_path, questions, "id;reply\n103.0;a\n104,00;b\n7.0;c\n9;d\n")
     assert replies.raw.to_dict() == {"103": "a", "104": "b", "7.0": "c"}
     for rounded in ("2.05157E+09", "2E+09", '"2,05157e+09"'):
@@ -153,11 +148,13 @@ def test_the_prompt_of_imported_answers_is_shown(tmp_path, questions):
 
 @pytest.mark.parametrize("columns", [["id"], ["id", "version"]], ids=" ".join)
 def test_answers_about_a_map_that_has_since_changed_are_refused(tmp_path, questions, columns):
-    text = pd.read_csv(mapqa.list_questions(questions, tmp_path / "run"), dtype=str)[columns].assign(reply="a")
-    assert len(imported(tmp_path, questions, text.to_csv(index=False), folder=tmp_path / "run")) == len(IDS)
+    text = pd.read_csv(evaluation.list_items(mapqa.MapTask(questions), tmp_path / "run"), dtype=str)[columns].assign(
+        reply="a"
+    )
+    assert len(imported(tmp_path, questions, text.to_csv(index=False))) == len(IDS)
     Image.new("RGB", (40, 30), "navy").save(tmp_path / "map.png")
     with pytest.raises(InputError, match=OTHER_ITEMS):
-        imported(tmp_path, questions, text.to_csv(index=False), folder=tmp_path / "run")
+        imported(tmp_path, questions, text.to_csv(index=False))
 
 
 def test_a_workbook_is_refused_as_one(tmp_path):

@@ -233,7 +233,9 @@ def test_zoom_starts_from_an_overview_of_a_large_map_and_crops_the_original(tmp_
     sheet = Image.new("RGB", (3000, 2000), "white")
     sheet.paste(Image.fromarray(np.uint8(np.indices((20, 30)).sum(0) % 2 * 255)), (0, 0))  # Lost in any overview.
     sheet.save(tmp_path / "map.png")
-    questions = pd.DataFrame({"id": ["q"], "map": "m", "question": "What?", "images": [[tmp_path / "map.png"]]})
+    questions = pd.DataFrame(
+        {"id": ["q"], "map": "m", "question": "What?", "answer": "x", "images": [[tmp_path / "map.png"]]}
+    )
     corner = {"image": 1, "left": 0, "top": 0, "right": 10, "bottom": 10}
     with serving(lambda request: calling(corner) if len(request.body["messages"]) == 2 else completion("x")) as server:
         model = hosted(server, tile_size=300, solver={"name": "zoom", "size": 300})

@@ -27,15 +27,6 @@ from .imported import (
     with_own_ids,
     without_repeats,
 )
-from .imported_old import (
-    bind_versions,
-    clean_ids,
-    refuse_other_versions,
-    refuse_repeated,
-    stated_versions,
-    statuses,
-    write_listing,
-)
 from .items import column_key, is_blank, listed_options, naming_row, unpacked
 from .judging import JUDGE_SYSTEM, judge_answers, judge_name, judge_prompt, parse_verdict, plan_judging, with_verdicts
 from .letters import parse_answer
@@ -43,7 +34,6 @@ from .log import ANSWERS, LOG, MANIFEST, Row, read_log, read_manifest, standing_
 from .loop import NoReplyError, Reader, evaluate, model_key
 from .models import Model, open_accounts, with_direct
 from .preflight import prove
-from .rehearsal import dry_run, is_dry_run
 from .replies import BOX, REACH, RETRACTION, clean_reply, is_supposed, unboxed
 from .request import Backend, Reply, Request, Turn, keyed
 from .results import TAG_COLUMNS, Results, SavedTask, forget_results, read_results, save_results
@@ -101,15 +91,12 @@ __all__ = [
     "Turn",
     "as_model",
     "as_scores",
-    "bind_versions",
     "cached_folder",
-    "clean_ids",
     "clean_reply",
     "column_key",
     "combine",
     "conversation",
     "data_url",
-    "dry_run",
     "evaluate",
     "evaluate_task",
     "fill",
@@ -119,7 +106,6 @@ __all__ = [
     "image_digests",
     "import_answers",
     "is_blank",
-    "is_dry_run",
     "is_supposed",
     "item_version",
     "judge_answers",
@@ -151,16 +137,12 @@ __all__ = [
     "refuse_damaged",
     "refuse_numbers",
     "refuse_other_items",
-    "refuse_other_versions",
-    "refuse_repeated",
     "rule_verdict",
     "save_results",
     "score_replies",
     "solve",
     "spending",
     "standing_rows",
-    "stated_versions",
-    "statuses",
     "typed",
     "unboxed",
     "unpacked",
@@ -174,5 +156,4 @@ __all__ = [
     "with_verdicts",
     "without_images",
     "without_repeats",
-    "write_listing",
 ]

@@ -13,7 +13,6 @@ from .._io.errors import InputError, progress
 from .._io.files import atomic_write, file_digest, fingerprint
 from .._io.own_code import describe_error, function_name
 from .._io.pictures import any_size, jpeg, open_picture
-from .rehearsal import is_dry_run
 
 # Raise this whenever one of our own changes would draw another picture.
 VERSION = 1
@@ -26,19 +25,19 @@ class Drawings:
     What shapes a change that is the user's `own` cannot be known, so it is drawn at once and named by its bytes.
     """
 
-    def __init__(self, folder: Path, own: bool) -> None:
-        self._folder, self._own = folder, own
+    def __init__(self, folder: Path, own: bool, dry_run: bool = False) -> None:
+        self._folder, self._own, self._dry_run = folder, own, dry_run
         self._digest, self._open = cache(file_digest), lru_cache(maxsize=1)(open_picture)
         self.wanted: dict[Path, tuple[Path, Callable[..., Image.Image], tuple[Any, ...]]] = {}
 
     def add(self, change: Callable[..., Image.Image], source: Path, *details: Any) -> Path:
         source = Path(source)
-        is_to_come = is_dry_run() and not source.exists()
+        is_to_come = self._dry_run and not source.exists()
         if self._own and not is_to_come:
             with any_size():
                 content = _changed(change, self._open(source).copy(), source, details)
             path = self._folder / f"{hashlib.sha256(content).hexdigest()[:16]}.jpg"
-            if not is_dry_run():
+            if not self._dry_run:
                 atomic_write(path, content)
             return path
         made_of = source.name if source.parent == self._folder or is_to_come else self._digest(source)

@@ -16,7 +16,6 @@ from PIL import Image
 
 from .._io.errors import InputError, progress
 from .._io.pictures import UNREADABLE, corrected, doubts, is_bare_jpeg, jpeg, open_picture, read_header
-from .rehearsal import is_dry_run
 
 READING_THREADS = 2
 _END_OF_JPEG = b"\xff\xd9"
@@ -72,13 +71,14 @@ def _is_animation(image: Image.Image) -> bool:
 class Images:
     """The digests of a run's images. Each file is read once, however many rounds and requests show it."""
 
-    def __init__(self) -> None:
+    def __init__(self, dry_run: bool = False) -> None:
+        self._dry_run = dry_run
         self.digests: dict[Path, str] = {}
         self._sound: set[Path] = set()
 
     def read(self, paths: Iterable[Path]) -> None:
         new = [path for path in paths if path not in self.digests]
-        if is_dry_run():  # No reply can be stored to an image that is yet to be made.
+        if self._dry_run:  # No reply can be stored to an image that is yet to be made.
             self.digests |= {path: str(path) for path in new if not path.exists()}
         if new := [path for path in new if path not in self.digests]:
             for path, (digest, is_sound) in _for_each(_look, new).items():

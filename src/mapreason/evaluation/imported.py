@@ -35,7 +35,7 @@ def list_items(task: Task, folder: Path | str) -> Path:
     A list to which somebody has added a column is left alone.
     """
     folder, items = Path(folder), task.items
-    listing = pd.DataFrame({"id": _public_ids(items), "question": items["question"]})
+    listing = pd.DataFrame({"id": _public_ids(items), "question": items.get("wording", items["question"])})
     if task.kind == "choice" and any(len(option) > 1 for options in items["options"] for option in options):
         listing["options"] = items["options"].map(_lettered)
     if task.kind == "position":  # Its question alone does not say how to answer.

@@ -65,6 +65,8 @@ def text_key(request: Request) -> str:
 
 def is_billed(row: Row) -> bool:
     """Whether a provider would charge for it. A function's rows have no mark, and show it by what they hold."""
+    if row.get("billed") is False:  # A copy of a reply that is counted in another log.
+        return False
     return bool(row.get("billed") or row["status"] in ("complete", "truncated") or row["raw"] or row["input_tokens"])
 
 

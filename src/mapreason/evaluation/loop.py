@@ -26,7 +26,6 @@ from .budget import BYTES_PER_TOKEN, TOKENS_PER_IMAGE, Budget, Ledger, profile_f
 from .images import Images
 from .log import LOG, LogWriter, Row, asked, is_billed, logged, read_log, read_manifest, text_key, write_manifest
 from .models import Model
-from .rehearsal import is_dry_run, take_part
 from .request import SELDOM_SET, Backend, BilledReply, Reply, Request, keyed, logged_keys
 from .scores import EXTRAS, typed
 
@@ -204,7 +203,7 @@ def evaluate(
     about = {"items": len(wanted), **(about or {})}
     with (
         open_budget(model, Path(folder)) as budget,
-        open_log(model, Path(folder), sorted(wanted), images, budget, about) as asker,
+        Asker(model, Path(folder), sorted(wanted), images, budget, about) as asker,
     ):
         asker.ask(wanted)
     asker.conclude()
@@ -213,21 +212,14 @@ def evaluate(
 
 
 @contextmanager
-def open_budget(model: Model, logs: Path) -> Iterator[Budget]:
+def open_budget(model: Model, logs: Path, dry_run: bool = False) -> Iterator[Budget]:
     """The budget of the model's entry. Without a cap, what it has spent before need not be read."""
     budget = Budget(model, profile_folder(logs.absolute()))
     others = model.solver.other_models() if model.solver else []
-    with nullcontext() if is_dry_run() else budget.lock():
+    with nullcontext() if dry_run else budget.lock():
         if any(each.budget() for each in (model, *others)):
             budget.read()
         yield budget
-
-
-def open_log(
-    model: Model, folder: Path, work: object, images: Images, budget: Budget, about: Mapping[str, Any]
-) -> "Reader":
-    kind = Reader if is_dry_run() else Asker
-    return kind(model, folder, work, images, budget, about)
 
 
 def model_key(identity: Mapping[str, Any]) -> str:
@@ -249,7 +241,7 @@ class Reader:
     ) -> None:
         self._about = about
         self.model, self.requests, self._images = model, dict[str, Request](), images
-        self.identity, self.title = model.identity(), model.describe()["run"]
+        self.identity, self.title = self._identify(), model.describe()["run"]
         name = re.sub(r"[^a-z0-9]+", "-", self.title.lower()).strip("-")[:40] or "run"
         # A function has a further log for each state of the files that it opens.
         marks = (fingerprint(work, number) if number else fingerprint(work) for number in itertools.count())
@@ -261,17 +253,11 @@ class Reader:
         self._unsent, self._has_read = "", False
         self.redrawn: set[str] = set()  # Requests that were paid for when their images had other bytes.
         self._paid_texts: set[str] = set()
-        # In a rehearsal: the most that could follow the requests which are not stored, or None if nobody can say.
+        # In a plan: the most that could follow the requests which are not stored, or None if nobody can say.
         self.later: list[Request] | None = []
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        pass
-
-    def conclude(self, must_succeed: bool = True) -> None:
-        take_part(self)
+    def _identify(self) -> dict[str, Any]:
+        return self.model.local_identity()
 
     def ask(self, wanted: Mapping[str, Request]) -> None:
         """Get what can be had for each of these keys. `row` then gives it."""
@@ -360,6 +346,9 @@ class Asker(Reader):
     """A `Reader` that sends what is missing. Its lock, its log and its back end stay open from round to round."""
 
     _backend: Backend | None = None
+
+    def _identify(self) -> dict[str, Any]:
+        return self.model.identity()
 
     def __enter__(self) -> Self:
         with ExitStack() as held:

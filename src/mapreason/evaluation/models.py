@@ -200,6 +200,10 @@ class Model(Settings):
         settings = self.model_dump(mode="json", exclude=self._NEUTRAL, exclude_defaults=True)
         return settings | {"backend": getattr(self, "backend", type(self).__name__)}
 
+    def local_identity(self) -> dict[str, Any]:
+        """`identity`, as far as it can be told without a download."""
+        return self.identity()
+
     def same_as(self, identity: dict[str, Any], stored: dict[str, Any]) -> bool:
         """Whether a `stored` identity names the same model as this one's `identity`, though the two differ."""
         return False

@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import fields, replace
-from functools import partial
 from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import Any, cast
@@ -24,10 +23,9 @@ from .backends.python import as_model
 from .drawings import Drawings
 from .images import Images
 from .log import ANSWERS, Row, workaround
-from .loop import Reader, as_table, evaluate, open_budget, open_log
+from .loop import Asker, Reader, as_table, evaluate, open_budget
 from .models import Model
-from .rehearsal import dry_run, is_dry_run
-from .request import Reply, Request, Turn, as_reply, keys_of, read_requests
+from .request import Reply, Request, Turn, as_reply, keyed, keys_of, read_requests
 from .solvers.base import SolverContext, Solving
 from .solvers.builtin import OwnSolver
 
@@ -202,20 +200,23 @@ def solve(
 
     model.solver.check(model)
     recorded = {"items": len(requests), "solver": model.solver.identity(), "samples": model.repeats, **(about or {})}
+    askers: list[Asker] = []
     with ExitStack() as held:
-        asker = partial(open_log, budget=held.enter_context(open_budget(model, folder)), about=recorded)
-        rounds = Rounds(model, requests, folder, task, lambda *given: held.enter_context(asker(*given)))
+        budget = held.enter_context(open_budget(model, folder))
+
+        def open_log(asked: Model, work: object, images: Images) -> Asker:
+            askers.append(held.enter_context(Asker(asked, folder, work, images, budget, recorded)))
+            return askers[-1]
+
+        rounds = Rounds(model, requests, folder, task, open_log)
         rounds.play()
         rows = [
             each.row(folder.parent) | {"sample": each.repeat if model.repeats > 1 else None} for each in rounds.attempts
         ]
         final = (json.dumps({name: row[name] for name in ("id", "raw", "status", "error", "sample")}) for row in rows)
-        if is_dry_run():
-            rounds.foresee()
-        else:
-            atomic_write(rounds.readers[0].folder / ANSWERS, "".join(f"{line}\n" for line in final))
-    for place, reader in enumerate(rounds.readers):
-        reader.conclude(must_succeed=not place)
+        atomic_write(askers[0].folder / ANSWERS, "".join(f"{line}\n" for line in final))
+    for asker in askers:
+        asker.conclude(must_succeed=asker is askers[0])
     _report(model.describe()["run"], rounds.attempts, rows)
     return as_table(rows)
 
@@ -227,10 +228,29 @@ def plan_requests(
     about: Mapping[str, Any] | None = None,
     task: SolverContext | None = None,
 ) -> list[Reader]:
-    """What `solve` would find stored and would send, for each model that it asks. Nothing is sent or written."""
-    with dry_run() as readers, warnings.catch_warnings(action="ignore"):
-        solve(model, requests, folder, about, task)
-    return readers
+    """What `solve` would find stored and would send, for each model that it asks. Nothing is sent or written.
+
+    The requests may name images that are yet to be made.
+    """
+    if not len(requests):
+        return []
+    folder, about = folder.absolute(), dict(about or {})
+    with open_budget(model, folder, dry_run=True) as budget:
+        if not model.solver:
+            images = Images(dry_run=True)
+            wanted = keyed(repeated(requests, model.repeats), images)
+            reader = Reader(model.direct(keep_name=True), folder, sorted(wanted), images, budget, about)
+            reader.ask(wanted)
+            return [reader]
+
+        def open_log(asked: Model, work: object, images: Images) -> Reader:
+            return Reader(asked, folder, work, images, budget, about)
+
+        model.solver.check(model)
+        rounds = Rounds(model, requests, folder, task, open_log, dry_run=True)
+        rounds.play()
+        rounds.foresee()
+        return rounds.readers
 
 
 def repeated(requests: pd.DataFrame, samples: int) -> pd.DataFrame:
@@ -239,7 +259,7 @@ def repeated(requests: pd.DataFrame, samples: int) -> pd.DataFrame:
 
 
 class Rounds:
-    """All items' attempts, taken forward together. `open_log` is given what a `Reader` is, and returns one."""
+    """All items' attempts, taken forward together. `open_log` gives a model's log of this work."""
 
     def __init__(
         self,
@@ -247,13 +267,15 @@ class Rounds:
         requests: pd.DataFrame,
         folder: Path,
         task: SolverContext | None,
-        open_log: Callable[..., Reader],
+        open_log: Callable[[Model, object, Images], Reader],
+        dry_run: bool = False,
     ) -> None:
         assert model.solver
-        self._model, self._folder, self._open_log, self._images = model, folder, open_log, Images()
-        first, solver = read_requests(requests), model.solver.identity()
+        self._model, self._folder, self._open_log, self._images = model, folder, open_log, Images(dry_run)
+        self._dry_run = dry_run
+        first, solver = read_requests(requests), model.solver.identity(download=not dry_run)
         self._work = [sorted(keys_of(first, self._images)), solver, model.repeats]
-        self._drawings = Drawings(folder / DRAWINGS, own=isinstance(model.solver, OwnSolver))
+        self._drawings = Drawings(folder / DRAWINGS, own=isinstance(model.solver, OwnSolver), dry_run=dry_run)
         task = copy.copy(task or SolverContext())
         task.model, task.draw = model.direct(keep_name=True), self._drawings.add
         start = model.solver.starter()
@@ -275,7 +297,7 @@ class Rounds:
             wave = self.attempts[played : played + self._wave_size(played)]
             played += len(wave)
             while waiting := [each for each in wave if each.outcome is None]:
-                if not is_dry_run():
+                if not self._dry_run:
                     self._drawings.make()
                 by_reader = defaultdict(list)
                 for each in waiting:
@@ -288,7 +310,7 @@ class Rounds:
 
     def _wave_size(self, played: int) -> int:
         """Under a cap, only as many items are begun as seem sure to be finished, so that it buys answers."""
-        if not self._model.budget() or is_dry_run():
+        if not self._model.budget() or self._dry_run:
             return len(self.attempts)
         if not played:
             return FIRST_BATCH_WAVE if self._model.in_batches() else 1
@@ -313,7 +335,7 @@ class Rounds:
             return known
         if self._model.budget() and model.is_hosted() and not model.is_priced():
             raise InputError(f"{model.describe()['run']} needs prices, as it is asked within another's max_dollars")
-        self.readers.append(reader := self._open_log(model, self._folder, self._work, self._images))
+        self.readers.append(reader := self._open_log(model, self._work, self._images))
         reader.read()
         return reader
 

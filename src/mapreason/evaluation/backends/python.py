@@ -27,7 +27,6 @@ from ..._io.own_code import (
 )
 from ..._io.own_files import FILES, WRITTEN, add_to_list, digest_of, inputs, read_list
 from ..models import Model, PricedModel
-from ..rehearsal import is_dry_run
 from ..request import Backend, Reply, Request, as_reply
 
 
@@ -121,20 +120,11 @@ class PythonModel(PricedModel):
         """A log may be named by a version that covers the helpers which the function itself puts on `sys.path`."""
         if not isinstance(self.function, str) or stored | {"function": identity["function"]} != identity:
             return False
-        if not is_dry_run():
-            load_function(self.function)
+        load_function(self.function)
         return stored["function"] == function_version(self.function, once_loaded=True)
 
     def may_reuse(self, log: Path) -> bool:
-        """Only while the files that it depended on are unchanged. A log with no list is tied to them as they are."""
-        if not (log / FILES).exists() and any(log.glob("*.jsonl")) and not is_dry_run():
-            add_to_list(log, known := load_function(self.function).watch.known(self.settings, log.absolute()))
-            if names := sorted({path.name for path, _ in inputs(known, home_of(self.function))}):
-                warnings.warn(
-                    f"{log.name} is reused, though it does not say which {', '.join(names[:5])} its replies came from. "
-                    "If that has changed since, set the model's `version`. Any change from now on is seen.",
-                    stacklevel=2,
-                )
+        """Only while the files that it depended on are unchanged. A log with no list has none."""
         # A file that it names may prove to be its own output only in another of its runs.
         listed = read_list(log)
         for other in log.parent.glob(f"*-{log.name.split('-')[-2]}-*"):
@@ -143,6 +133,8 @@ class PythonModel(PricedModel):
 
     @contextmanager
     def logging_in(self, log: Path, others: Sequence[Path]) -> Iterator[None]:
+        for each in (log, *others):
+            self._list_files(each)
         # Replies that are taken from the others rest on their files.
         listed = read_list(log)
         for other in others:
@@ -152,6 +144,17 @@ class PythonModel(PricedModel):
             yield
         for path, _ in inputs(read_list(log), home_of(self.function)):
             depend_on(path)
+
+    def _list_files(self, log: Path) -> None:
+        """Tie the replies of a log that has no list to the files as they are now."""
+        if not (log / FILES).exists() and any(path.stat().st_size for path in log.glob("*.jsonl")):
+            add_to_list(log, known := load_function(self.function).watch.known(self.settings, log.absolute()))
+            if names := sorted({path.name for path, _ in inputs(known, home_of(self.function))}):
+                warnings.warn(
+                    f"{log.name} is reused, though it does not say which {', '.join(names[:5])} its replies came from. "
+                    "If that has changed since, set the model's `version`. Any change from now on is seen.",
+                    stacklevel=2,
+                )
 
     def open_for(self, log: Path) -> Backend:
         backend = self.open()

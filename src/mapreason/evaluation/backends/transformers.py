@@ -56,6 +56,9 @@ class TransformersModel(Model):
         weights = weights_version(folder, self.revision) if folder else "not downloaded"
         return super().identity() | {"weights": weights, "adapter": self.adapter and weights_version(self.adapter)}
 
+    def local_identity(self) -> dict[str, Any]:
+        return self.identity(download=False)
+
     def same_as(self, identity: dict[str, Any], stored: dict[str, Any]) -> bool:
         if stored | {"weights": ""} != identity | {"weights": ""}:
             return False

@@ -74,7 +74,7 @@ class Solver(Settings):
         """How a run is told from the same model's others."""
         return self.name
 
-    def identity(self) -> Any:
+    def identity(self, download: bool = True) -> Any:
         return self.model_dump(mode="json", exclude_defaults=True) | {"name": self.name}
 
     def other_models(self) -> list[Any]:

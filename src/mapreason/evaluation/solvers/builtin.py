@@ -172,8 +172,11 @@ class Escalate(Solver):
     def label(self) -> str:
         return f"escalate to {self.model.describe()['run'] if self.model else self.samples}"
 
-    def identity(self) -> Any:
-        return super().identity() | {"model": self.model and self.model.identity()}
+    def identity(self, download: bool = True) -> Any:
+        stronger = None
+        if self.model:
+            stronger = self.model.identity() if download else self.model.local_identity()
+        return super().identity() | {"model": stronger}
 
     def other_models(self) -> list[Any]:
         return [self.model] if self.model else []
@@ -221,7 +224,7 @@ class OwnSolver(Solver):
     def label(self) -> str:
         return function_name(self.function)
 
-    def identity(self) -> Any:
+    def identity(self, download: bool = True) -> Any:
         return super().identity() | {"function": function_version(self.function)}
 
     def check(self, model: AskedModel) -> None:
