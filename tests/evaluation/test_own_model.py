@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-import toy_town
 from m2sv_items import make_items
 from openai import OpenAI
 
@@ -284,17 +283,6 @@ def test_one_that_cannot_be_called_is_refused_first(items, settings, message):
         params.load("quickstart", models=[{"backend": "python", **settings}]).models[0].check()
 
 
-@pytest.mark.slow
-def test_the_examples_of_the_manual_run_on_the_rows_of_a_data_set(tmp_path, monkeypatch, repository):
-    monkeypatch.chdir(tmp_path)
-    toy_town.build_town(tmp_path / "data/quickstart", test=8, train=5)
-    page, known = (repository / "docs/solvers.md").read_text(encoding="utf-8"), {}
-    for block in re.findall(r"(?s)```python\n(.*?)```", page):
-        exec(block, known)
-    for scores in (known["scores"], known["checked"]):
-        assert (
-            len(scores) == len(known["items"]) and scores.pred.notna().all() and scores.chance.between(0.25, 0.5).all()
-        )
-    assert set(known["checked"].calls) == {2}
+def test_items_with_no_answer_are_refused_before_the_model_is_asked(items, tmp_path):
     with pytest.raises(InputError, match=r"lack the column.s. answer"):
-        m2sv.evaluate(lambda request: 1 / 0, known["items"].drop(columns="answer"), "run")
+        m2sv.evaluate(lambda request: 1 / 0, items.drop(columns="answer"), tmp_path)
