@@ -31,28 +31,33 @@ Block = TypeVar("Block", bound=BaseModel)
 
 
 def read_drawing(dataset: Path) -> dict[str, Any]:
-    """Whether the data set in this folder has `matched_walls`, and the `defaults` that it keeps, by block and key."""
+    """How the data set in this folder was made.
+
+    It has its `name`, its `settings`, whether it has `matched_walls`, and the `defaults` it keeps, by block and key.
+    """
     if (dataset / DRAWING).is_file():
         remedy = "restore it from a copy, or build the data set in a new folder"
-        return formats.DATASET.read_json(dataset / DRAWING, ["matched_walls", "defaults"], remedy)
+        return formats.DATASET.read_json(dataset / DRAWING, ["name", "settings", "matched_walls", "defaults"], remedy)
+    about: dict[str, Any] = {"name": dataset.absolute().parent.name, "settings": {}}
     if not (dataset / "manifest.json").is_file():
-        return {"matched_walls": False, "defaults": {}}
+        return about | {"matched_walls": False, "defaults": {}}
     card = ""
     with suppress(OSError):
         card = (dataset / "README.md").read_text(encoding="utf-8", errors="replace")
-    cues = _cues_on_card(card)
+    about |= _about_on_card(card)
+    cues = about["settings"].get("rendering", {}).get("cues", {})
     walls = cues.get("wall_colours", "matched")
     defaults = {
         "sampling": {"min_building_share": 0.0, "numbered_arms": True},
         "rendering": {"cues": {"wall_colours": walls}, "short_fingerprints": not cues, "kept_underground": True},
     }
     is_drawn = "items (rendered)" in card and not re.search(r"Maps: (?!drawn)", card)
-    return {"matched_walls": is_drawn and walls == "matched", "defaults": defaults}
+    return about | {"matched_walls": is_drawn and walls == "matched", "defaults": defaults}
 
 
-def write_drawing(dataset: Path, matched_walls: bool) -> None:
+def write_drawing(dataset: Path, about: dict[str, Any]) -> None:
     """Call this before a build writes its card and manifest, from which an earlier data set is known."""
-    content = formats.DATASET.stamp(matched_walls=matched_walls, defaults=read_drawing(dataset)["defaults"])
+    content = formats.DATASET.stamp(**about, defaults=read_drawing(dataset)["defaults"])
     atomic_write(dataset / DRAWING, json.dumps(content, indent=1) + "\n")
 
 
@@ -76,12 +81,15 @@ def _with_defaults(settings: Block, defaults: dict[str, Any]) -> Block:
     return settings.model_copy(update=changes)
 
 
-def _cues_on_card(card: str) -> dict[str, Any]:
+def _about_on_card(card: str) -> dict[str, Any]:
     """A card names no cues if its data set was drawn without them, and the first release's names no settings."""
+    about: dict[str, Any] = {}
     with suppress(KeyError, TypeError, ValueError, yaml.YAMLError):
         if found := re.search(r"(?ms)^## Settings$.*?^(    .*?)^## ", card):
-            return dict(yaml.safe_load(found[1])["rendering"]["cues"])
-    return {}
+            about["settings"] = dict(yaml.safe_load(found[1]))
+        if found := re.search(r"(?ms)\A---\n(.*?)^---$", card):
+            about["name"] = str(yaml.safe_load(found[1])["pretty_name"])
+    return about
 
 
 # MapQA. 75f01c0 cut a reply's final answer in another way, and it and b494a43 gave a judge model another prompt.

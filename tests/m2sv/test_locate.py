@@ -18,7 +18,7 @@ from PIL import Image
 import mapreason
 from mapreason import InputError, evaluation, m2sv, params
 from mapreason._pipeline.plan import make_plan
-from mapreason.m2sv import may_share, planned_requests, read_photographs
+from mapreason.m2sv import chosen_models, may_share, read_photographs
 from mapreason.m2sv.tasks.locate_answers import border, with_errors, with_grid
 from mapreason.m2sv.tasks.locate_items import held_out, square_for, standing
 from mapreason.osm.surfaces import SURFACE_COLOURS, Surface
@@ -160,18 +160,14 @@ def test_the_random_guess_scores_what_chance_says(task):
 
 
 @pytest.mark.slow
-def test_the_plan_is_what_a_server_gets_and_one_cap_spans_all_widths(task):
+def test_one_cap_spans_all_widths(task):
     with serving(lambda request: completion("Final answer: x=1, y=2, heading=3")) as server:
         prices = {"input_price": 1000, "output_price": 0, "concurrency": 1}
         model = evaluation.OpenAIModel(model="any", base_url=server.url, limit=2, **prices)
-        plan = planned_requests(SETTINGS, [evaluation.RandomModel(), model], SMALL, task._run)
         capped = task.ask(model.model_copy(update={"max_dollars": 2.5}))
         assert 1 <= capped.error_m.count() <= 3 and "max_dollars" in capped.error.iloc[-1]
         task.ask(model)
-    assert sorted(each.prompt for each in server.seen) == sorted(x.prompt for x in plan for _ in range(x.items))
-    for planned, item in zip(plan, task.items.itertuples(), strict=False):
-        assert planned.image_sizes == (Image.open(item.image_map).size, Image.open(item.image_sv).size)
-        assert list(planned.logs.glob("any-*"))
+    assert sorted(each.prompt for each in server.seen) == sorted(task.items.question[:4])
 
 
 def test_a_profile_without_the_block_asks_and_buys_nothing(extracts, tmp_path):
@@ -180,10 +176,10 @@ def test_a_profile_without_the_block_asks_and_buys_nothing(extracts, tmp_path):
 
     def asked(**keys):
         run = params.load(profile="mine", out=tmp_path, models=models, **keys)
-        return [each.model.describe()["run"] for each in planned_requests(run.locate, run.models, SMALL, run.data)]
+        return [each.describe()["run"] for each in chosen_models(run.locate, run.models)]
 
     assert asked() == asked(locate="") == asked(locate={"models": []}) == []
-    assert asked(locate={"widths_m": "250, 100 250"}) == ["any", "any"]
+    assert asked(locate={"widths_m": "250, 100 250"}) == ["any"]
     causes = {"no run in": {"models": "other"}, "letter": {"models": "Random"}, "arrows": {"models": "turned"}}
     for cause, block in (causes | {"px wide": {"metres_per_pixel": 0.1}}).items():
         with pytest.raises(InputError, match=cause):

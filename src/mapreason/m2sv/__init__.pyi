@@ -52,7 +52,7 @@ from .tasks.arrows import (
     save_scores,
     study_progress,
 )
-from .tasks.locate import Locate, Planned, planned_requests
+from .tasks.locate import Locate
 from .tasks.locate_answers import parse_pose
 from .tasks.locate_items import read_photographs
 from .tasks.probe_kinds import CUE_CHANGES, PROBES, idle_probes
@@ -97,7 +97,6 @@ __all__ = [
     "Matching",
     "OverheadSource",
     "Photographs",
-    "Planned",
     "PredictionsFile",
     "Probes",
     "Probing",
@@ -137,7 +136,6 @@ __all__ = [
     "parse_answer",
     "parse_pose",
     "plan_extraction",
-    "planned_requests",
     "probe_findings",
     "public_ids",
     "read_blueprint",

@@ -17,7 +17,7 @@ from .._io.settings import in_shard
 from .._io.tables import write_csv
 from .._migrations import read_drawing, write_drawing
 from .blueprint import audit, public_ids, read_blueprint, write_blueprint
-from .dataset_card import LICENCE_COLUMNS, SPLITS, StoredImages, card, describe, may_share, read_about
+from .dataset_card import LICENCE_COLUMNS, SPLITS, StoredImages, card, describe, may_share
 from .imagery.base import DRAWN_CREDIT
 
 if TYPE_CHECKING:
@@ -104,8 +104,9 @@ def build_dataset(blueprint: str | Path, imagery: "Imagery", folder: str | Path,
             reason, times = Counter(left_out.values()).most_common(1)[0]
             raise InputError(f"{blueprint}: no item could be made; {times:,} of {len(table):,} fail with: {reason}")
         stored.record({(row["split"], row[column]) for row in rows for column in IMAGE_COLUMNS})
-        write_drawing(folder, _has_matched_walls(rows, imagery))
-        _write_tables(folder, rows, digest, describe(folder, rows, digest, imagery))
+        about = describe(folder, rows, digest, imagery)
+        write_drawing(folder, about)
+        _write_tables(folder, rows, digest, about)
         dataset = read_dataset(folder)
     jobs = sum(map(len, batches))
     dataset.attrs |= {"drawn": jobs - len(failed), "reused": needed - jobs, "left_out": len(left_out)}
@@ -125,11 +126,6 @@ def estimate(blueprint: str | Path, imagery: "Photographs", folder: str | Path, 
 def _as_built(imagery: "Imagery", folder: Path) -> "Imagery":
     """`imagery` with the defaults that the data set in `folder` keeps. A user's own source has none."""
     return imagery.as_built(folder) if hasattr(imagery, "as_built") else imagery
-
-
-def _has_matched_walls(rows: list[dict[str, Any]], imagery: "Imagery") -> bool:
-    both_drawn = any(row["source"] == "rendered" and row.get("map_source", "drawn") == "drawn" for row in rows)
-    return both_drawn and imagery.settings.cues.wall_colours == "matched"
 
 
 def _read_items(blueprint: Path) -> pd.DataFrame:
@@ -202,10 +198,7 @@ def _write_tables(folder: Path, rows: list[dict[str, Any]], blueprint_digest: st
             digests[split] = file_digest(path)
         else:
             path.unlink(missing_ok=True)
-    atomic_write(
-        folder / "README.md",
-        card(rows, {split: f"{split}/*" for split in digests}, about, read_drawing(folder)["matched_walls"]),
-    )
+    atomic_write(folder / "README.md", card(rows, {split: f"{split}/*" for split in digests}, about))
     # Written last: the folder is whole only while its tables are the ones listed here.
     manifest = formats.DATASET.stamp(blueprint=blueprint_digest, tables=digests)
     atomic_write(folder / _MANIFEST, json.dumps(manifest | {"order": [row["id"] for row in rows]}, indent=1) + "\n")
@@ -278,10 +271,9 @@ def export_dataset(blueprint: str | Path, dataset: str | Path, folder: str | Pat
     written = _write_parquet(rows, splits, folder / "data") if shared else set()
     for earlier in {path for split in SPLITS for path in folder.glob(f"data/{split}-?????-of-?????.parquet")} - written:
         earlier.unlink()
-    about = read_about(Path(dataset).absolute(), rows)
-    matched_walls = read_drawing(Path(dataset))["matched_walls"]
+    about = read_drawing(Path(dataset))
     if shared:
-        text = card(rows, {split: f"data/{split}-*" for split in splits}, about, matched_walls)
+        text = card(rows, {split: f"data/{split}-*" for split in splits}, about)
     else:
         note = (
             "So this holds only `blueprint.jsonl`, from which mapreason builds the items again: set `blueprint` to it."
@@ -290,7 +282,6 @@ def export_dataset(blueprint: str | Path, dataset: str | Path, folder: str | Pat
             rows,
             {"train": "blueprint.jsonl"},
             about,
-            matched_walls,
             f"{note} Its `split` column gives each item's split.",
         )
     atomic_write(folder / "README.md", text)

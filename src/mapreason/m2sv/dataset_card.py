@@ -143,21 +143,18 @@ def holds_unlicensed(folder: Path) -> bool:
 
 
 def describe(folder: Path, rows: list[dict[str, Any]], blueprint_digest: str, imagery: Any) -> dict[str, Any]:
-    """The `name` and `settings` of the data set being built in `folder`."""
+    """The `name` and `settings` of the data set being built in `folder`, and whether it has `matched_walls`."""
     settings = _sampled_with(folder.parent / "records" / "01_sampling.json", blueprint_digest)
     settings["rendering"] = imagery.settings.model_dump(mode="json", exclude=set(_NOT_SET_BY_USERS))
     if isinstance(sources := getattr(imagery, "sources", None), Settings):
         settings["imagery"] = sources.model_dump(mode="json", include={"street", "overhead", "overhead_by_place"})
-    return {"name": _name(folder, rows), "settings": _shaping(settings)}
+    both_drawn = any(row["source"] == "rendered" and row.get("map_source", "drawn") == "drawn" for row in rows)
+    matched_walls = both_drawn and imagery.settings.cues.wall_colours == "matched"
+    return {"name": _name(folder, rows), "settings": _shaping(settings), "matched_walls": matched_walls}
 
 
 def read_about(folder: Path, rows: list[dict[str, Any]]) -> dict[str, Any]:
-    """What the card in `folder` tells of it. A data set that an earlier release built has only a name."""
-    with suppress(OSError, ValueError, KeyError, TypeError, yaml.YAMLError):
-        text = (folder / "README.md").read_text(encoding="utf-8")
-        if found := re.search(r"(?ms)\A---\n(.*?)^---$.*?^## Settings$.*?^(    .*?)^## ", text):
-            return {"name": str(yaml.safe_load(found[1])["pretty_name"]), "settings": dict(yaml.safe_load(found[2]))}
-    return {"name": _name(folder, rows), "settings": {}}
+    return read_drawing(folder)
 
 
 def _name(folder: Path, rows: list[dict[str, Any]]) -> str:
@@ -202,9 +199,7 @@ def _plain(text: object) -> str:
     return re.sub(r"([\\`*_\[\]<>|#&])", r"\\\1", " ".join(str(text).split()))
 
 
-def card(
-    rows: list[dict[str, Any]], files: dict[str, str], about: Mapping[str, Any], matched_walls: bool, note: str = ""
-) -> str:
+def card(rows: list[dict[str, Any]], files: dict[str, str], about: Mapping[str, Any], note: str = "") -> str:
     """`files` gives the pattern of each split's files. `note` follows the warning for unlicensed images."""
     licences = _licences(rows) | {"ODbL-1.0"}
     known = {"odbl-1.0": "odbl"} | {name: name for name in _HUB_LICENCES}
@@ -226,7 +221,7 @@ def card(
     warning = (
         "" if may_share(rows) else f"**Some of these images have no licence that lets you share them.** {note}\n\n"
     )
-    if matched_walls:
+    if about["matched_walls"]:
         warning += (
             "**Matched walls.** A building's walls have the colour of its roof on the map, "
             "so many items can be answered by colour alone.\n\n"
@@ -279,7 +274,7 @@ def as_asked(items: pd.DataFrame, spread: bool) -> pd.DataFrame:
     if not spread or items.empty:
         return items
     dataset = homes.iloc[0].parent
-    seed = read_about(dataset, [])["settings"].get("seed", 0)
+    seed = read_drawing(dataset)["settings"].get("seed", 0)
     return in_asking_order(items, seed, dataset)
 
 

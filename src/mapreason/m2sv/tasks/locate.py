@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -19,14 +19,13 @@ from ..geometry import compass
 from ..imagery.base import Rendering
 from ..imagery.photographs import Sources
 from ..matcher import Matcher
-from ..settings import GUESS_RUN, LOCATE_FOLDER, MAX_PHOTOGRAPH_SIDE, SEARCH_RUN, Locating, chosen_models, why_unfit
+from ..settings import GUESS_RUN, LOCATE_FOLDER, SEARCH_RUN, Locating, chosen_models, why_unfit
 from ..shortcuts import DETAILS
 from .locate_answers import (
     AGREE_DEG,
     AGREE_M,
     PROMPT,
     Pose,
-    border,
     chance_of,
     extent,
     median_errors,
@@ -35,48 +34,7 @@ from .locate_answers import (
     turn_between,
     with_errors,
 )
-from .locate_items import Pictures, choose_cameras, make_items, read_items, read_photographs, road_points
-
-# What notebook 14 would ask, from the settings alone.
-
-
-class Planned(NamedTuple):
-    """The items of one map width. Each has this `prompt`, and a map and a view of these (width, height) in pixels."""
-
-    model: Model
-    width_m: int
-    items: int
-    prompt: str
-    image_sizes: tuple[tuple[int, int], tuple[int, int]]
-    logs: Path
-
-
-def planned_requests(
-    settings: Locating | None, models: Sequence[Model], rendering: Rendering, data: Path
-) -> list[Planned]:
-    """The most that is asked of each model at each width, before its `samples` and `solver`. It writes nothing.
-
-    `logs` is the folder that `solve` is given.
-    """
-    if settings is None:
-        return []
-    cameras, view = settings.cameras, (rendering.size,) * 2
-    if settings.photographs:
-        cameras, view = min(cameras, len(read_photographs(settings.photographs))), (MAX_PHOTOGRAPH_SIDE,) * 2
-    sides = {width: settings.side(width, rendering.size) for width in settings.widths_m}
-    return [
-        Planned(
-            model,
-            width,
-            min(cameras, model.limit or cameras),
-            prompt(width, rendering.fov),
-            ((side + 2 * border(side),) * 2, view),
-            data / LOCATE_FOLDER / "predictions",
-        )
-        for model in chosen_models(settings, models)
-        for width, side in sides.items()
-    ]
-
+from .locate_items import Pictures, choose_cameras, make_items, read_items, road_points
 
 # The two runs that need no key. Neither reads the prompt, and both are told where the roads are.
 
