@@ -10,6 +10,7 @@ from curation_support import save_seeds, sit, typed
 from study_support import Visitor, make_items, overview
 
 from mapreason import cli, mapqa, params, study, tasks
+from mapreason._pipeline.plan import make_plan
 from mapreason._pipeline.records import Record
 
 pytestmark = pytest.mark.slow
@@ -120,7 +121,7 @@ def test_a_profiles_own_task_is_served_scored_and_exported(mapreason, tmp_path, 
 
     said = mapreason(" ".join(["annotate", *place]), meanwhile=answer)
     assert "6 scored items" in said and "--only 30" in said
-    run = params.load(profile, out=out)
+    run = make_plan(str(profile), out=str(out)).run
     scores = study.scores(tasks.load(run.tasks[0], run.data), run.data)
     assert scores.groupby("run")["correct"].sum().to_dict() == {"Volunteer P1": 2, "Volunteer P2": 2}
 

@@ -56,7 +56,7 @@ def whole_image(path: Path, digest: str) -> tuple[bytes, str]:
 class Pyramids:
     """The tiles of large images, kept in `folder`."""
 
-    def __init__(self, folder: Path, *unused: object) -> None:
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def read(self, path: Path, digest: str, place: tuple[int, int, int] | None) -> bytes:
