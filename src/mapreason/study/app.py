@@ -28,12 +28,12 @@ Number = Annotated[int, Path(ge=0, lt=2**31)]
 
 def build_app(store: Store, auth: Auth, settings: Study, about: Content) -> Guard:
     """The application. `about` is for the researcher's page."""
-    task, contact = store.task, settings.contact or "the person who sent you the link"
+    form, contact = store.form, settings.contact or "the person who sent you the link"
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.include_router(researcher_routes(store, auth, about))
     files = {path.name: path for path in [*STATIC.iterdir(), *STATIC.glob("vendor/*")] if path.suffix in MEDIA_TYPES}
     files |= {"": STATIC / "index.html", "researcher": STATIC / "researcher.html"}
-    files |= {"kind.js": task.script, "kind.css": task.script.with_suffix(".css")}
+    files |= {"kind.js": form.script, "kind.css": form.script.with_suffix(".css")}
     lost = files.pop("lost.html").read_text(encoding="utf-8")
 
     def identify(x_study_token: Annotated[str, Header()] = "") -> str:
@@ -71,8 +71,8 @@ def build_app(store: Store, auth: Auth, settings: Study, about: Content) -> Guar
 
     @app.get("/api/me")
     def me(person: str = who) -> Content:
-        told = {"name": task.name, "instructions": task.instructions, "closing": task.closing}
-        return store.progress(person) | {"person": person, "shows_answers": any(task.authors.values())} | told
+        told = {"name": form.name, "instructions": form.instructions, "closing": form.closing}
+        return store.progress(person) | {"person": person, "shows_answers": any(form.authors.values())} | told
 
     @app.post("/api/answered-as")
     def answered_as(name: Annotated[str, Body(embed=True)], person: str = who) -> Content:
@@ -81,15 +81,15 @@ def build_app(store: Store, auth: Auth, settings: Study, about: Content) -> Guar
 
     @app.post("/api/turns")
     def deal(person: str = who) -> Content:
-        return store.deal(person) | {"kind": task.kind}
+        return store.deal(person) | {"kind": form.kind}
 
     @app.get("/api/turns/{turn}/images/{index}")
     def image(turn: Number, index: Number, person: str = who) -> Response:
-        return _picture(task, store.item(person, turn), index, None)
+        return _picture(form, store.item(person, turn), index, None)
 
     @app.get("/api/turns/{turn}/images/{index}/{level}/{column}/{row}")
     def tile(turn: Number, index: Number, level: Number, column: Number, row: Number, person: str = who) -> Response:
-        return _picture(task, store.item(person, turn), index, (level, column, row))
+        return _picture(form, store.item(person, turn), index, (level, column, row))
 
     @app.post("/api/turns/{turn}/shown")
     def shown(turn: Number, showing: Showing, person: str = who) -> Content:

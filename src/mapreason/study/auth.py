@@ -99,18 +99,18 @@ class Guard:
 class Auth:
     """Who is let in: people by name or by link, and the researcher. `links` has the token of each working link.
 
-    A task that shows right answers has a `passage`: a secret part of its address, without which no browser signs up.
+    A form that shows right answers has a `passage`: a secret part of its address, without which no browser signs up.
     """
 
     def __init__(self, store: Store, settings: Study) -> None:
-        self._store, self.shared, task = store, settings.shared, store.task
+        self._store, self.shared, form = store, settings.shared, store.form
         with store.transaction() as db:
             self.researcher = stored_secret(db, "researcher")
-            secret = stored_secret(db, "passage") if task.reveals else ""
+            secret = stored_secret(db, "passage") if form.reveals else ""
             self.passage = "" if self.shared else secret
-            kinds = {task.kind, *get_value(db, "kinds", ())}
+            kinds = {form.kind, *get_value(db, "kinds", ())}
             put_value(db, "kinds", sorted(kinds))
-            # In a database that another kind of task shares, that task's links must not open this one.
+            # In a database that another kind of form shares, that form's links must not open this one.
             self._salt = secret if len(kinds) > 1 else ""
             count = (settings.people or DEFAULT_LINKS) if self.shared else 0
             invited = [*map(_link_name, range(1, count + 1)), *get_value(db, "links", ())]
@@ -173,7 +173,7 @@ class Auth:
             _declare(db, person, self._author(answered_as))
 
     def _authors(self) -> set[str]:
-        return {author.casefold() for author in self._store.task.all_authors()}
+        return {author.casefold() for author in self._store.form.all_authors()}
 
     def _author(self, typed: str) -> str:
         name = tidied_name(typed)

@@ -41,16 +41,16 @@ def researcher_routes(store: Store, auth: Auth, about: Content) -> APIRouter:
 
 
 def overview(store: Store, auth: Auth) -> Content:
-    task = store.task
+    form = store.form
     with store.transaction() as db:
-        rows = [dict(row) for row in db.execute(QUERY.format(where="WHERE kind = ?"), (task.kind,))]
+        rows = [dict(row) for row in db.execute(QUERY.format(where="WHERE kind = ?"), (form.kind,))]
         names = dict(map(tuple, db.execute(PSEUDONYMS)))
         begun = {name for (name,) in db.execute("SELECT DISTINCT person FROM turns")}
         declared = get_value(db, DECLARED, {})
     by_person, by_item = defaultdict(list), defaultdict(list)
     for row in rows:
         row["response"] = json.loads(row["response"])
-        if row["fingerprint"] in task.by_fingerprint:
+        if row["fingerprint"] in form.by_fingerprint:
             by_person[row["person"]].append(row)
             if not row["practice"]:
                 by_item[row["fingerprint"]].append(row)
@@ -61,13 +61,13 @@ def overview(store: Store, auth: Auth) -> Content:
         if name in begun or name in auth.links or not auth.shared
     ]
     return {
-        "name": task.name,
+        "name": form.name,
         "people": people,
-        "items": [_item(task, item, by_item[key]) for key, item in task.by_fingerprint.items() if not item.practice],
+        "items": [_item(form, item, by_item[key]) for key, item in form.by_fingerprint.items() if not item.practice],
         # A flag on a question that has since left the study is still worth reading.
-        "flags": [flag for row in rows if (flag := _flag(task, row))],
-        "authors": sorted(task.all_authors()),
-        "troubles": [trouble for trouble in (task.trouble(), store.mirror.trouble) if trouble],
+        "flags": [flag for row in rows if (flag := _flag(form, row))],
+        "authors": sorted(form.all_authors()),
+        "troubles": [trouble for trouble in (form.trouble(), store.mirror.trouble) if trouble],
     }
 
 
@@ -90,19 +90,19 @@ def _person(store: Store, auth: Auth, name: str, answers: list[Content], begun: 
         "total": progress["total"],
         "median_seconds": median(seconds) if seconds else None,
         "last_answer": max((row["answered_at"] for row in answers), default=None),
-        "standing": store.task.standing(name),
+        "standing": store.form.standing(name),
     }
 
 
-def _item(task: Form, item: Item, answers: list[Content]) -> Content:
+def _item(form: Form, item: Item, answers: list[Content]) -> Content:
     """`agreement` is the share of pairs of people who said the same, so it is the same whoever was first."""
-    counts = Counter(task.gist(row["response"]) for row in answers)
+    counts = Counter(form.gist(row["response"]) for row in answers)
     pairs = len(answers) * (len(answers) - 1)
     return {
         "id": item.id,
         "question": item.content.get("question") or item.content.get("context", ""),
         "answers": len(answers),
-        "seats": task.assignments(item),
+        "seats": form.assignments(item),
         "agreement": sum(count * (count - 1) for count in counts.values()) / pairs if pairs else None,
         "right": _right(answers),
         "responses": sorted(counts.items(), key=lambda each: (-each[1], each[0])),
@@ -114,6 +114,6 @@ def _right(answers: list[Content]) -> int | None:
     return sum(marks) if marks else None
 
 
-def _flag(task: Form, row: Content) -> Content | None:
-    texts = task.texts(json.loads(row["content"]), row["response"])
+def _flag(form: Form, row: Content) -> Content | None:
+    texts = form.texts(json.loads(row["content"]), row["response"])
     return {"id": row["id"], "person": row["person"]} | texts if texts.get("flags") else None

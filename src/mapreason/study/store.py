@@ -48,22 +48,22 @@ class RefusedError(Exception):
 
 
 class Store:
-    def __init__(self, path: Path, task: Form, seed: int) -> None:
-        self.task, self._seed, self.mirror = task, seed, Mirror(path)
+    def __init__(self, path: Path, form: Form, seed: int) -> None:
+        self.form, self._seed, self.mirror = form, seed, Mirror(path)
         self._connection = database.connect(path, create=True)
         self._lock = threading.Lock()
         self._orders: dict[str, list[Item]] = {}
-        self._practice = [item for item in task.by_fingerprint.values() if item.practice]
-        self._scored = [item for item in task.by_fingerprint.values() if not item.practice]
+        self._practice = [item for item in form.by_fingerprint.values() if item.practice]
+        self._scored = [item for item in form.by_fingerprint.values() if not item.practice]
         self._assignments = {
-            item.fingerprint: count for item in self._scored if (count := task.assignments(item)) is not None
+            item.fingerprint: count for item in self._scored if (count := form.assignments(item)) is not None
         }
         with self.transaction() as db:
-            database.renumber(db, task.ids)
-            served = {task.name: [item.id for item in self._scored]}
+            database.renumber(db, form.ids)
+            served = {form.name: [item.id for item in self._scored]}
             put_value(db, SERVED, get_value(db, SERVED, {}) | served)
             self.mirror.update(db)
-        task.opened(path)
+        form.opened(path)
 
     def close(self) -> None:
         with closing(self._connection), self.transaction() as db:
@@ -76,7 +76,7 @@ class Store:
             yield self._connection
 
     def progress(self, person: str) -> Content:
-        waiting = self.task.waiting(person)
+        waiting = self.form.waiting(person)
         with self.transaction() as db:
             return self._plan(db, person)[0] | {"waiting": waiting}
 
@@ -85,16 +85,16 @@ class Store:
 
         Then `waiting` says why there may yet be more.
         """
-        waiting = self.task.waiting(person)  # Asked first, so that what ends the wait cannot slip between the two.
+        waiting = self.form.waiting(person)  # Asked first, so that what ends the wait cannot slip between the two.
         with self.transaction() as db:
             progress, item = self._plan(db, person)
             if item is None:
                 return progress | {"turn": None, "waiting": waiting}
             db.execute(
                 "INSERT OR IGNORE INTO items VALUES (?, ?, ?, ?, ?)",
-                (item.fingerprint, self.task.kind, item.id, json.dumps(item.digests), json.dumps(item.content)),
+                (item.fingerprint, self.form.kind, item.id, json.dumps(item.digests), json.dumps(item.content)),
             )
-            key = {"person": person, "item": item.fingerprint, "task": self.task.part(item), "practice": item.practice}
+            key = {"person": person, "item": item.fingerprint, "task": self.form.part(item), "practice": item.practice}
             db.execute(
                 "INSERT OR IGNORE INTO turns SELECT :person, count(*) + 1, :item, :task, :practice "
                 "FROM turns WHERE person = :person",
@@ -105,7 +105,7 @@ class Store:
             ).fetchone()
             if item.fingerprint in self._assignments:
                 db.execute("INSERT OR REPLACE INTO holds VALUES (?, ?, ?)", (person, turn, time.time()))
-        return progress | {"turn": turn, "images": len(item.images), "view": self.task.present(item)}
+        return progress | {"turn": turn, "images": len(item.images), "view": self.form.present(item)}
 
     def _plan(self, db: sqlite3.Connection, person: str) -> tuple[Content, Item | None]:
         rows = db.execute(
@@ -113,7 +113,7 @@ class Store:
             "WHERE person = ? ORDER BY turn",
             (person,),
         )
-        known = self.task.by_fingerprint
+        known = self.form.by_fingerprint
         turns = [(known[key], practice, answered) for key, practice, answered in rows if key in known]
         # An item once answered is never asked again, least of all if its feedback was given.
         done = {item.fingerprint for item, _, answered in turns if answered}
@@ -138,9 +138,9 @@ class Store:
         taken = _assignments_taken(db, person) if self._assignments else {}
         declared, ranks = get_value(db, DECLARED, {}).get(person, ()), {}
         for item in self._orders[person]:
-            key, priority = item.fingerprint, self.task.priority(person, item)
+            key, priority = item.fingerprint, self.form.priority(person, item)
             others = taken.get(key, 0) if key in self._assignments else 0
-            own = any(may_be(person, declared, author) for author in self.task.authors.get(key, ()))
+            own = any(may_be(person, declared, author) for author in self.form.authors.get(key, ()))
             if key not in done and not own and priority is not None and others < self._assignments.get(key, 1):
                 ranks[key] = (priority, -others)
         return ranks
@@ -148,9 +148,9 @@ class Store:
     def item(self, person: str, turn: int) -> Item:
         with self.transaction() as db:
             key = self._turn(db, person, turn)["fingerprint"]
-        if key not in self.task.by_fingerprint:
+        if key not in self.form.by_fingerprint:
             raise RefusedError("This item is no longer in the study.")
-        return self.task.by_fingerprint[key]
+        return self.form.by_fingerprint[key]
 
     def shown(self, person: str, turn: int, showing: Showing) -> None:
         with self.transaction() as db:
@@ -166,7 +166,7 @@ class Store:
             content = json.loads(row["content"])
             if is_new := _stored(db, person, turn) is None:
                 try:
-                    correct = self.task.mark(content, answer.response)
+                    correct = self.form.mark(content, answer.response)
                 except ValueError as error:
                     raise RefusedError(f"The answer was not saved: {error}.") from None
                 db.execute("INSERT OR IGNORE INTO showings VALUES (?, ?, ?)", (person, turn, answer.showing))
@@ -180,17 +180,17 @@ class Store:
                 )
                 self.mirror.update(db, (person, turn))
             kept = _stored(db, person, turn) == answer.showing
-        item = self.task.by_fingerprint.get(row["fingerprint"])
+        item = self.form.by_fingerprint.get(row["fingerprint"])
         if is_new and item is not None:
-            self.task.answered(person, item)
+            self.form.answered(person, item)
         if row["practice"] and item is not None and item.practice:
-            return {"kept": kept, "feedback": self.task.feedback(item)}
+            return {"kept": kept, "feedback": self.form.feedback(item)}
         return {"kept": kept, "feedback": None}
 
     def _turn(self, db: sqlite3.Connection, person: str, turn: int) -> sqlite3.Row:
         row = db.execute(
             "SELECT * FROM turns JOIN items USING (fingerprint) WHERE person = ? AND turn = ? AND kind = ?",
-            (person, turn, self.task.kind),
+            (person, turn, self.form.kind),
         ).fetchone()
         if row is None:
             raise RefusedError("You have not been given this item.")
