@@ -130,7 +130,7 @@ def test_each_notebook_is_given_every_key_that_it_reads_and_reuses_none_as_a_var
         source = "\n".join(cell.source for cell in code if "parameters" not in cell.metadata.get("tags", []))
         read = set(re.findall(r"\brun\.(\w+)", source))
         read |= {"extracts", "places"} if "builds_benchmark" in read else set()
-        assert read & set(params.Run.model_fields) <= {"profile", *keys}, path.name
+        assert read & set(params.Run.model_fields) <= {"profile", "out", *keys}, path.name
         variables = symtable.symtable(source, path.name, "exec").get_symbols()
         assert not {each.get_name() for each in variables if each.is_assigned()} & {"profile", "out", *keys}, path.name
         assert f'begin("{path.stem}", globals())' in source and code[-1].source == "finish()", path.name

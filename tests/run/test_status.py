@@ -186,4 +186,4 @@ def test_tasks_are_run_by_notebook_30_and_checked_first(rest, numbers):
     assert " ".join(name[:2] for name in plan.usual) == numbers
     with pytest.raises(InputError, match="answer"):
         check_inputs(plan)
-    assert "30_tasks" not in make_plan("quickstart").usual
+    assert "30_tasks" not in make_plan("released").usual

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -22,11 +21,6 @@ INCIDENTAL = (
 )
 
 
-class Severity(IntEnum):  # SHIM
-    NONE = 0  # SHIM
-    WRONG = 2  # SHIM
-
-
 @dataclass(frozen=True)
 class NotebookStatus:
     """A notebook's record, and why it is not current. With only `work_left`, what it has handed on is sound."""
@@ -38,10 +32,6 @@ class NotebookStatus:
     @property
     def is_stale(self) -> bool:
         return bool(self.changed_inputs)
-
-    @property  # SHIM
-    def harm(self) -> Severity:  # SHIM
-        return Severity.WRONG if self.is_stale else Severity.NONE  # SHIM
 
     @property
     def reasons(self) -> list[str]:

@@ -1,25 +1,21 @@
-"""The benchmarks that a profile's `benchmark` key can name. The first takes any notebook that names no other."""
+"""The two benchmarks that a profile's `benchmark` key can name, and the notebooks of each."""
 
-import pkgutil
-
+from . import m2sv, mapqa
 from .base import TASKS, Benchmark
 
 __all__ = ["NAMES", "TASKS", "is_ours", "named", "of_notebook"]
 
-NAMES = (
-    "m2sv",
-    "mapqa",
-)
+_BENCHMARKS = {"m2sv": m2sv.BENCHMARK, "mapqa": mapqa.BENCHMARK}
+NAMES = tuple(_BENCHMARKS)
 
 
 def named(name: str) -> Benchmark:
-    """Each is the BENCHMARK of the module of its name, which is imported only when it is needed."""
-    return pkgutil.resolve_name(f"{__name__}.{name}:BENCHMARK")
+    return _BENCHMARKS[name]
 
 
 def of_notebook(stem: str) -> str:
-    """A notebook belongs to the benchmark whose name follows its number, as in 20_mapqa_dataset."""
-    return next((name for name in NAMES if stem[2:].startswith(f"_{name}_")), NAMES[0])
+    """A notebook is MapQA's if that name follows its number, as in 20_mapqa_dataset."""
+    return "mapqa" if stem[2:].startswith("_mapqa_") else "m2sv"
 
 
 def is_ours(stem: str) -> bool:

@@ -115,10 +115,9 @@ class Benchmark:
 
     `saved_results` reads a run's folder, from the stages' files and any further `result_files`. What its notebooks
     keep with `evaluation.save_results` is found without it.
-    `check` refuses, before any work, what is wrong with the keys that will be read. `defaults` replace those of a
-    profile's keys, and `check_settings` raises ValueError for keys that cannot go together. `asks` lists for the
-    bill what each notebook asks and fetches, given the numbers of those whose results are out of date. `exported` is
-    the task for another evaluator, with the model that its images are cut for.
+    `check` refuses, before any work, what is wrong with the keys that will be read.
+    `asks` lists for the bill what each notebook asks and fetches, given the numbers of those that are out of date.
+    `exported` is the task for another evaluator, with the model that its images are cut for.
     `may_share` says whether all the imagery in that folder may be copied into the report.
     """
 
@@ -130,14 +129,9 @@ class Benchmark:
     result_files: tuple[str, ...] = ()
     tasks: Mapping[str, StudyTask] = field(default_factory=dict)
     check: "Callable[[Run, set[str]], None]" = lambda run, keys: None
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-    check_settings: "Callable[[Run], None]" = lambda run: None
     asks: "Mapping[str, Callable[[Run, Collection[str]], Iterable[Ask | Line]]]" = field(default_factory=dict)
     exported: "Callable[[Run], tuple[Task, Model]] | None" = None
     may_share: Callable[[Path], bool] = lambda folder: True
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "stages", {**self.stages, TASKS: TASKS_STAGE})
 
     def notebook(self, number: str) -> str:
         return next(name for name in self.stages if name[:2] == number)

@@ -12,7 +12,7 @@ from ..._io.errors import InputError
 from ..._io.settings import unknown_key
 from ...m2sv import FURTHER_FILES, Prompt, may_share, read_blueprint, read_worked
 from ...training import RESULT, Curriculum, needs
-from .base import Ask, Benchmark, Line, Planned, Stage, StudyTask, check_comparisons, least_of
+from .base import TASKS, TASKS_STAGE, Ask, Benchmark, Line, Planned, Stage, StudyTask, check_comparisons, least_of
 
 if TYPE_CHECKING:
     from ...params import Run
@@ -80,19 +80,25 @@ STAGES = {
     ),
     "11_probes": Stage(
         f"{_ITEMS} sampling rendering prompt models matcher probes analysis",
+        writes=("results/11",),
         needs=("02", "08"),
         shows=("03", "04", "06", "07"),
     ),
-    "12_transfer": Stage("seed transfer", needs=("02", "06", "07")),
+    "12_transfer": Stage("seed transfer", writes=("results/12",), needs=("02", "06", "07")),
     "13_ways_of_asking": Stage(f"{_ITEMS} prompt models experiments analysis", needs=("02", "08"), shows=("04",)),
     "14_locate": Stage(
-        "seed extracts places sampling rendering imagery models locate analysis",
+        "seed extracts places sampling rendering imagery models locate analysis shard",
         writes=("locate/scores.parquet",),
         needs=("01", "08"),
         answers=("studies/locate.sqlite",),
         incidental=("analysis.*", "locate.within_*"),
     ),
-    "15_skills": Stage("seed extracts places sampling rendering models lessons skills", needs=("02", "06", "07")),
+    "15_skills": Stage(
+        "seed extracts places sampling rendering models lessons skills",
+        writes=("results/15",),
+        needs=("02", "06", "07"),
+    ),
+    TASKS: TASKS_STAGE,
 }
 
 

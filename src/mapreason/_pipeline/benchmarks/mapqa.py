@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from ... import evaluation, mapqa, study
 from ..._io.errors import InputError
 from ...evaluation import read_answer_file
-from ...mapqa import may_share, question_ids, rating_ids, require_writer
-from .base import Ask, Benchmark, Planned, Stage, StudyTask, check_comparisons, least_of
+from ...mapqa import may_share, question_ids, rating_ids
+from .base import TASKS, TASKS_STAGE, Ask, Benchmark, Planned, Stage, StudyTask, check_comparisons, least_of
 
 if TYPE_CHECKING:
     from ...params import Run
@@ -26,6 +26,7 @@ STAGES = {
     "24_mapqa_curation": Stage(
         "seed curation judge study", needs=("20",), answers=(ANSWERS, RATINGS, REVIEWS, "mapqa/scores.parquet")
     ),
+    TASKS: TASKS_STAGE,
 }
 
 
@@ -42,15 +43,6 @@ def _rating(run: "Run") -> Any:
 
 def _curation(run: "Run") -> "mapqa.Curation":
     return mapqa.Curation(run.data, run.curation, run.judge, run.seed)
-
-
-def _check_settings(run: "Run") -> None:
-    for model in run.models:
-        require_writer(model)
-        if model.solver and (model.solver.name == "heading_up" or getattr(model.solver, "worked", None)):
-            raise ValueError(f"{model.describe()['run']}: MapQA has no arrows to turn up, and no `worked` examples")
-    if run.experiments:
-        raise ValueError("`experiments` is for notebook 13 of m2sv; list these under `models`")
 
 
 def _check(run: "Run", used: set[str]) -> None:
@@ -171,6 +163,4 @@ BENCHMARK = Benchmark(
     may_share=may_share,
     asks={"21": _models, "22": _judge, "24": _curators},
     exported=_exported,
-    defaults={"models": []},  # The baselines pick among options, and it has none.
-    check_settings=_check_settings,
 )
