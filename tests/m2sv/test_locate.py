@@ -189,7 +189,7 @@ def test_a_profile_without_the_block_asks_and_buys_nothing(extracts, tmp_path):
     assert not list(tmp_path.iterdir())
     # Nor is a trial request sent, or a key demanded, on its account.
     plans = (make_plan("quickstart", "14", changes) for changes in (["locate="], ["locate={}"]))
-    assert ["models" in _keys_used(plan, None) for plan in plans] == [False, True]
+    assert ["models" in _keys_used(plan, ["14_locate"]) for plan in plans] == [False, True]
 
 
 def test_a_town_with_nothing_to_see_is_refused(tmp_path, monkeypatch):
