@@ -162,7 +162,8 @@ def _write_problems(folder: Path, table: pd.DataFrame, left_out: dict[str, str])
     lost = items.assign(outcome="left out", problem=items["id"].map(left_out)).dropna(subset="problem")
     # A profile may allow closer arms than `audit` does by default.
     faulty = items[~items["id"].isin(left_out)].assign(outcome="kept").merge(audit(table, min_angle_deg=0))
-    if len(problems := pd.concat([lost, faulty])):
+    problems = pd.concat([lost, faulty])
+    if len(problems):
         write_csv(problems.drop(columns="intersection_id").reset_index(drop=True), folder / "problems.csv")
     else:
         (folder / "problems.csv").unlink(missing_ok=True)

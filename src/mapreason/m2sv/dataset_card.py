@@ -146,7 +146,8 @@ def describe(folder: Path, rows: list[dict[str, Any]], blueprint_digest: str, im
     """The `name` and `settings` of the data set being built in `folder`, and whether it has `matched_walls`."""
     settings = _sampled_with(folder.parent / "records" / "01_sampling.json", blueprint_digest)
     settings["rendering"] = imagery.settings.model_dump(mode="json", exclude=set(_NOT_SET_BY_USERS))
-    if isinstance(sources := getattr(imagery, "sources", None), Settings):
+    sources = getattr(imagery, "sources", None)
+    if isinstance(sources, Settings):
         settings["imagery"] = sources.model_dump(mode="json", include={"street", "overhead", "overhead_by_place"})
     both_drawn = any(row["source"] == "rendered" and row.get("map_source", "drawn") == "drawn" for row in rows)
     matched_walls = both_drawn and imagery.settings.cues.wall_colours == "matched"

@@ -177,7 +177,8 @@ class Workers:
 
     def expect(self, images: int) -> None:
         """Start the processes for about this many images, so that work begins before `finish`."""
-        if self._pool or (count := _worker_count(self._imagery, images)) < 2:
+        count = _worker_count(self._imagery, images)
+        if self._pool or count < 2:
             return
         # Spawned, because forking a Jupyter kernel, with its threads and sockets, can hang.
         context, imagery = multiprocessing.get_context("spawn"), pickle.dumps(self._imagery)

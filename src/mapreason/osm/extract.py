@@ -257,7 +257,7 @@ def extract_digest(path: Path) -> str:
 @cache
 def _digest_of_map(path: Path, digest: str) -> str:
     with snapshot(path) as opened:
-        # Stored work under a history file's plain digest shows all its states at once, and must not be reused.
+        # The map in a history file is its last state, and the names of stored images depend on this mark.
         return fingerprint(digest, "last state") if opened.had_history else digest
 
 

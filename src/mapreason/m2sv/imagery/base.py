@@ -160,7 +160,10 @@ class StreetSource(Source):
             found = self.named(name, item, within_m)
             if not found or found.metres_from(lat, lng) > within_m + DISTANCE_SLACK_M:
                 gone, found, why = [name], None, "the panorama that it names is not to be found there, and there is "
-        while len(gone) <= MAX_REPLACEMENTS and (found := found or self.nearest(lat, lng, within_m, gone)):
+        while len(gone) <= MAX_REPLACEMENTS:
+            found = found or self.nearest(lat, lng, within_m, gone)
+            if not found:
+                break
             missing = self.images and self.images.missing(self.urls({**item, "camera": found})[0])
             if not missing:
                 return found

@@ -186,7 +186,8 @@ class _PanoramaxSearch(Searches):
         if reply.status == 404:
             raise InputError("no search at imagery.street.url, which usually ends in /api")
         super().accept(url, reply)
-        if not isinstance(features := json_object(reply).get("features"), list):
+        features = json_object(reply).get("features")
+        if not isinstance(features, list):
             raise BusyError("the reply holds no features")
         with as_documented(self.name):
             for feature in features:  # These make up most of a reply.
@@ -342,7 +343,7 @@ class MapillaryViews(_Panoramas):
         return Camera(str(entity["id"]), lat, lng, credit, "CC-BY-SA-4.0", date, heading, address)
 
 
-# The settings of a folder of panoramas.
+# A folder of the user's own geotagged 360° photographs.
 
 
 class Folder(Credited):
@@ -354,8 +355,6 @@ class Folder(Credited):
     def open(self, rendering: Rendering, cache: Path) -> "StreetSource":
         return FolderViews(self, rendering)
 
-
-# A folder of the user's own geotagged 360° photographs.
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff")
 GPS = ExifTags.GPS

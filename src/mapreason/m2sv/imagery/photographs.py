@@ -19,9 +19,6 @@ from .google import GoogleOverhead, GoogleStreet
 from .orthophotos import GeoTiff, Orthophotos
 from .panoramas import Folder, Mapillary, Panoramax
 
-# The `imagery` block of a profile: where street views and maps come from.
-
-
 _OurStreet = Drawn | GoogleStreet | Panoramax | Mapillary | Folder
 _OurOverhead = Drawn | GoogleOverhead | Orthophotos | GeoTiff
 
@@ -156,7 +153,8 @@ class Photographs:
         opened = {}
         for chosen in dict.fromkeys([self.sources.overhead, *self.sources.overhead_by_place.values()]):
             source = opened[chosen] = self._open(chosen, OverheadSource)
-            if source and (own := source.images):
+            if source and source.images:
+                own = source.images
                 source.images = services.setdefault((type(own), own.name, *own.key_variables), own)
         return opened
 
