@@ -155,6 +155,13 @@ def test_a_profile_with_only_a_blueprint_builds_its_benchmark():
     assert run_all(SCORING).builds_benchmark
 
 
+def test_a_notebook_begins_though_others_are_missing_or_unfit():
+    Path("notebooks").mkdir()
+    Path("notebooks/17_scratch.ipynb").write_text('{"cells": []}')
+    assert run_all("17_scratch").profile == "mine"
+    assert run_all("09_difficulty", profile="quickstart").profile == "quickstart"
+
+
 def test_a_mistyped_profile_is_one_sentence_and_leaves_no_folder():
     with pytest.raises(InputError) as raised:
         run_all(SCORING, profile="quickstrat")

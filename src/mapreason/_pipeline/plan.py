@@ -79,6 +79,11 @@ class Plan:
 
 def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = (), out: str | None = None) -> Plan:
     """Read the profile of this name or in this file, apply the --set `changes`, and check it against the notebooks."""
+    return _with_steps(_settings_plan(profile, changes, out), only)
+
+
+def _settings_plan(profile: str, changes: Sequence[str], out: str | None) -> Plan:
+    """A plan with no steps yet. A notebook that cannot be read is in the way only of a run that needs it."""
     path = _profile_path(profile, out)
     origin = f"{path} with --set" if changes else str(path)
     in_file = {"profile": path.stem, **read_profile(path)}
@@ -91,7 +96,7 @@ def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = ()
         try:
             stage = benchmarks.named(benchmarks.of_notebook(notebook.stem)).stage(notebook.stem)
             declared[notebook] = list(dict.fromkeys([*_declared_parameters(notebook), *stage.keys.split()]))
-        except InputError as error:  # It is in the way only of a run that needs it.
+        except InputError as error:
             unusable[notebook] = str(error)
     # A researcher's own notebook may declare parameters that we know nothing of.
     known = set(Run.model_fields).union(*declared.values())
@@ -104,20 +109,31 @@ def make_plan(profile: str, only: str | None = None, changes: Sequence[str] = ()
     # Every key is spelt out, and none as None, so that no notebook falls back on another profile's value.
     given = values | {key: "" if value is None else value for key, value in run.model_dump(mode="json").items()}
     parameters = {each.stem: {name: given[name] for name in names if name in given} for each, names in declared.items()}
+    return Plan(
+        run,
+        values=values,
+        given=given,
+        notebooks={notebook.stem: notebook for notebook in declared},
+        parameters=parameters,
+        profile=profile,
+        changes=list(changes),
+        out=out,
+        in_file=in_file,
+        dropped=_still_standing(_last_changes(run.data, in_file)[0], changes),
+    )
+
+
+def _with_steps(plan: Plan, only: str | None = None) -> Plan:
+    notebooks, run = notebook_files(), plan.run
     usual, steps = _usual(notebooks, run), {}
     for notebook in _numbered(notebooks, Run._numbers(only), run.benchmark) or usual:
-        if notebook in unusable:
-            raise InputError(unusable[notebook])
-        steps[notebook] = parameters[notebook.stem]
+        if notebook.stem not in plan.parameters:
+            _declared_parameters(notebook)  # Raises what is wrong with it.
+        steps[notebook] = plan.parameters[notebook.stem]
     if run.shard and not (len(steps) == 1 and all("shard" in keys for keys in steps.values())):
-        able = " or ".join(f"--only {each.name[:2]}" for each, names in declared.items() if "shard" in names)
+        able = " or ".join(f"--only {name[:2]}" for name, keys in plan.parameters.items() if "shard" in keys)
         raise InputError(f"shards share the work of one notebook: add {able}. Afterwards, run once with no shard.")
-    sources = {notebook.stem: notebook for notebook in declared}
-    names = [notebook.stem for notebook in usual]
-    dropped = _still_standing(_last_changes(run.data, in_file)[0], changes)
-    return Plan(
-        run, steps, values, given, sources, parameters, names, profile, list(changes), out, in_file, [], dropped
-    )
+    return replace(plan, steps=steps, usual=[notebook.stem for notebook in usual])
 
 
 def last_plan(profile: str, changes: Sequence[str] = (), out: str | None = None) -> Plan:
@@ -127,7 +143,7 @@ def last_plan(profile: str, changes: Sequence[str] = (), out: str | None = None)
     placed = _changed(in_file, [change for change in changes if _key(change) in PLACING_KEYS])
     base = Path(out).expanduser().absolute() if out else root() / Path(str(placed.get("out") or ".")).expanduser()
     remembered, _ = _last_changes(base / "data" / str(placed["profile"]), in_file)
-    return _plan_with(_still_standing(remembered, changes), profile, None, changes, out)
+    return _with_steps(_plan_with(_still_standing(remembered, changes), profile, changes, out))
 
 
 def notebook_plan(name: str, variables: Mapping[str, Any]) -> Plan:
@@ -156,8 +172,9 @@ def notebook_plan(name: str, variables: Mapping[str, Any]) -> Plan:
         else:
             unsaved.append(key)
     elsewhere = str(out) if out != root() or "out" in in_file else None
-    only = name[:2] if given.get("shard") else None
-    plan = _plan_with(_still_standing(remembered, changes), profile, only, changes, elsewhere)
+    plan = _plan_with(_still_standing(remembered, changes), profile, changes, elsewhere)
+    with suppress(InputError):  # The profile's other notebooks need not be at hand, or fit to run.
+        plan = replace(plan, usual=[each.stem for each in _usual(notebook_files(), plan.run)])
     return replace(plan, by_hand=True, set_in=set_in, unsaved=unsaved)
 
 
@@ -215,9 +232,9 @@ def _last_changes(folder: Path, in_file: dict[str, Any]) -> tuple[list[str], dic
     return changes, last.set_in
 
 
-def _plan_with(remembered: list[str], profile: str, only: str | None, changes: Sequence[str], out: str | None) -> Plan:
+def _plan_with(remembered: list[str], profile: str, changes: Sequence[str], out: str | None) -> Plan:
     try:
-        return replace(make_plan(profile, only, [*remembered, *changes], out), remembered=remembered)
+        return replace(_settings_plan(profile, [*remembered, *changes], out), remembered=remembered)
     except InputError as error:
         raise InputError(f"{error}\n  {_reminder(remembered)}" if remembered else str(error)) from None
 
