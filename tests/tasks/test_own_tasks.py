@@ -73,6 +73,8 @@ def test_whole_number_answers(answers, options, first, letters):
         (table(["x"]), {"prompt": "{qestion}"}, r"\{qestion\} is no column"),
         (table(["x", "y"]), {"prompt": "Say it."}, r"has no \{question\}"),
         (table(["1", "2,5"]), {"tolerance": 0.1}, "row 2: .*no plain number"),
+        (table(["1", "#DIV/0!"]), {"tolerance": 0.1}, "row 2: .*no plain number"),
+        (table(["1", "far"]), {"unit": "m"}, "row 2: .*no plain number"),
         (table(["x", "y"], split=["train", "dev"]), {}, "`split` is test"),
     ],
 )

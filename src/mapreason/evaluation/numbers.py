@@ -7,6 +7,8 @@ from .rules import UNIT, Term, terms
 
 _NUMBER = r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?|\d+\.?\d*(?:e[-+]?\d{1,2})?|\.\d+)"
 _WITH_UNIT = re.compile(rf"(?i){_NUMBER} ?(?P<unit>{UNIT}|[%°])?")
+# Among numbers and words such as "yes", these were meant as numbers.
+_SPOILT = re.compile(r"(?i)(?:about|approx\.?|~)? ?[-+−]?\d[\d.,．'\s]*|n/a|nan|-?inf|#.+[!?]|#n/a")
 # With one of these, the number that is written is not the number that is meant.
 _HEDGES = {
     *("not", "no", "never", "cannot", "unless", "if", "or", "than", "least", "most", "over", "under", "up", "between"),
@@ -23,7 +25,7 @@ def unit_of(question: str, answer: str, unit: str, is_measured: bool) -> str | N
     An answer such as "12 m" counts as a number only if it `is_measured`, that is, if the task has a tolerance or unit.
     """
     found = _WITH_UNIT.fullmatch(answer)
-    if not found and is_measured and re.fullmatch(r"[-+]?\d[\d., ]*", answer):
+    if not found and (unit or (is_measured and _SPOILT.fullmatch(answer))):
         raise ValueError(f"the answer '{answer}' is no plain number; write it as in 1234.5")
     if not found or (found["unit"] and not is_measured):
         return None
