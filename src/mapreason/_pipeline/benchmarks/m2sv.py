@@ -91,7 +91,7 @@ STAGES = {
         writes=("locate/scores.parquet",),
         needs=("01", "08"),
         answers=("studies/locate.sqlite",),
-        incidental=("analysis.*", "locate.within_*"),
+        incidental=("analysis.*",),
     ),
     "15_skills": Stage(
         "seed extracts places sampling rendering models lessons skills",
@@ -143,10 +143,11 @@ def _check(run: "Run", used: set[str]) -> None:
         Prompt.read(run.prompt)
         for each in run.predictions:
             evaluation.read_answer_file(each.path)
-    if "locate" in used and run.locate and run.locate.photographs:
-        from ...m2sv import read_photographs
-
-        read_photographs(run.locate.photographs)
+    if "locate" in used and run.locate:
+        for each in run.locate.predictions:
+            evaluation.read_answer_file(each.path)
+        if run.locate.photographs:
+            m2sv.read_photographs(run.locate.photographs)
     if "comparisons" in used:
         known = [*(model.describe()["run"] for model in run.models), *(each.run for each in run.predictions)]
         known += [rule.describe()["run"] for rule in m2sv.shortcut_baselines()]

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
@@ -219,10 +220,14 @@ class Locate(Task):
         return items
 
     def items_for_people(self) -> pd.DataFrame:
-        """Each camera at one width, since a second map would give it away. The widths take turns."""
-        cameras = self.items.groupby("camera", sort=False)
-        is_turn = cameras.cumcount() == cameras.ngroup() % cameras["id"].transform("size")
-        return self.items[is_turn].assign(question=QUESTION).reset_index(drop=True)
+        """Each camera at one width, since a second map would give it away. The widths take turns, in each place too."""
+        in_place, in_all, chosen = Counter[tuple[str, int]](), Counter[int](), []
+        for _, items in self.items.groupby("camera", sort=False):
+            item = min(items.itertuples(), key=lambda x: (in_place[x.place, x.width_m], in_all[x.width_m]))
+            in_place[item.place, item.width_m] += 1
+            in_all[item.width_m] += 1
+            chosen.append(item.Index)
+        return self.items.loc[chosen].assign(question=QUESTION).reset_index(drop=True)
 
     def wording(self, model: Model) -> tuple[str, str]:
         """A model's own `prompt` file is about arrows, so it is not used."""
