@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import chdir
+from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,12 +15,22 @@ import toy_town
 from fake_servers import completion, serving
 from PIL import Image
 
-from mapreason import evaluation, m2sv, mapqa
+import mapreason
+from mapreason import evaluation, m2sv, mapqa, params, tasks
 from mapreason.cli import main
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*it is blank")]
 REPLIES = {"A or B?": r"Not A. \boxed{B}", "or C?": "The answer is A.", "or D?": "A or B.", "mill 1": "1.3 miles"}
-PROFILES = {"m2sv": "quickstart", "mapqa": "mapqa-quickstart"}
+PROFILES = {"m2sv": "quickstart", "mapqa": "mapqa-quickstart", "task_units": "own.yml"}
+OWN_TASK = """
+import pandas as pd
+import mapreason
+
+def task():
+    items = pd.DataFrame({"question": [f"Is mill {n} near?" for n in range(4)], "images": "map.png", "answer": "km"})
+    unit = lambda item, text: print("reading") or text.strip(".").split()[-1]
+    return mapreason.Task("own", items, system="Be terse.", read=unit, score=lambda item, unit: unit != item["answer"])
+"""
 
 
 def texts(request):
@@ -36,9 +48,9 @@ def by_text(request):
 
 @pytest.fixture(scope="module")
 def ours(tmp_path_factory):
-    """Both benchmarks, with our own score and requests."""
+    """Both benchmarks and a user's task, with our own score and requests."""
     out = tmp_path_factory.mktemp("my runs")
-    folders = {name: out / "data" / profile for name, profile in PROFILES.items()}
+    folders = {name: out / "data" / Path(profile).stem for name, profile in PROFILES.items()}
     toy_town.build_town(folders["m2sv"], test=8, train=5)
     Image.new("RGB", (500, 300), "green").save(out / "map.png")
     asked = pd.DataFrame(
@@ -46,14 +58,20 @@ def ours(tmp_path_factory):
     )
     asked.to_csv(out / "questions.csv", index=False)
     questions = mapqa.save_questions(mapqa.read_questions(out / "questions.csv"), folders["mapqa"], out)
-    with serving(by_text) as server:
+    (out / "own.py").write_text(OWN_TASK)
+    (out / "own.yml").write_text("tasks: [{name: units, function: 'own.py:task'}]")
+    with serving(by_text) as server, chdir(out):
         model = evaluation.OpenAIModel(model="m", base_url=server.url, tile_size=256, max_images=5)
         arrows = m2sv.evaluate(model, m2sv.built_items(folders["m2sv"], 0), folders["m2sv"])
         maps = mapqa.judge(mapqa.ask(model, questions, folders["mapqa"]), None, folders["mapqa"])
-        right = {"m2sv": arrows.set_index("id").correct, "mapqa": maps.set_index("id").correct}
+        own = tasks.load(params.Run(tasks=[{"name": "units", "function": "own.py:task"}]).tasks[0], out)
+        units = mapreason.evaluate(model, own, folders["task_units"])
+        scores = dict(zip(PROFILES, (arrows, maps, units), strict=True))
+        right = {name: each.set_index("id").correct for name, each in scores.items()}
         assert all(0 < each.mean() < 1 for each in right.values())
-        requests = {"m2sv": server.seen[: len(arrows)], "mapqa": server.seen[len(arrows) :]}
-        yield SimpleNamespace(out=out, folders=folders, server=server, right=right, requests=requests)
+        seen = iter(server.seen)
+        requests = {name: list(islice(seen, len(each))) for name, each in scores.items()}
+        yield SimpleNamespace(out=out, folders=folders, server=server, right=right, requests=requests, own=own)
 
 
 @pytest.fixture
@@ -96,20 +114,16 @@ def test_inspect_marks_mapqa_by_our_rules_or_with_our_judges_prompt(ours, inspec
     assert accuracy == pytest.approx(1 - ours.right["mapqa"].mean())
 
 
+def test_inspect_scores_a_users_task_by_its_own_functions_from_a_profile_and_from_python(ours, inspect_ai):
+    for task, given in [("mapreason/task", {"profile": "own.yml"}), (mapreason.inspect_task(ours.own), {})]:
+        ours.server.seen.clear()
+        (log,) = inspect_ai.eval(task, "openai-api/local/m", task_args=given, display="none")
+        assert_as_ours(log, ours, "task_units")
+
+
 def exported(ours, name):
-    assert (
-        main(
-            [
-                "lmms-task",
-                PROFILES[name],
-                "--out",
-                str(ours.out),
-                "--set",
-                "models.0.prompt=" if name == "mapqa" else "seed=0",
-            ]
-        )
-        == 0
-    )
+    with chdir(ours.out):
+        assert main(["lmms-task", PROFILES[name], "--set", "models.0.prompt=" if name == "mapqa" else "seed=0"]) == 0
     return ours.folders[name] / "lmms-eval"
 
 

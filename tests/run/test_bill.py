@@ -10,7 +10,7 @@ import toy_town
 from fake_servers import completion, serving
 from PIL import Image
 
-from mapreason import m2sv, mapqa, params
+from mapreason import evaluate, m2sv, mapqa, params
 from mapreason.cli import main
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*it is blank")]
@@ -51,7 +51,7 @@ def test_it_counts_what_is_then_sent_and_brackets_its_price(tmp_path, bill):
         models += [model | {"model": "b", "batch": True}, model | {"model": "c", "max_dollars": 1}]
         keys = {"models": models, "experiments": [], "extractor": model | {"model": "x"}}
         first, run = bill("quickstart", **keys), params.load("quickstart", models=models)
-        m2sv.evaluate(run.models[0], items[:12], folder)
+        m2sv.save_scores(m2sv.evaluate(run.models[0], items[:12], folder), folder, "zero_shot")
         second = bill("quickstart", **keys)
         assert len(server.seen) == 12
         m2sv.evaluate(run.models[1], items, folder)
@@ -66,6 +66,24 @@ def test_it_counts_what_is_then_sent_and_brackets_its_price(tmp_path, bill):
     assert first["b"][2] == pytest.approx([dollars / 2 for dollars in first["m"][2]], abs=0.01)
     assert second["extractor x"][1] == [items[:12].n_options.nunique()]  # It is asked no text twice.
     assert second["extractor, of replies to come: x"][1] == [0, 20]
+
+
+def test_probes_and_the_ladder_are_counted_exactly_with_nothing_drawn(tmp_path, bill):
+    folder = tmp_path / "data/quickstart"
+    toy_town.build_town(folder, test=6)
+    items = m2sv.built_items(folder, 0)
+    with serving(lambda request: completion("Final answer: A")) as server:
+        model = {"backend": "openai", "model": "m", "base_url": server.url, "limit": 3, **PRICES}
+        keys = {"models": [model], "experiments": [], "probes": {"models": ["m"]}, "skills": {"rungs": ["compass"]}}
+        bill("quickstart", **keys)
+        rows = re.findall(r"(?m)^(11|15) .*m +0 +(\d+) ", bill.text)
+        run, ladder = params.load("quickstart", **keys), m2sv.Ladder(folder)
+        evaluate(run.models[0], m2sv.Probes(items, folder, run.probes).task(3), folder)
+        sent = [len(server.seen)]
+        for images in ("own", "none"):
+            ladder.score(run.models[0], ladder.questions(items, ["compass"], run.skills.items), images)
+            sent.append(len(server.seen) - sum(sent))
+    assert [int(count) for _, count in rows] == sent and all(sent)
 
 
 def test_the_shipped_profiles_are_priced_before_anything_exists_and_with_no_key(bill):
@@ -84,7 +102,8 @@ def test_mapqa_is_counted_without_cutting_a_tile(tmp_path, bill):
     questions = mapqa.save_questions(mapqa.read_questions(tmp_path / "questions.csv"), folder, tmp_path)
     with serving(lambda request: completion("Final answer: a mill")) as server:
         model = {"backend": "openai", "model": "m", "base_url": server.url, "tile_size": 300, **PRICES}
-        mapqa.ask(params.load("mapqa", models=[model]).models, questions[:2], folder, "downscaled")
+        replies = mapqa.ask(params.load("mapqa", models=[model]).models, questions[:2], folder, "downscaled")
+        mapqa.save_replies(replies, folder)
         lines = bill("mapqa-quickstart", models=[model], views=["tiles", "downscaled"], judge=model, curation={})
     assert lines["m, tiles"][:2] == (0, [3]) and lines["m, downscaled"][:2] == (2, [1])
     assert lines["judge m"][1] == [2] and lines["judge, of replies to come: m"][1] == [0, 4]

@@ -20,9 +20,8 @@ from mapreason._io.files import atomic_write
 from mapreason._io.journal import NOT_DOWNLOADED, with_lost_rows
 from mapreason._io.tables import read_leaderboard, write_csv
 from mapreason._pipeline import methods
-from mapreason._pipeline.results import Results
+from mapreason._pipeline.results import SavedRun
 from mapreason.cli import main
-from mapreason.evaluation import Review
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(the model is down|failed or):UserWarning")
 
@@ -96,7 +95,7 @@ def test_methods_name_every_setting_that_is_not_the_default(tmp_path):
     given |= {"analysis": {"expert": "Ann Lee", "min_bin": 3}, "release": "https://ann:secret@example.org/a?key=1"}
     keys = params.Run(**given).model_dump(mode="json", exclude={"out"}) | {"student": student}
     atomic_write(tmp_path / "records/04_zero_shot_eval.json", json.dumps({"keys": keys}))
-    (told,) = methods._settings(Results(tmp_path, "m2sv", Review(pd.DataFrame(), pd.DataFrame())))
+    (told,) = methods._settings(SavedRun(tmp_path, "m2sv", []))
     assert told.partition(": ")[2].rstrip(".").split("; ") == [
         "analysis.min_bin 3",
         "release example.org",

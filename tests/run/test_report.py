@@ -20,7 +20,7 @@ from mapreason import InputError, m2sv, mapqa, notebook
 from mapreason._io import journal
 from mapreason._pipeline import viewer
 from mapreason._pipeline.plan import make_plan
-from mapreason._pipeline.results import Results
+from mapreason._pipeline.results import SavedRun
 from mapreason.cli import _parser
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(the model is down|failed or):UserWarning")]
@@ -194,7 +194,7 @@ def test_mapqa_shows_a_map_of_any_format_that_zooms_with_the_reference_and_the_j
     (tmp_path / "questions.csv").write_text("question,answer,image\nWhich <i>town</i>?,Ogden,scan.tif\n")
     data = tmp_path / "data/mine"
     asked = mapqa.save_questions(mapqa.read_questions(tmp_path / "questions.csv"), data, tmp_path)
-    mapqa.save_replies(mapqa.ask(lambda request: "Final answer: Provo", asked, data, "blind"), asked, data)
+    mapqa.save_replies(mapqa.ask(lambda request: "Final answer: Provo", asked, data, "blind"), data)
     judged = mapqa.judge(mapqa.read_replies(data), None, data).assign(judge_raw="Provo is not Ogden.")
     mapqa.save_scores(judged, data, {})
     report = write_report(tmp_path)
@@ -232,23 +232,23 @@ def test_the_widget_sends_parts_and_images_when_asked_and_keeps_none_in_its_stat
 
 def test_each_reply_is_in_its_own_items_part_however_the_parts_are_cut(made, monkeypatch):
     monkeypatch.setattr(viewer, "MAX_PART_ITEMS", 5)
-    results = Results.find(made)
-    review = replace(results.review, scores=results.review.scores.sample(frac=1, random_state=0))
-    packed = viewer.Pack(review, results.folder, lambda path, is_ours: path.name)
+    saved = SavedRun.find(made)
+    shuffled = [replace(each, scores=each.scores.sample(frac=1, random_state=0)) for each in saved.results]
+    packed = viewer.Pack(replace(saved, results=shuffled), lambda path, shareable: path.name)
     index, items = packed.index(), [item for number in range(packed.parts) for item in packed.part(number)]
     found = [
         (item_id, index["runs"][reply["run"]]["name"], reply.get("raw", ""))
         for item_id, item in zip(index["ids"], items, strict=True)
         for reply in item["replies"]
     ]
-    assert packed.parts == 3 and sorted(found) == sorted(review.scores[["id", "run", "raw"]].itertuples(False, None))
+    assert packed.parts == 3 and sorted(found) == sorted(saved.scores[["id", "run", "raw"]].itertuples(False, None))
 
 
 def test_runs_that_a_notebook_keeps_off_the_leaderboard_are_viewed_once(tmp_path):
     run, _, scores = scored(tmp_path, solvers=False)
     m2sv.save_scores(scores.replace({"run": {TALKER: "voting"}}), run.data, "experiments/13")
     assert set(m2sv.read_scores(run.data)["run"]) == {"Always A", TALKER}
-    assert Results.find(run.data).review.scores["run"].value_counts().to_dict() == dict.fromkeys(
+    assert SavedRun.find(run.data).scores["run"].value_counts().to_dict() == dict.fromkeys(
         ["Always A", TALKER, "voting"], ITEMS
     )
 

@@ -95,9 +95,7 @@ def with_page(folder, run, items, scores):
     path = run.data / "notebooks/04_zero_shot_eval.ipynb"
     path.parent.mkdir(exist_ok=True)
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"papermill": {}, "mapreason": {"ending": ""}}), path)
-    # As an earlier release left it, so that the report has to write it again.
-    path.with_suffix(".html").write_text('<script src="https://cdn.example/require.js"></script>')
-    assert not report_pages.is_our_page(path.with_suffix(".html"))
+    report_pages.write_page(path, run)
     record = run.data / "records/04_zero_shot_eval.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"by_hand": False, "keys": {"seed": 0}}))
 

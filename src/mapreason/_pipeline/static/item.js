@@ -13,6 +13,7 @@ const turnWords = (reply) =>
 
 /** The right arrow and the chosen ones, at the map's rim. Azimuths are degrees clockwise from its top. */
 function arrowMarks(item, choosers, only) {
+  if (item.images.length > 2) return []; // It has a map for each option.
   return Object.entries(item.arrows).flatMap(([letter, azimuth]) => {
     const [runs, isRight, isBare] = [choosers.get(letter) ?? [], letter === item.answer, !item.images.length];
     const chosen = only ? runs.includes(only) && "chosen" : runs.length && counted(runs.length, "run");
