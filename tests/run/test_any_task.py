@@ -17,6 +17,7 @@ from mapreason import evaluation, notebook, params, tasks
 from mapreason._pipeline import results
 from mapreason.cli import main
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*it is blank")
 ITEMS = 40
 PROFILE = "tasks: [{name: signs, path: signs.json}]\nmodels: [{backend: constant}]\n"
 
@@ -58,7 +59,7 @@ def project(tmp_path_factory):
         scores = evaluation.combine(mapreason.evaluate(model, asked, run.data) for model, asked in runs)
         evaluation.save_results(task, scores, run.data, "30")
         where = {"question": "Where?", "images": rows[0]["image"], "answer": "here", "extent": [0, 100, 0, 100]}
-        spot = Spot("spots", pd.DataFrame([where | {"x": 25, "y": 75, "heading": 0}]))
+        spot = Spot("spots", pd.DataFrame([where | {"x": 25, "y": 75, "heading": 0}]), prompt="{question}")
         evaluation.save_results(
             spot, mapreason.evaluate(lambda request: "there", spot, run.data), run.data, "30", False
         )
@@ -128,7 +129,7 @@ def test_methods_and_compare_tell_of_it_and_of_no_benchmark(said, project, tmp_p
 def test_the_bill_counts_it_exactly_and_writes_nothing(said, project):
     with serving(lambda request: completion("Final answer: A")) as server:
         model = {"backend": "openai", "model": "m", "base_url": server.url, "input_price": 1, "output_price": 1}
-        run = params.load("mine", models=[model | {"limit": 4}])
+        run = params.load("mine", tasks=None, models=[model | {"limit": 4}])
         mapreason.evaluate(run.models[0], tasks.load(run.tasks[0], run.data), run.data)
         before = {path: path.stat().st_mtime_ns for path in project.rglob("*")}
         text = said("run", "mine", "--dry-run", "--set", f"models={json.dumps([model | {'limit': 10}])}")

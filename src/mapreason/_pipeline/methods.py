@@ -11,7 +11,6 @@ from typing import Any, get_args
 from urllib.parse import urlsplit
 
 import pandas as pd
-from pydantic_core import to_jsonable_python
 
 from .. import stats
 from .._io.files import atomic_write, without_paths
@@ -20,7 +19,6 @@ from .._io.tables import escape, standalone
 from ..evaluation import ANSWERS, LOG, TransformersModel, as_scores, read_log, read_manifest
 from ..notebook import count
 from ..params import Run
-from . import benchmarks
 from .pages import static
 from .results import SavedRun
 
@@ -246,7 +244,7 @@ def _readers(folder: Path, scores: pd.DataFrame) -> Iterator[str]:
 
 def _settings(saved: SavedRun) -> Iterator[str]:
     """Every key that a notebook ran with, if it is not the default. So a new key needs no mention here."""
-    usual = _defaults(Run) | to_jsonable_python(benchmarks.named(saved.benchmark).defaults)
+    usual = _defaults(Run)
     built_with = {key: value for each in saved.results for key, value in each.built_with.items()}
     changed: set[str] = set()
     for record in sorted(saved.folder.glob("records/[0-9]*.json")):
