@@ -11,7 +11,7 @@ from made_up_release import ITEMS, STUDIED, make_hub_copy, make_release
 
 from mapreason import InputError, evaluation, m2sv, runner
 from mapreason._io import http
-from mapreason._pipeline.results import Results
+from mapreason._pipeline.results import SavedRun
 from mapreason.m2sv import Hub
 
 BLUEPRINT, GEMINI = "blueprints/11k/validation.jsonl", "past_results/2026-01-23/gemini-3-pro.json"
@@ -160,7 +160,7 @@ def test_a_new_model_and_a_csv_stand_beside_the_authors_runs_in_every_figure(fol
     assert "1 id (77) unknown" in pages["04"]
     assert "Not engaged, so left out of the group: Participant A4." in pages["03"]
     assert not [number for number, page in pages.items() if "$new_<b>" in page]
-    viewed = Results.find("released").review.items.query("dataset == 'm2sv-1k'")
+    viewed = SavedRun.find("released").items.query("dataset == 'm2sv-1k'")
     assert all(len(paths) == 2 for paths in viewed.images) and not list(tmp_path.glob("data/*/notebooks/items/*.*g"))
 
 

@@ -58,7 +58,9 @@ function positionMarks(item, runs, chosen) {
 function optionList(item) {
   const letter = (at) => String.fromCharCode(65 + at);
   if (item.options.every((text, at) => text === letter(at))) return null;
-  const options = item.options.map((text, at) => element("li", letter(at) === item.answer ? "text right" : "text", text));
+  const options = item.options.map((text, at) =>
+    element("li", letter(at) === item.answer ? "text right" : "text", text),
+  );
   return element("ol", { className: "options", type: "A" }, options);
 }
 
@@ -122,10 +124,15 @@ function replyView(source, reply, item, pattern, { isFolded, isChosen }) {
     reply.reasoning && fold("Reasoning", true, () => [text(reply.reasoning, "reasoning")]),
     reply.raw !== letter && text(reply.raw),
     text(reply.error, "call"),
-    !letter &&
+    item.kind === "text" &&
       reply.pred &&
       reply.pred !== reply.raw &&
-      element("p", {}, element("small", {}, reply.judge ? "Put to the judge: " : "Read as: "), element("b", {}, reply.pred)),
+      element(
+        "p",
+        {},
+        element("small", {}, reply.judge ? "Put to the judge: " : "Read as: "),
+        element("b", {}, reply.pred),
+      ),
     reply.judge_raw && fold("The judge's reasons", true, () => [text(reply.judge_raw, "reasoning")]),
   ];
   return isFolded ? fold(head, isFound(words(reply)), body) : element("div", {}, element("p", {}, head), body());
@@ -185,7 +192,9 @@ function itemView(source, index, item, id, state, pattern) {
         {},
         [item.dataset, item.provenance, ...item.facets, item.description].filter(Boolean).join(" · "),
       ),
-      element("p", "text", item.question),
+      item.kind === "position" // Its long question would push the map out of sight.
+        ? element("details", {}, element("summary", {}, "The question"), element("p", "text", item.question))
+        : element("p", "text", item.question),
       optionList(item),
       element("p", "text", item.kind === "text" ? "Reference: " : "Right answer: ", element("b", {}, item.answer)),
       element(

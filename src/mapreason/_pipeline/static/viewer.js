@@ -80,7 +80,8 @@ function mount(root, keyboard, state, source) {
     if (wanted.dataset === state.dataset) return wanted;
     const inside = new Set(members("dataset", wanted.dataset));
     for (const key of ["run", "against"]) if (wanted[key] && !wasAsked(wanted[key], wanted.dataset)) wanted[key] = "";
-    for (const { key } of index.facets) if (!members(key, wanted[key]).some((place) => inside.has(place))) wanted[key] = "";
+    for (const { key } of index.facets)
+      if (!members(key, wanted[key]).some((place) => inside.has(place))) wanted[key] = "";
     return wanted;
   }
 
