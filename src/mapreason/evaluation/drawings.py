@@ -3,6 +3,8 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,9 @@ class Drawings:
 
     What shapes a change that is the user's `own` cannot be known, so it is drawn at once and named by its bytes.
     """
+
+    # Small pictures are made four at a time. A map sheet may fill the memory, and pass Pillow's limit on size.
+    are_small = False
 
     def __init__(self, folder: Path, own: bool, dry_run: bool = False) -> None:
         self._folder, self._own, self._dry_run = folder, own, dry_run
@@ -48,21 +53,25 @@ class Drawings:
 
     def make(self) -> None:
         with progress(description="Drawing", total=len(self.wanted), unit="image") as bar:
-            while self.wanted:
-                by_source = defaultdict(list)
-                for path, (source, _, _) in self.wanted.items():
-                    if source not in self.wanted:
-                        by_source[source].append(path)
-                for source, paths in by_source.items():
-                    self._make(source, paths)
-                    bar.update(len(paths))
+            pool = ThreadPoolExecutor(4 if self.are_small else 1)
+            try:
+                while self.wanted:
+                    by_source = defaultdict(list)
+                    for path, (source, _, _) in self.wanted.items():
+                        if source not in self.wanted:
+                            by_source[source].append(path)
+                    for made in pool.map(self._make, by_source, by_source.values()):
+                        bar.update(made)
+            finally:
+                pool.shutdown(cancel_futures=True)
 
-    def _make(self, source: Path, paths: list[Path]) -> None:
-        with any_size():
+    def _make(self, source: Path, paths: list[Path]) -> int:
+        with nullcontext() if self.are_small else any_size():
             image = open_picture(source)
             for path in paths:
                 _, change, details = self.wanted.pop(path)
                 atomic_write(path, _changed(change, image, source, details))
+        return len(paths)
 
 
 def _changed(change: Callable[..., Image.Image], image: Image.Image, source: Path, details: tuple[Any, ...]) -> bytes:

@@ -17,6 +17,7 @@ from ... import evaluation, study
 from ..._io import formats
 from ..._io.errors import InputError
 from ..._io.files import atomic_write, file_digest, fingerprint, read_text
+from ..._io.journal import with_saved_runs
 from ...evaluation import (
     ANSWER_PREFIX,
     Item,
@@ -404,8 +405,8 @@ def combine(runs: Iterable[pd.DataFrame]) -> pd.DataFrame:
 
 def save_scores(scores: pd.DataFrame, folder: Path | str, stage: str) -> None:
     """Keep one notebook's scores in the run's `folder`, in place of those that it saved before."""
-    folder = Path(folder)
-    formats.SCORES.write_table(scores, folder / "scores" / f"{stage}.parquet", benchmark=benchmark_version(folder))
+    path = Path(folder, "scores", f"{stage}.parquet")
+    formats.SCORES.write_table(with_saved_runs(scores, path), path, benchmark=benchmark_version(Path(folder)))
 
 
 def read_scores(folder: Path | str, stages: Collection[str] | None = None, repeats: bool = True) -> pd.DataFrame:

@@ -145,6 +145,8 @@ PAIR = ["run", "id", "sample"]
 class MapDrawings(Drawings):
     """The pictures of the probes and the ladder. Their names also follow the way in which arrows are drawn."""
 
+    are_small = True
+
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, own=False)
 
@@ -236,7 +238,7 @@ class Probes:
         A `dry_run` only names the pictures that are not there yet.
         """
         originals, others = self._items.iloc[:count], self._items.to_dict("records")
-        ours, theirs = MapDrawings(self._folder / IMAGES), Drawings(self._folder / IMAGES, own=True)
+        ours, theirs = MapDrawings(self._folder / IMAGES), Drawings(self._folder / IMAGES, own=True, dry_run=dry_run)
         parts = []
         for name in self.names:
             if name in self._own:
