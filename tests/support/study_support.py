@@ -65,8 +65,8 @@ def position_task(folder, count):
         return math.dist(pose, [item["x"], item["y"], item["heading"]]) < 5
 
     items = make_items(folder, range(count)).drop(columns=["id", "options"])
-    items = items.assign(x=30, y=70, heading=90, extent=[(0, 100, 0, 100)] * count)
-    return Cameras("cameras", items, read=read, score=score)
+    task = Cameras("cameras", items, read=read, score=score)
+    return task.with_items(task.items.assign(x=30, y=70, heading=90, extent=[(0, 100, 0, 100)] * count))
 
 
 def start(task, folder, seed=0, port=0, **settings):
