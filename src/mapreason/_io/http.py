@@ -9,13 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from http.cookiejar import DefaultCookiePolicy
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote_plus, urljoin
-
-import requests
-import tenacity
 
 from .errors import InputError, progress
 from .files import atomic_write, fingerprint
@@ -99,6 +95,10 @@ class HttpClient:
 
     def _reset(self) -> None:
         """Make what cannot be sent to another process."""
+        from http.cookiejar import DefaultCookiePolicy
+
+        import requests  # Not at the top, since reading a profile imports this module and should be quick.
+
         session = requests.Session()
         session.headers["User-Agent"], session.max_redirects = USER_AGENT, MAX_REDIRECTS
         session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
@@ -150,6 +150,8 @@ class HttpClient:
 
     def with_retries(self, attempt: Callable[[], Made]) -> Made:
         """Make the `attempt` until it raises no BusyError. The last one is passed on."""
+        import tenacity
+
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(BusyError) & tenacity.retry_if_not_exception_type(self.not_retried),
             wait=tenacity.wait_exponential(self.first_wait_s or FIRST_WAIT_S) + tenacity.wait_random(0, FIRST_WAIT_S),
@@ -177,6 +179,7 @@ class HttpClient:
 
     def send(self, address: str, form: Mapping[str, str] | None) -> Response:
         """The reply at the end of any redirects. A failure is named by its kind, since its text may hold a key."""
+        import requests
 
         def on_redirect(response: requests.Response, **_: Any) -> None:
             if response.is_redirect:
@@ -212,7 +215,9 @@ class HttpClient:
         with response:
             return Response(response.status_code, response.headers, self._read(response))
 
-    def _read(self, response: requests.Response) -> bytes:
+    def _read(self, response: Any) -> bytes:
+        import requests
+
         body, stated = bytearray(), response.raw.length_remaining or 0
         try:
             for chunk in response.iter_content(1 << 18):

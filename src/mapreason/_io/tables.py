@@ -159,9 +159,9 @@ def write_latex(table: pd.DataFrame, path: Path) -> None:
     if names.count("panel") == 1 and len(names) > 1:
         headings = [str(each) for each in flat.pop("panel")]
     notes = []
-    shared = [pd.api.types.is_string_dtype(column) and column.nunique(dropna=False) == 1 for _, column in flat.items()]
+    shared = [all(isinstance(x, str) for x in column) and column.nunique() == 1 for _, column in flat.items()]
     if len(flat) > 1 and not all(shared):
-        first_row = flat.loc[:, shared].iloc[0].dropna()
+        first_row = flat.loc[:, shared].iloc[0]
         notes.append("; ".join(f"{name}: {text}" for name, text in first_row.items() if text))
         flat = flat.loc[:, [not each for each in shared]]
     if list(flat).count("interval") == 1 and len(flat) > 1 and pd.api.types.is_string_dtype(flat["interval"]):
