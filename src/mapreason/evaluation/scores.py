@@ -87,12 +87,8 @@ def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
     requests (`errors`) and replies without a verdict (`undecided`) are unknown outcomes, which widen the interval.
     Some columns are there only when a row needs them: `undecided`, `extracted` for the letters that an extractor model
     read, `tool_errors` for the tool calls that could not be carried out, and `note`, which says why a row has
-<<<<<<< ours
     no interval, and repeats any `note` of the run's scores. Where answers are numbers, `mean_error` and
-    `median_error` are over the replies from which one was read.
-=======
-    no interval, and repeats any `note` of the run's scores. Judged answers in free text get `most_common` too.
->>>>>>> theirs
+    `median_error` are over the replies from which one was read. Judged answers in free text get `most_common`.
     """
     from ..stats import accuracy_table, has_few_clusters
 
@@ -122,16 +118,12 @@ def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
         board = board.join(sizes, on=RUN_COLUMNS)
     ranked = board.sort_values(["order", "low", "accuracy"], ascending=[True, False, False], ignore_index=True)
     needed = [name for name in ("undecided", "extracted", "tool_errors", "note") if any(board[name])]
-<<<<<<< ours
-    return ranked[RUN_COLUMNS + MEASURES + errors + needed]
-=======
-    ranked = ranked[RUN_COLUMNS + MEASURES + needed]
+    ranked = ranked[RUN_COLUMNS + MEASURES + errors + needed]
     if "verdict" in scores:
         baselines = {keys: most_common(rows) for keys, rows in scores.groupby(["dataset", "run"])}
         beside = [baselines[keys] for keys in zip(ranked["dataset"], ranked["run"], strict=True)]
         ranked.insert(list(ranked).index("chance") + 1, "most_common", pd.Series(beside, dtype=float))
     return ranked
->>>>>>> theirs
 
 
 def most_common(scores: pd.DataFrame) -> float:
