@@ -86,7 +86,7 @@ def test_a_chart_and_its_legend_zoom_to_single_pixels_and_an_answer_is_required(
         page.get_by_label("Mere text reading").check()
         press(page, "Save")
         expect(page.get_by_text("Please give your best answer")).to_be_visible()
-        legend.click()
+        page.get_by_role("application").last.click()
         page.keyboard.type("A-1\n")
         expect(page.get_by_text("Please say in a few words")).to_be_visible()
         page.keyboard.type("It is bad.\n")

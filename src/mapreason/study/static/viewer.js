@@ -1,4 +1,6 @@
 // A picture of any size, zoomed by OpenSeadragon. Its overview is at hand, and sharper tiles are fetched as needed.
+//
+// Our content security policy refuses the one style sheet that it adds, for a focus ring that we do not use.
 
 import { bitmap } from "./api.js";
 import { element, notice } from "./dom.js";
@@ -63,6 +65,8 @@ export class Viewer {
     this.seadragon = OpenSeadragon({ ...OPTIONS, ...inputs, element: this.frame, tileSources: source });
     this.viewport = this.seadragon.viewport;
     this.ready = new Promise((resolve) => this.seadragon.addOnceHandler("tile-drawn", resolve));
+    // At the browser's usual quality, thin lines drop out of a map that is shown small.
+    this.seadragon.addHandler("tile-drawing", ({ context }) => (context.imageSmoothingQuality = "high"));
 
     let showsWhole = true;
     this.seadragon.addHandler("update-viewport", () => {

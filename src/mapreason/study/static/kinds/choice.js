@@ -18,7 +18,7 @@ export function show(stage, view, images, respond) {
   const offered = element("div", { className: short && !texts ? "options" : "options worded" }, ...buttons);
   let ready;
   if (view.maps) {
-    ({ ready } = showMaps(stage, images, view, [asked, offered], []));
+    ({ ready } = showMaps(stage, images, view, [asked], [offered]));
   } else {
     const figures = images.map((image, n) => {
       image.alt = captions[n] ?? `Image ${n + 1}`;
