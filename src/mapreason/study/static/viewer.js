@@ -67,6 +67,8 @@ export class Viewer {
     this.ready = new Promise((resolve) => this.seadragon.addOnceHandler("tile-drawn", resolve));
     // At the browser's usual quality, thin lines drop out of a map that is shown small.
     this.seadragon.addHandler("tile-drawing", ({ context }) => (context.imageSmoothingQuality = "high"));
+    // Both fingers move within one frame. Without this, the second would undo the first one's shift, and the map drift.
+    this.seadragon.addHandler("canvas-pinch", () => this.viewport.update());
 
     let showsWhole = true;
     this.seadragon.addHandler("update-viewport", () => {
