@@ -13,8 +13,9 @@ from statsmodels.stats.multitest import multipletests
 from toy_town import Scripted, drawn_azimuth, mismatch, pixels
 
 from mapreason import InputError, evaluation, m2sv, params, stats
-from mapreason.m2sv import CUE_CHANGES, PROBES, Probing
+from mapreason.m2sv import Probing
 from mapreason.m2sv.geometry import angle_between
+from mapreason.m2sv.tasks.probe_kinds import CUE_CHANGES, PROBES
 from mapreason.m2sv.tasks.probes import _traced
 
 SAME_QUESTION = ["letters", "turn_90", "turn_180", "turn_270", "both_mirrored"]

@@ -46,7 +46,6 @@ from .tasks.arrows import (
     evaluate,
     parse_answer,
     read_scores,
-    read_stages,
     read_worked,
     run_of_person,
     save_scores,
@@ -55,9 +54,9 @@ from .tasks.arrows import (
 from .tasks.locate import Locate
 from .tasks.locate_answers import parse_pose
 from .tasks.locate_items import read_photographs
-from .tasks.probe_kinds import CUE_CHANGES, PROBES, idle_probes
+from .tasks.probe_kinds import PROBES
 from .tasks.probes import Probes, probe_findings, redraw
-from .tasks.skills import LOGS, Ladder, Teaching, augment, with_difficulty
+from .tasks.skills import Ladder, Teaching, augment, with_difficulty
 from .traces import (
     choose_traces,
     evaluation_junctions,
@@ -73,12 +72,10 @@ from .traces import (
 from .world import DrawnWorld, record_sights
 
 __all__ = [
-    "CUE_CHANGES",
     "EXTRACTOR_SYSTEM",
     "FAILURE_MODES",
     "FEW_JUNCTIONS",
     "FURTHER_FILES",
-    "LOGS",
     "PROBES",
     "TAGGER_PROMPT",
     "ArrowTask",
@@ -129,7 +126,6 @@ __all__ = [
     "export_dataset",
     "extract_letters",
     "gather_traces",
-    "idle_probes",
     "junctions",
     "matcher_items",
     "may_share",
@@ -142,7 +138,6 @@ __all__ = [
     "read_dataset",
     "read_photographs",
     "read_scores",
-    "read_stages",
     "read_variants",
     "read_worked",
     "record_sights",
