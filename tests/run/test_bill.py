@@ -70,18 +70,18 @@ def test_it_counts_what_is_then_sent_and_brackets_its_price(tmp_path, bill):
 
 def test_probes_and_the_ladder_are_counted_exactly_with_nothing_drawn(tmp_path, bill):
     folder = tmp_path / "data/quickstart"
-    toy_town.build_town(folder, test=6)
+    toy_town.build_town(folder, test=30)
     items = m2sv.built_items(folder, 0)
     with serving(lambda request: completion("Final answer: A")) as server:
         model = {"backend": "openai", "model": "m", "base_url": server.url, "limit": 3, **PRICES}
-        keys = {"models": [model], "experiments": [], "probes": {"models": ["m"]}, "skills": {"rungs": ["compass"]}}
+        keys = {"models": [model], "experiments": [], "probes": {"models": ["m"]}, "skills": {"rungs": ["left_of"]}}
         bill("quickstart", **keys)
         rows = re.findall(r"(?m)^(11|15) .*m +0 +(\d+) ", bill.text)
         run, ladder = params.load("quickstart", **keys), m2sv.Ladder(folder)
         evaluate(run.models[0], m2sv.Probes(items, folder, run.probes).task(3), folder)
         sent = [len(server.seen)]
         for images in ("own", "none"):
-            ladder.score(run.models[0], ladder.questions(items, ["compass"], run.skills.items), images)
+            ladder.score(run.models[0], ladder.questions(items, ["left_of"], run.skills.items), images)
             sent.append(len(server.seen) - sum(sent))
     assert [int(count) for _, count in rows] == sent and all(sent)
 
