@@ -23,7 +23,7 @@ from .._io.tables import as_typed, read_leaderboard, write_leaderboard_latex
 from . import status
 from .pages import NOT_COPIED, TEMPLATES, refresh_page, tidy_notebook, without_names
 from .plan import Plan
-from .results import CAVEAT, by_dataset, for_people, may_share
+from .results import CAVEAT, by_dataset, for_people, may_share_tasks
 from .status import NotebookStatuses
 from .viewer import write_viewer
 
@@ -110,14 +110,14 @@ def _rounded(cell: str) -> str:
 def write_index(plan: Plan, statuses: NotebookStatuses, board: pd.DataFrame) -> Path:
     """Write the index and the item viewer, and put a warning on each page that is not current."""
     run, folder = plan.run, plan.run._records / "notebooks"
-    copies = Copies(folder)
+    copies, may_share = Copies(folder), statuses.benchmark.may_share(run.data)
     ran = [] if run.shard else [name for name in status.listed(plan, statuses) if statuses[name].record]
     executed = [path.stem for path in folder.glob("*.ipynb") if path.with_suffix(".html").exists()]
     for path in folder.glob("*.ipynb"):
         if path.stem not in executed:  # Its kernel died, perhaps with imagery on show.
             with suppress(ValueError):
                 tidy_notebook(path, run)
-    sections = [_section(name, plan, statuses, copies) for name in sorted({*ran, *executed})]
+    sections = [_section(name, plan, statuses, copies, may_share) for name in sorted({*ran, *executed})]
     saved = run.figures / "leaderboard.csv"
     write_leaderboard_latex(saved)
     links = copies.links([saved, saved.with_suffix(".tex")])
@@ -150,7 +150,7 @@ def write_index(plan: Plan, statuses: NotebookStatuses, board: pd.DataFrame) -> 
     return folder / "index.html"
 
 
-def _section(name: str, plan: Plan, statuses: NotebookStatuses, copies: Copies) -> dict[str, Any]:
+def _section(name: str, plan: Plan, statuses: NotebookStatuses, copies: Copies, may_share: bool) -> dict[str, Any]:
     executed, found = plan.run._records / "notebooks" / f"{name}.ipynb", statuses[name]
     page, cells, state = executed.with_suffix(".html"), [], "Run by hand."
     if has_page := page.exists() and executed.exists():
@@ -169,7 +169,7 @@ def _section(name: str, plan: Plan, statuses: NotebookStatuses, copies: Copies) 
     made = found.record.figures if found.record and not plan.run.shard else ()
     # A stale figure may show other imagery than the run now has.
     is_sound = not found.is_stale and not state.startswith("Did not finish")
-    shares = may_share(plan.run, name, is_sound) and not statuses.is_of_other_inputs(name)
+    shares = may_share and may_share_tasks(plan.run, name, is_sound) and not statuses.is_of_other_inputs(name)
     entries = copies.entries(list(map(statuses.digests.path, made)), shares)
     order = {figure: place for place, figure in enumerate(shown_in)}
     mend = without_names(plan.command([*status.stale(plan, statuses), name]), plan.run)

@@ -207,9 +207,12 @@ def is_shareable(results: Results, benchmark: str) -> bool:
 
 def may_share(run: Run, notebook: str, is_finished: bool = True) -> bool:
     """Whether the pictures that the `notebook` of this name shows may be copied into the run's report."""
+    return benchmarks.named(run.benchmark).may_share(run.data) and may_share_tasks(run, notebook, is_finished)
+
+
+def may_share_tasks(run: Run, notebook: str, is_finished: bool) -> bool:
+    """The same, given that the benchmark's own imagery may be."""
     number = notebook[:2]
-    if not benchmarks.named(run.benchmark).may_share(run.data):
-        return False
     if _is_benchmarks_own(number, run.benchmark):
         return True
     saved = read_results(run.data)
