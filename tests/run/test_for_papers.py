@@ -70,7 +70,8 @@ def test_compare_and_methods_refuse_what_they_cannot_find(said, tmp_path, reposi
     assert "holds no results" in said("methods", tmp_path, status=2)
     assert "holds no results" in said("methods", "quickstart", status=2)
     assert "has no run 'x'; there are: Always A" in said("compare", "mine", "mine", "--runs", "x", "x", status=2)
-    assert "share no items" in said("compare", "mine", repository / "tests/stored/mapqa-run-1", status=2)
+    stored = shutil.copytree(repository / "tests/stored/mapqa-run-1", tmp_path / "maps")  # Opening it converts it.
+    assert "share no items" in said("compare", "mine", stored, status=2)
 
 
 @pytest.mark.slow
