@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from IPython.display import display
+
 from ._io import journal
 from ._io.display import say, show_text
 from ._io.errors import InputError, show_warnings_plainly
@@ -127,6 +129,10 @@ def quote(text: str) -> None:
 def stop(reason: str) -> NoReturn:
     """End the notebook here without failing it: `reason` says what is missing and how to get it."""
     say(reason)
+    if not journal.kept_by_runner:
+        # Run All has scrolled to the last cell, which may be far below the reason.
+        scroll = "setTimeout(() => element.scrollIntoView({block: `center`}), 1000)"
+        display({"application/javascript": scroll, "text/plain": ""}, raw=True)
     finish()
     # Papermill takes an error named SystemExit as a clean end, but the real one makes IPython print a warning.
     raise type("SystemExit", (Exception,), {"_render_traceback_": lambda self: ["The notebook ends here."]})()
