@@ -25,6 +25,9 @@ PROFILE = "tasks: [{name: signs, path: signs.json}]\nmodels: [{backend: constant
 class Spot(mapreason.Task):
     kind = "position"
 
+    def prepare(self, items):
+        return super().prepare(items).assign(extent=items["extent"])
+
     def read(self, item, text):
         return text
 
