@@ -74,12 +74,12 @@ def test_parameters_arrive_in_our_own_interpreter_whatever_kernel_is_named(
     bar += "for _ in progress('abc', description='x'): time.sleep(0.6)"
     write_notebook(
         "01_first",
-        "import sys, my_helpers; print(limit, sys.executable, end='')",
+        f"import sys, my_helpers; print(limit, sys.executable == {sys.executable!r}, end='')",
         bar * (forks == FORKS),
         kernel="old-env",
     )
     assert main(["run", "mine.yml"]) == 0
-    assert [output.text for output in outputs(project, "01_first")] == [f"5 {sys.executable}"]
+    assert [output.text for output in outputs(project, "01_first")] == ["5 True"]
     index = project / "data/mine/notebooks/index.html"
     assert str(index) in capsys.readouterr().out
     assert 'href="01_first.html"' in index.read_text()
@@ -125,8 +125,8 @@ plt.plot([1, 2]);"""
 
 
 def test_the_leaderboard_is_printed_after_the_first_notebook_that_saves_it(project, monkeypatch, capsys):
-    monkeypatch.setattr("mapreason._pipeline.results.as_text", lambda board: "Leaderboard")
-    monkeypatch.setattr("mapreason._pipeline.results.for_people", lambda *_: pd.DataFrame({"run": ["a"]}))
+    monkeypatch.setattr("mapreason.runner.as_text", lambda board: "Leaderboard")
+    monkeypatch.setattr("mapreason.runner.for_people", lambda *_: pd.DataFrame({"run": ["a"]}))
     (saved := project / "figures/mine/leaderboard.csv").parent.mkdir(parents=True)
     saved.write_text("from an earlier run")
     os.utime(saved, (0, 0))
