@@ -127,6 +127,7 @@ plt.plot([1, 2]);"""
 def test_the_leaderboard_is_printed_after_the_first_notebook_that_saves_it(project, monkeypatch, capsys):
     monkeypatch.setattr("mapreason.runner.as_text", lambda board: "Leaderboard")
     monkeypatch.setattr("mapreason.runner.for_people", lambda *_: pd.DataFrame({"run": ["a"]}))
+    monkeypatch.setattr("mapreason._pipeline.report.write_index", lambda *_: "index.html")
     (saved := project / "figures/mine/leaderboard.csv").parent.mkdir(parents=True)
     saved.write_text("from an earlier run")
     os.utime(saved, (0, 0))
