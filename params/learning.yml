@@ -38,21 +38,21 @@ lessons:
   copies: 1
   test_items: 600
 
-# SFT is stopped short, so that RL has something left to learn.
+# SFT runs to its end, and RL starts from the checkpoint that does best on the validation junctions.
 sft:
   learning_rate: 0.005
-  max_steps: 64
+  max_steps: 128
   batch_size: 4
   balance: true
   lora: {connector: true, targets: [], rank: 64, alpha: 128, dropout: 0}
-  check_every: 16
+  check_every: 32
   keep_all: true
   patience: null
 
 rl:
   learning_rate: 0.0007
   warmup: 0.1
-  max_steps: 80
+  max_steps: 48
   # One pair of replies in each pass, so that a pair that ties costs no pass.
   generations: 2
   batch_size: 2
@@ -63,7 +63,7 @@ rl:
   temperature: 1.3
   top_p: 1
   max_tokens: 6
-  check_every: 20
+  check_every: 24
 
 # Who climbs the ladder in notebook 15, beside the student's three variants. docs/skills.md explains the keys.
 models:
