@@ -33,6 +33,11 @@ QUESTION = (
     "The first image is a north-up map of a junction, with a lettered arrow along each road. "
     "The second is a street view from that junction. Along which arrow does the camera face?"
 )
+# For items that need not be at a junction. Their blueprint says what they are `at`.
+QUESTION_ANYWHERE = (
+    "The first image is a north-up overhead view, with lettered arrows from where a camera stands. "
+    "The second is the view from that camera. Along which arrow does the camera face?"
+)
 _TEXT, _NUMBER = pa.string(), pa.float64()
 TYPES = {
     **{"id": _TEXT, "image_map": _TEXT, "image_sv": _TEXT, "question": _TEXT, "options": pa.list_(_TEXT)},
@@ -182,7 +187,8 @@ def _licences(item: "Item", imagery: "Imagery") -> dict[str, str]:
 
 def _row(item: "Item", files: dict[str, str], imagery: "Imagery", further: dict[str, Any]) -> dict[str, Any]:
     options = sorted(item["labels"])
-    asked = {"question": "\n".join([QUESTION, *options]), "options": options}
+    question = QUESTION_ANYWHERE if item.get("at") in ("cameras", "pairs") else QUESTION
+    asked = {"question": "\n".join([question, *options]), "options": options}
     row = {**item, **files, **asked, "source": imagery.source, "credit": imagery.credit(item)}
     return {name: row[name] for name in (*TYPES, "split")} | further
 

@@ -21,6 +21,7 @@ from .._io.journal import mark_incomplete
 from .._migrations import as_built
 from ..osm import Fetching, extract_digest
 from .blueprint import COLUMNS, arm_id
+from .cameras import screen_cameras
 from .geometry import WGS84, spaced_out
 from .imagery.base import Rendering
 from .settings import Sampling
@@ -160,6 +161,8 @@ class LastDealtAnswers:
         self.splits: dict[str, str] = {}
         # How a place was fetched shows in its file. A share of 0 is no filter.
         neutral = {*Fetching.model_fields, "numbered_arms"}
+        if settings.at == "junctions":
+            neutral.add("at")
         if not settings.min_building_share:
             neutral.add("min_building_share")
         key = fingerprint(settings.model_dump(mode="json", exclude=neutral), *map(str, shaped_by))
@@ -214,6 +217,7 @@ def sample(
     The funnel has a row per place: the junctions `found`, how many each filter removed, those `kept`, and their
     `items`. The result depends on the seed, but not on the order of `extracts`. With `photographs` of the street, a
     junction needs a real panorama, and the camera stands where that was taken. Looking for them is free.
+    With `settings.at` "cameras", each panorama on a road takes the place of a junction, and its street is its cluster.
     `fov`, the street view's degrees from side to side, matters only to `min_building_share`.
 
     With the run's `folder`, a place that joins after its data set was started leaves the others' answers and splits
@@ -233,18 +237,22 @@ def sample(
     if photographs and photographs.street and photographs.within_m < settings.max_camera_offset_m:
         raise InputError("Photographs' `within_m` is under max_camera_offset_m, so it would refuse the cameras sampled")
     places = sorted(extracts)
-    screened = [
-        screen(Path(extracts[place]), settings, map_width_m).assign(place=place)
-        for place in progress(places, description="Finding junctions", unit="place")
-    ]
-    found = pd.concat(screened, ignore_index=True)
+    at_cameras = settings.at == "cameras"
+    if at_cameras:
+        found = screen_cameras(extracts, photographs, settings, map_width_m, seed)
+    else:
+        screened = [
+            screen(Path(extracts[place]), settings, map_width_m).assign(place=place)
+            for place in progress(places, description="Finding junctions", unit="place")
+        ]
+        found = pd.concat(screened, ignore_index=True)
 
     def usable() -> pd.DataFrame:
         return found[found["dropped"] == ""]
 
     # Again over all places, since extracts may overlap.
     found.loc[usable().index[~spaced_out(usable(), settings.min_spacing_m)], "dropped"] = "spacing"
-    filters = list(FILTERS)
+    filters = ["off_road", *FILTERS] if at_cameras else list(FILTERS)
     if settings.min_building_share:
         from ..osm import Scene
         from .sites import building_shares, mapped_shares
@@ -261,7 +269,7 @@ def sample(
         if bare and not usable().empty:
             warnings.warn(f"No item for {'; '.join(sorted(bare))}: {_NO_BUILDINGS}.", stacklevel=2)
     search = None
-    if photographs and photographs.street:
+    if photographs and photographs.street and not at_cameras:
         search = CameraSearch(found, photographs.street, settings.max_camera_offset_m, photographs.sources.concurrency)
         if not photographs.street.images:  # A folder covers a few streets, so only those are split.
             search.has_camera(list(usable().index))
@@ -295,6 +303,10 @@ def sample(
     earlier.save(found[found["split"].fillna("") != ""], answers)
     items = _items(_distinct_ids(usable()), answers, every_arm, settings, seed, map_width_m)
     blueprint = pd.DataFrame(items, columns=COLUMNS)
+    if at_cameras:
+        cameras = usable().set_index("intersection_id").loc[blueprint["intersection_id"]].reset_index()
+        own = cameras[["cluster", "sv_pano_id", "sv_lat", "sv_lng", "sv_distance_m"]]
+        blueprint = blueprint.assign(**own, at="cameras")
     if search:
         return search.placed(blueprint), _funnel(found, blueprint, places, filters + CAMERA_FILTERS)
     return blueprint, _funnel(found, blueprint, places, filters)
@@ -332,6 +344,8 @@ def _why_nothing(found: pd.DataFrame, extracts: Mapping[str, str | Path]) -> str
     removed = ", ".join(f"{name} {count}" for name, count in found["dropped"].value_counts().items())
     if (found["dropped"] == "buildings").any() and not found["dropped"].isin(["split_gap", *CAMERA_FILTERS]).any():
         return f"{files}: {_NO_BUILDINGS}. The filters removed: {removed}"
+    if (found["dropped"] == "off_road").all():
+        return f"{files}: no panorama is within sampling.max_camera_offset_m of a public road; is this their town?"
     return f"{files}: the filters removed every junction ({removed}); use a larger extract or relax `sampling`"
 
 

@@ -21,6 +21,7 @@ from .tasks.probe_kinds import PROBES, Expectation
 class Sampling(Fetching):
     """Which junctions become items, and how they are split. docs/sampling.md explains each key."""
 
+    at: Literal["junctions", "cameras"] = "junctions"
     min_arms: int = Field(default=2, ge=2, le=26)
     max_arms: int = Field(default=7, ge=2, le=26)
     min_angle_deg: float = Field(default=15, gt=0, le=180)
@@ -45,6 +46,14 @@ class Sampling(Fetching):
         """The share of each split that is wanted at all."""
         shares = {"train": self.train_share, "validation": self.validation_share, "test": self.test_share}
         return {split: share for split, share in shares.items() if share > 0}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_at_cameras(cls, given: Any) -> Any:
+        """Every panorama is wanted, and a car drives metres from the mapped middle of its road."""
+        if isinstance(given, dict) and given.get("at") == "cameras":
+            return {"min_spacing_m": 1, "max_camera_offset_m": 10, "items_per_junction": "every_arm"} | given
+        return given
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

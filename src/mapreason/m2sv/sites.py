@@ -57,17 +57,22 @@ def screen(path: Path, settings: Sampling, map_width_m: float) -> pd.DataFrame:
             rows.append((str(node), lat, lng, azimuths, len(arms), narrowest, any(tunnel for _, tunnel in arms)))
     columns = ["intersection_id", "lat", "lng", "azimuths", "arms", "narrowest", "tunnel"]
     found = pd.DataFrame(rows, columns=columns).astype({"intersection_id": str, "lat": float, "lng": float})
+    found["dropped"] = first_failed(network, found, settings, map_width_m)
+    # Of the several nodes where divided roads cross, the one with most arms stands for the crossing.
+    ranked = found[found["dropped"] == ""].sort_values("arms", ascending=False, kind="stable")
+    found.loc[ranked.index[~spaced_out(ranked, settings.min_spacing_m)], "dropped"] = "spacing"
+    return found[[*columns[:4], "dropped"]]
+
+
+def first_failed(network: Network, found: pd.DataFrame, settings: Sampling, map_width_m: float) -> np.ndarray:
+    """The first filter that each row fails, or "". Rows have `lat`, `lng`, `tunnel`, `arms` and `narrowest`."""
     failed = {
         "edge": _map_is_cut(network, found, map_width_m),
         "tunnel": found["tunnel"].to_numpy(bool),
         "arms": ~found["arms"].between(settings.min_arms, settings.max_arms).to_numpy(bool),
         "angle": (found["narrowest"] < settings.min_angle_deg).to_numpy(bool),
     }
-    found["dropped"] = np.select(list(failed.values()), list(failed), "")
-    # Of the several nodes where divided roads cross, the one with most arms stands for the crossing.
-    ranked = found[found["dropped"] == ""].sort_values("arms", ascending=False, kind="stable")
-    found.loc[ranked.index[~spaced_out(ranked, settings.min_spacing_m)], "dropped"] = "spacing"
-    return found[[*columns[:4], "dropped"]]
+    return np.select(list(failed.values()), list(failed), "")
 
 
 def _may_be_junction(network: Network, node: int) -> bool:
@@ -167,7 +172,8 @@ def assign_splits(
 ) -> np.ndarray:
     """The split of each junction (`place`, `lat`, `lng`), or "" for one that is given up to keep splits apart.
 
-    If whole places are dealt, those in `earlier` keep the split that it gives them.
+    If whole places are dealt, those in `earlier` keep the split that it gives them. Rows that name the same `cluster`
+    are never in two splits.
     """
     shares, gap_m = settings.shares, map_width_m * MARGIN
     if len(shares) == 1:
@@ -185,6 +191,7 @@ def assign_splits(
         # Where maps of two splits still overlap, as at the border of two places, the earlier split gives way.
         rank = pd.Index(SPLITS).get_indexer(splits)
         splits[a[rank[a] < rank[b]]] = ""
+        splits = _clusters_whole(splits, found)
         if set(splits) >= set(shares):
             return splits
     problem = (
@@ -196,6 +203,16 @@ def assign_splits(
     only = list(shares)[-1]
     warnings.warn(f"{problem}, so every item is in {only}. Add a larger extract to get the others.", stacklevel=3)
     return np.full(len(found), only, object)
+
+
+def _clusters_whole(splits: np.ndarray, found: pd.DataFrame) -> np.ndarray:
+    """A cluster that runs through several splits stays in the one that has most of it, and is given up elsewhere."""
+    if "cluster" not in found:
+        return splits
+    cluster, names = pd.factorize(found["cluster"])
+    order = np.array(SPLITS[::-1], object)  # Ties go to test.
+    counts = [np.bincount(cluster[splits == split], minlength=len(names)) for split in order]
+    return np.where(splits == order[np.argmax(counts, axis=0)][cluster], splits, "")
 
 
 def _by_place(found: pd.DataFrame, settings: Sampling, seed: int, earlier: Mapping[str, str]) -> np.ndarray:
@@ -234,7 +251,8 @@ def _by_strips(
             for metres in (unwrap(lng, lng[0]) * east_scale, lat * north_scale)
             for order in itertools.permutations(shares)
         ]
-        best = max(cuts, key=lambda cut: (cut != "").sum())
+        cuts = [_clusters_whole(cut, found.iloc[rows]) for cut in cuts]
+        best = max(cuts, key=lambda cut: (len(set(cut) - {""}), (cut != "").sum()))
         splits[rows] = best if (best != "").any() else list(shares)[-1]
     return splits
 

@@ -3,7 +3,7 @@ from .canvas import Canvas, polygons_path, rgb, rings_path
 from .extract import Features, extract_digest, file_type, geometries, read_tagged_features
 from .overhead import draw_overhead
 from .places import gather_extracts, read_places
-from .roads import Network, is_tunnel, read_network, read_roads
+from .roads import Network, is_street, is_tunnel, read_network, read_roads
 from .scene import CuedScene, Looks, Scene
 from .settings import Cues, Fetching, Seen
 from .shapes import Shapes
@@ -32,6 +32,7 @@ __all__ = [
     "file_type",
     "gather_extracts",
     "geometries",
+    "is_street",
     "is_tunnel",
     "landmarks",
     "metres_per_degree",

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,11 @@ def is_road(tags: dict[str, str]) -> bool:
     return tags.get("highway") in ROADS and tags.get("area") != "yes" and access not in ("no", "private")
 
 
+def is_street(tags: dict[str, str]) -> bool:
+    """Whether this is a road or a pedestrian street, whoever may drive on it."""
+    return tags.get("highway") in {*ROADS, "pedestrian", "busway"} and tags.get("area") != "yes"
+
+
 def is_tunnel(tags: dict[str, str]) -> bool:
     return tags.get("tunnel", "no") != "no" or tags.get("covered") == "yes"
 
@@ -53,11 +59,11 @@ def read_roads(extract: str | Path) -> gpd.GeoDataFrame:
     return gpd.GeoDataFrame(rows, columns=["way_id", "highway", "name", "geometry"], crs="EPSG:4326")
 
 
-def read_network(path: Path) -> Network:
+def read_network(path: Path, wanted: Callable[[dict[str, str]], bool] = is_road) -> Network:
     found = read_ways(path, "highway", COVERAGE_KEY)
     neighbours: dict[int, dict[int, Way]] = defaultdict(dict)
     for way in sorted(found.ways, key=lambda way: way.id):
-        if is_road(way.tags):
+        if wanted(way.tags):
             for a, b in itertools.pairwise(way.nodes):
                 if a != b:
                     neighbours[a][b] = neighbours[b][a] = way

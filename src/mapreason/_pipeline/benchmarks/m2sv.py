@@ -188,6 +188,8 @@ def _check_lessons(run: "Run", stage: str, curriculum: Curriculum | None) -> Non
 
 
 def _check_imagery(run: "Run") -> None:
+    if run.sampling.at == "cameras" and isinstance(run.imagery.street, m2sv.Drawn) and not run.blueprint:
+        raise InputError("sampling.at is 'cameras', so name a source of panoramas in imagery.street")
     for path in run.blueprint.values():
         read_blueprint(path)
     if run.places and not (run.extracts or run.blueprint):
@@ -220,7 +222,7 @@ def _imagery(run: "Run", outdated: Collection[str]) -> Iterator[Line]:
         return
     blueprint = _blueprint(run, outdated)
     views = _count(run, blueprint, "")
-    maps = views if blueprint is None else (blueprint["cluster"].nunique(),) * 2
+    maps = views if blueprint is None else (blueprint["intersection_id"].nunique(),) * 2
     overheads = dict.fromkeys([run.imagery.overhead, *run.imagery.overhead_by_place.values()])
     wanted = [("street views", "image_sv", run.imagery.street, *views)]
     wanted += [("maps", "image_base", each, maps[0] if len(overheads) == 1 else 0, maps[1]) for each in overheads]
@@ -391,7 +393,7 @@ def _blueprint(run: "Run", outdated: Collection[str]) -> pd.DataFrame | None:
     if run.blueprint:
         parts = {split: read_blueprint(path) for split, path in run.blueprint.items()}
         return pd.concat([rows if split == "all" else rows.assign(split=split) for split, rows in parts.items()])
-    if run.places:
+    if run.places or run.sampling.at == "cameras":
         return None
     files = osm.gather_extracts(run.extracts, [], run.cache, run.sampling)
     return m2sv.sample(files, run.sampling, run.seed, run.rendering.map_width_m)[0]

@@ -143,6 +143,10 @@ class StreetSource(Source):
     def near(self, lat: float, lng: float, within_m: float, gone: Sequence[str]) -> list[Camera]:
         """Usable panoramas around a point. A reply that was cached before those in `gone` went is not reused."""
 
+    def listed(self) -> list[Camera] | None:
+        """Every panorama that it has, or None if they can only be searched for."""
+        return None
+
     def nearest(self, lat: float, lng: float, within_m: float, gone: Sequence[str] = ()) -> Camera | None:
         """The nearest panorama within reach by our own measure, since services round, or ignore, a radius."""
         found = [(each.metres_from(lat, lng), each) for each in self.near(lat, lng, within_m, gone)]

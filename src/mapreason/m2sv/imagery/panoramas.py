@@ -439,6 +439,9 @@ class FolderViews(StreetSource):
             raise _UnusableError("its EXIF and XMP headings disagree; choose with imagery.street.heading_from")
         return next(iter(headings.values())) % 360
 
+    def listed(self) -> list[Camera]:
+        return self._cameras
+
     def near(self, lat: float, lng: float, within_m: float, gone: Sequence[str]) -> list[Camera]:
         box = box_around(lat, lng, within_m + 1)
         inside = ((self._points >= box[:2]) & (self._points <= box[2:])).all(axis=1)
