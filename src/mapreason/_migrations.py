@@ -125,8 +125,8 @@ def convert_verdicts(logs: Path, model_key: str, cases: "pd.DataFrame") -> None:
     converted = len(rows)
     for case in cases[~cases["key"].isin(rows)].itertuples():
         former_id = fingerprint(case.question, case.answer, former_candidate(str(case.raw)), case.description)
-        if row := paid.get(str(case.id)) or paid.get(former_id):
-            reply = {name: row[name] for name in ("raw", "status", "reasoning", "error", "date") if name in row}
+        if given := paid.get(str(case.id)) or paid.get(former_id):
+            reply = {name: given[name] for name in ("raw", "status", "reasoning", "error", "date") if name in given}
             rows.setdefault(case.key, reply | {"id": case.id, "key": case.key, "billed": False})
     if len(rows) > converted:
         atomic_write(log, "".join(json.dumps(row) + "\n" for row in rows.values()))

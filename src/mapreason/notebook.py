@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .plots import Figures
 
 
-__all__ = ["begin", "command", "count", "finish", "quote", "say", "scenes", "stop", "viewer"]
+__all__ = ["begin", "command", "count", "finish", "quote", "save_leaderboard", "say", "scenes", "stop", "viewer"]
 
 # The notebook that is being run by hand. Under `mapreason run` the runner holds these, so as to outlive the kernel.
 _begun: "tuple[NotebookStatuses, str, Record] | None" = None
@@ -92,6 +92,13 @@ def command(run: "Run", only: str = "", verb: str = "run") -> str:
     numbers = ["--only", ",".join(sorted(needed))] if needed else []
     profile, *options = journal.current().arguments or [run.profile, "--out", str(run.out)]
     return shlex.join(["mapreason", verb, profile, *numbers, *options])
+
+
+def save_leaderboard(run: "Run", figures: "Figures") -> None:
+    """Bring the profile's one leaderboard up to date, with the saved scores of every notebook and task."""
+    from ._pipeline.results import leaderboard_of
+
+    figures.leaderboard(leaderboard_of(run).drop(columns=["notebook", "dollars"]))
 
 
 def viewer(results: "Run | Path | str", out: Path | str = ".", **filters: str) -> Any:

@@ -386,7 +386,8 @@ def legend(holder: Figure | Axes, drawn_in: Axes | None = None, **options: Any) 
     holds = drawn_in or holder
     entries: dict[str, Any] = {}
     for axes in holds.axes if isinstance(holds, Figure) else [holds]:
-        for drawn in (*axes.lines, *axes.patches, *axes.collections, *axes.containers):
+        artists: list[Any] = [*axes.lines, *axes.patches, *axes.collections, *axes.containers]
+        for drawn in artists:
             label = str(drawn.get_label() or "")
             if label and not _UNNAMED.fullmatch(label):
                 entries[label] = drawn

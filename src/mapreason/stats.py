@@ -292,7 +292,8 @@ def _lead(leads: pd.DataFrame, codes: NDArray[np.intp]) -> Interval:
         return Interval(value, math.nan, math.nan)
 
     def upper_limit(by_item: NDArray[np.float64]) -> float:
-        won, lost = np.bincount(codes, by_item.clip(0)), np.bincount(codes, (-by_item).clip(0))
+        won = np.bincount(codes, by_item.clip(0)).astype(float)
+        lost = np.bincount(codes, (-by_item).clip(0)).astype(float)
         return float(lead_high(won, lost, np.bincount(codes).astype(float)))
 
     return _around(value, -upper_limit(-leads["worst"].to_numpy()), upper_limit(leads["best"].to_numpy()))

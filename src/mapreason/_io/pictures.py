@@ -201,7 +201,7 @@ def _turn(image: Any) -> int:
     if image.format == "PNG" and image.tile and "exif" not in image.info and _has_late_tags(image):
         image.load()
     try:
-        turn = Image.Image.getexif(image).get(Tag.Orientation)  # A PNG's own getexif always decodes it.
+        turn = Image.Image.getexif(image).get(Tag.Orientation, 1)  # A PNG's own getexif always decodes it.
     except UNREADABLE:  # A viewer shows a picture whose tags are damaged.
         return 1
     return turn if turn in range(2, 9) else 1

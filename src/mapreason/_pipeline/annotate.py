@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from .. import study, tasks
@@ -15,7 +16,7 @@ from ..params import Run
 from ..study import SERVED, editing, is_loopback, recall, remember, renumber, write_answers
 from . import benchmarks
 from .benchmarks.base import StudyTask
-from .plan import Plan, annotate_command, make_plan, task_option
+from .plan import Plan, annotate_command, key_of, make_plan, still_standing, task_option
 from .records import Record
 
 CHANGES = "changes"
@@ -27,7 +28,7 @@ SERVING = ("study.host", "study.port", "study.people", "study.public_url")
 
 def annotate(profile: str, task_name: str, changes: Sequence[str], out: str | None, forget: bool = False) -> None:
     """Serve the page until Ctrl-C, with the `changes` of the study's earlier starts too, unless told to `forget`."""
-    placing = [change for change in changes if _key(change) in PLACING]
+    placing = [change for change in changes if key_of(change) in PLACING]
     try:
         plan = make_plan(profile, changes=changes, out=out)
     except InputError:  # They may be valid only with those that are remembered.
@@ -35,7 +36,7 @@ def annotate(profile: str, task_name: str, changes: Sequence[str], out: str | No
     task_name = _chosen(plan, task_name)
     task = _studies(plan)[task_name]
     database = plan.run.data / task.database
-    recalled = [] if forget else _still_standing(recall(database, CHANGES, []), changes)
+    recalled = [] if forget else still_standing(recall(database, CHANGES, []), changes)
     reminder = f"Remembered from its last start: --set {shlex.join(recalled)}. Add --forget to drop that."
     try:
         plan = make_plan(profile, changes=[*recalled, *changes], out=out)
@@ -97,13 +98,14 @@ def _for_analysis(plan: Plan) -> Plan:
     """With the --set values of the profile's last run too, or its models and items would give way to the file's."""
     records = filter(None, (Record.read(plan.run, name) for name in plan.notebooks))
     last = max(records, key=lambda record: record.started, default=None)
-    changes = [*_still_standing(last.changes if last else [], plan.changes), *plan.changes]
-    return replace(plan, changes=[change for change in changes if _key(change) not in SERVING])
+    changes = [*still_standing(last.changes if last else [], plan.changes), *plan.changes]
+    return replace(plan, changes=[change for change in changes if key_of(change) not in SERVING])
 
 
 def _studies(plan: Plan) -> dict[str, StudyTask]:
     """What people can be asked under this profile, by the name that --task takes."""
-    run, studies = plan.run, {}
+    run = plan.run
+    studies: dict[str, Any] = {}
     if not run.tasks or run.builds_benchmark or run.release or run.questions:
         studies |= benchmarks.named(run.benchmark).tasks
     for entry in run.tasks:
@@ -138,16 +140,6 @@ def _chosen(plan: Plan, name: str) -> str:
     raise InputError(f"there is no task '{name}'; {listed}")
 
 
-def _key(change: str) -> str:
-    return change.partition("=")[0].strip()
-
-
-def _still_standing(earlier: Sequence[str], changes: Sequence[str]) -> list[str]:
-    """The `earlier` changes whose key, or the block that holds it, is not set again."""
-    again = tuple(f"{_key(change)}." for change in changes)
-    return [change for change in earlier if not f"{_key(change)}.".startswith(again)]
-
-
 def _renumber(task: StudyTask, database: Path) -> None:
     """The page does this for its own items, but its CSV holds the others too."""
     if database.exists() and (ids := _present_ids(task, database)):
@@ -172,6 +164,6 @@ def _print_links(server: study.Server, plan: Plan, task_name: str, database: Pat
     print(server.reach)
     if is_loopback(urlsplit(server.url).hostname or "") and not plan.run.study.public_url:
         opened = ["study.host=0.0.0.0"]
-        changes = [*_still_standing(plan.changes, opened), *opened]
+        changes = [*still_standing(plan.changes, opened), *opened]
         print(f"  For example: {annotate_command(plan, task_name, changes)}")
     print(f"Your own page, with everyone's progress. Keep it to yourself: {server.researcher_link}")

@@ -20,7 +20,6 @@ from jupyter_client.provisioning import LocalProvisioner
 from .._io.errors import NotebookError
 from .._io.files import atomic_write, root
 from ..params import Run
-from . import benchmarks
 from .pages import exporter, write_page
 
 # A new kernel of this very interpreter for each notebook, whatever kernels the user has registered.
@@ -232,7 +231,7 @@ def html_copies(run: Run) -> Iterator[Callable[[Path], None]]:
 
     def write(path: Path) -> None:
         # Asked now, since the next notebook may replace the imagery.
-        jobs.append(thread.submit(write_page, path, run, benchmarks.named(run.benchmark).may_share(run.data)))
+        jobs.append(thread.submit(write_page, path, run))
 
     with ThreadPoolExecutor(1) as thread:
         yield write

@@ -92,7 +92,7 @@ def _shown(notebook: Any) -> list[Any]:
     return [output for cell in notebook.cells for output in cell.get("outputs", ()) if "data" in output]
 
 
-def write_page(path: Path, run: Run, unused: object = None) -> None:
+def write_page(path: Path, run: Run) -> None:
     """Tidy the executed notebook at `path`, and write its page."""
     notebook = tidy_notebook(path, run)
     for output in _shown(notebook):  # A widget is nothing without its kernel.

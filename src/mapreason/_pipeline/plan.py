@@ -60,12 +60,12 @@ class Plan:
     @property
     def arguments(self) -> list[str]:
         """The profile with its --out and --set, as a command takes them, and with no shard."""
-        changes = [change for change in self.changes if _key(change) != "shard"]
+        changes = [change for change in self.changes if key_of(change) != "shard"]
         return [self.profile, *(["--out", self.out] if self.out else []), *(["--set", *changes] if changes else [])]
 
     @property
     def lasting_changes(self) -> list[str]:
-        return [change for change in self.changes if _key(change) not in PLACING_KEYS]
+        return [change for change in self.changes if key_of(change) not in PLACING_KEYS]
 
     @property
     def replaced(self) -> dict[str, str]:
@@ -119,7 +119,7 @@ def _settings_plan(profile: str, changes: Sequence[str], out: str | None) -> Pla
         changes=list(changes),
         out=out,
         in_file=in_file,
-        dropped=_still_standing(_last_changes(run.data, in_file)[0], changes),
+        dropped=still_standing(_last_changes(run.data, in_file)[0], changes),
     )
 
 
@@ -140,10 +140,10 @@ def last_plan(profile: str, changes: Sequence[str] = (), out: str | None = None)
     """As `make_plan`, but starting from the changes that the run was last given, by a command or in a notebook."""
     path = _profile_path(profile, out)
     in_file = {"profile": path.stem, **read_profile(path)}
-    placed = _changed(in_file, [change for change in changes if _key(change) in PLACING_KEYS])
+    placed = _changed(in_file, [change for change in changes if key_of(change) in PLACING_KEYS])
     base = Path(out).expanduser().absolute() if out else root() / Path(str(placed.get("out") or ".")).expanduser()
     remembered, _ = _last_changes(base / "data" / str(placed["profile"]), in_file)
-    return _with_steps(_plan_with(_still_standing(remembered, changes), profile, changes, out))
+    return _with_steps(_plan_with(still_standing(remembered, changes), profile, changes, out))
 
 
 def notebook_plan(name: str, variables: Mapping[str, Any]) -> Plan:
@@ -152,7 +152,8 @@ def notebook_plan(name: str, variables: Mapping[str, Any]) -> Plan:
     profile, out = given.get("profile", "quickstart"), root() / Path(given.get("out", ".")).expanduser()
     path = named_profile(profile, out)
     if not path.is_file():  # From now on commands know it by its name.
-        run = params.load(**dict.fromkeys(keys_of(name)) | given | {"profile": profile})
+        values: dict[str, Any] = dict.fromkeys(keys_of(name)) | given | {"profile": profile}
+        run = params.load(**values)
         params.keep_profile({"profile": profile, "benchmark": run.benchmark}, path)
     in_file = {"profile": path.stem, **read_profile(path)}
     _refuse_nameless_file(name, variables, given, in_file)
@@ -172,7 +173,7 @@ def notebook_plan(name: str, variables: Mapping[str, Any]) -> Plan:
         else:
             unsaved.append(key)
     elsewhere = str(out) if out != root() or "out" in in_file else None
-    plan = _plan_with(_still_standing(remembered, changes), profile, changes, elsewhere)
+    plan = _plan_with(still_standing(remembered, changes), profile, changes, elsewhere)
     with suppress(InputError):  # The profile's other notebooks need not be at hand, or fit to run.
         plan = replace(plan, usual=[each.stem for each in _usual(notebook_files(), plan.run)])
     return replace(plan, by_hand=True, set_in=set_in, unsaved=unsaved)
@@ -225,7 +226,7 @@ def _last_changes(folder: Path, in_file: dict[str, Any]) -> tuple[list[str], dic
     changes: list[str] = []
     for change in last.changes:
         now = fingerprint(in_file.get(_block(change)))
-        if _key(change) not in PLACING_KEYS and last.replaced.get(_block(change), now) == now:
+        if key_of(change) not in PLACING_KEYS and last.replaced.get(_block(change), now) == now:
             with suppress(InputError):
                 if _changed(in_file, [*changes, change]) != _changed(in_file, changes):
                     changes.append(change)
@@ -243,18 +244,18 @@ def _reminder(changes: list[str]) -> str:
     return f"As in its last run: --set {shlex.join(changes)}. `mapreason run` without that goes back to the profile."
 
 
-def _still_standing(earlier: Sequence[str], changes: Sequence[str]) -> list[str]:
+def still_standing(earlier: Sequence[str], changes: Sequence[str]) -> list[str]:
     """The `earlier` changes whose key, or the block that holds it, is not set again."""
-    again = tuple(f"{_key(change)}." for change in changes)
-    return [change for change in earlier if not f"{_key(change)}.".startswith(again)]
+    again = tuple(f"{key_of(change)}." for change in changes)
+    return [change for change in earlier if not f"{key_of(change)}.".startswith(again)]
 
 
-def _key(change: str) -> str:
+def key_of(change: str) -> str:
     return change.partition("=")[0].strip()
 
 
 def _block(change: str) -> str:
-    return _key(change).partition(".")[0]
+    return key_of(change).partition(".")[0]
 
 
 def _changed(values: dict[str, Any], changes: Sequence[str]) -> dict[str, Any]:

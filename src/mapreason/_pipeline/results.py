@@ -5,7 +5,7 @@ from contextlib import chdir
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import pandas as pd
 
@@ -88,7 +88,7 @@ class SavedRun:
         out = self.folder.parents[1]
         # Another project's run is judged by that project's profiles, notebooks and files.
         with chdir(out if (out / "params").is_dir() else Path.cwd()):
-            run = Run.model_construct(profile=self.folder.name, out=out, benchmark=self.benchmark)
+            run = Run.model_construct(profile=self.folder.name, out=out, benchmark=cast(Any, self.benchmark))
             return _stale(interactive_statuses(run), [each.notebook for each in self.results])
 
     @property
@@ -186,7 +186,7 @@ def _texts(cell: Any) -> list[str]:
 
 def _facets_of(items: pd.DataFrame) -> dict[str, str]:
     """The first columns that put the items in a few groups, under their titles."""
-    facets = {}
+    facets: dict[str, Any] = {}
     for column in items.columns.drop(list(_NO_FACETS), errors="ignore"):
         values = [text for cell in items[column] for text in _texts(cell)]
         if 1 < len(set(values)) <= min(MAX_FACET_VALUES, len(values) - 1) and len(facets) < MAX_FACETS:

@@ -51,7 +51,7 @@ def logged(reply: Reply, seconds: float | None) -> Row:
 
 def asked(key: str, request: Request) -> Row:
     """What a log keeps of the request."""
-    row = {"id": request.id, "key": key, "text_key": text_key(request), "options": request.options}
+    row: Row = {"id": request.id, "key": key, "text_key": text_key(request), "options": request.options}
     if request.sample:
         row["sample"] = request.sample
     return row

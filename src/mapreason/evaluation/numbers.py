@@ -8,7 +8,7 @@ from .rules import UNIT, Term, terms
 _NUMBER = r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?|\d+\.?\d*(?:e[-+]?\d{1,2})?|\.\d+)"
 _WITH_UNIT = re.compile(rf"(?i){_NUMBER} ?(?P<unit>{UNIT}|[%°])?")
 # Among numbers and words such as "yes", these were meant as numbers.
-_SPOILT = re.compile(r"(?i)(?:about|approx\.?|~)? ?[-+−]?\d[\d.,．'\s]*|n/a|nan|-?inf|#.+[!?]|#n/a")
+_SPOILT = re.compile(r"(?i)(?:about|approx\.?|~)? ?[-+−]?\d[\d.,\uff0e'\s]*|n/a|nan|-?inf|#.+[!?]|#n/a")
 # With one of these, the number that is written is not the number that is meant.
 _HEDGES = {
     *("not", "no", "never", "cannot", "unless", "if", "or", "than", "least", "most", "over", "under", "up", "between"),

@@ -330,7 +330,7 @@ class Rounds:
                 for model, request in later:
                     cast(list, self.reader_of(model).later).append(request)
 
-    def reader_of(self, model: Model) -> Reader:
+    def reader_of(self, model: Any) -> Reader:
         if known := next((each for each in self.readers if each.model is model or each.model == model), None):
             return known
         if self._model.budget() and model.is_hosted() and not model.is_priced():

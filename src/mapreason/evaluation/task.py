@@ -90,6 +90,8 @@ class Task:
         if not (tolerance >= 0 and absolute_tolerance >= 0 and first_option in (None, 0, 1)):
             raise InputError(f"{name}: a tolerance cannot be negative, and `first_option` is 0 or 1")
         self.name, self.system, self.unit = name, system, unit
+        if tolerance > 1:
+            raise InputError(f"{name}: `tolerance` is a share, such as 0.1; did you mean `absolute_tolerance`?")
         self.tolerance, self.absolute_tolerance = tolerance, absolute_tolerance
         self.instructions = [instructions] if isinstance(instructions, str) else list(instructions)
         if unit and not instructions:
@@ -313,7 +315,8 @@ class Task:
         A reply that is cut off, is refused or gives no answer is wrong. A failed request has an unknown outcome.
         Where the replies have a `pred` already, as a file of answers may, that is read in place of `raw`.
         """
-        rows, answers, outcomes = replies.to_dict("records"), [], []
+        rows, answers = replies.to_dict("records"), []
+        outcomes: list[bool | None] = []
         for row in rows:
             text = row.get("pred", row["raw"])
             answer = self.read(row, text) if row["status"] == "complete" and not is_blank(text) else None

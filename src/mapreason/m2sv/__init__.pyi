@@ -56,7 +56,7 @@ from .tasks.locate_answers import parse_pose
 from .tasks.locate_items import read_photographs
 from .tasks.probe_kinds import PROBES
 from .tasks.probes import Probes, probe_findings, redraw
-from .tasks.skills import Ladder, Teaching, augment, with_difficulty
+from .tasks.skills import Ladder, LadderTask, Teaching, augment, with_difficulty
 from .traces import (
     choose_traces,
     evaluation_junctions,
@@ -87,6 +87,7 @@ __all__ = [
     "Gallery",
     "Hub",
     "Ladder",
+    "LadderTask",
     "Lessons",
     "Locate",
     "Locating",

@@ -51,8 +51,8 @@ class MapTask(Task):
     ) -> None:
         if view not in get_args(View):
             raise InputError(f"there is no view '{view}', only {', '.join(get_args(View))}")
-        super().__init__("MapQA", questions, instructions=ANSWERING)
-        self.view, self.prompt_file, self.judge = view, prompt, judge
+        super().__init__("MapQA", questions, instructions=ANSWERING, judge=judge)
+        self.view, self.prompt_file = view, prompt
         self.summary = SUMMARY + DRAWN if (self.items["source"] == "rendered").any() else SUMMARY
 
     # From items to requests

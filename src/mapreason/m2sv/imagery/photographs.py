@@ -120,7 +120,7 @@ class Photographs:
             from .rendered import RenderedImagery
 
             self._drawn = RenderedImagery(extracts or {}, self.settings)
-        self.street = self._open(sources.street, StreetSource)
+        self.street = self._open(sources.street, StreetSource)  # type: ignore[type-abstract]
         self._overheads = self._open_overheads()
         self._code = {chosen.source: chosen.code_version() for chosen in sources.used}
         # The task is to place the street view, so that is the image which names a score.
@@ -152,7 +152,7 @@ class Photographs:
         services: dict[object, Service] = {}
         opened = {}
         for chosen in dict.fromkeys([self.sources.overhead, *self.sources.overhead_by_place.values()]):
-            source = opened[chosen] = self._open(chosen, OverheadSource)
+            source = opened[chosen] = self._open(chosen, OverheadSource)  # type: ignore[type-abstract]
             if source and source.images:
                 own = source.images
                 source.images = services.setdefault((type(own), own.name, *own.key_variables), own)

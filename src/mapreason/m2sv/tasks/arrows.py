@@ -180,8 +180,8 @@ class ArrowTask(Task):
         "along each road, and a street view from that junction, name the arrow along which the camera looks. Items "
         "that share a junction form one cluster, and chance is the mean of 1/K over items with K arrows."
     )
-    captions = ("Map, north at the top", "Street view")
-    image_columns = ("image_map", "image_sv")
+    captions: Sequence[str] = ("Map, north at the top", "Street view")
+    image_columns: Sequence[str] = ("image_map", "image_sv")
     study_file = "annotations.sqlite"
 
     def __init__(
@@ -257,7 +257,9 @@ class ArrowTask(Task):
 
     def versions(self, items: pd.DataFrame) -> list[str]:
         """The authors' items never change, and have none."""
-        shown = [[] if row.provenance else row.images for row in items[["provenance", "images"]].itertuples()]
+        shown: list[Any] = [
+            [] if row.provenance else row.images for row in items[["provenance", "images"]].itertuples()
+        ]
         digests = image_digests(path for paths in shown for path in paths)
         return [
             item_version(name, *(digests[path] for path in paths)) if paths else ""
