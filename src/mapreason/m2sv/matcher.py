@@ -209,13 +209,25 @@ def matcher_items(
     train = dataset[dataset["split"] == "train"].assign(extra=False).reset_index(drop=True)
     if train.empty or (dataset["source"] != "rendered").any():
         return train
+    return pd.concat([train, extra_views(dataset, folder, extracts, settings, rendering, seed)], ignore_index=True)
+
+
+def extra_views(
+    dataset: pd.DataFrame,
+    folder: Path,
+    extracts: Mapping[str, str | Path],
+    settings: Matching,
+    rendering: Rendering,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Items drawn along the roads of `dataset`'s train split, away from its other splits, and kept under `folder`."""
     # Loading a matcher should not wait for the renderer's libraries.
     from .blueprint import write_blueprint
     from .imagery.rendered import RenderedImagery
 
     poses = road_poses(dataset, extracts, settings.extra_views, rendering.map_width_m, seed)
     if poses.empty:
-        return train
+        return pd.DataFrame()
     write_blueprint(poses, blueprint := folder / EXTRA_BLUEPRINT)
     extra = build_dataset(blueprint, RenderedImagery(extracts, for_extra_views(rendering)), folder / FOLDER / "extra")
-    return pd.concat([train, extra.assign(extra=True)], ignore_index=True)
+    return extra.assign(extra=True)

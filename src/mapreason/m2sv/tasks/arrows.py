@@ -166,6 +166,14 @@ MAX_OPTIONS = 7  # For an item of the authors' whose blueprint is not at hand.
 class DirectedModel(Model):
     """A model that reads no prompt, and is given each arrow's direction in degrees clockwise from the map's top."""
 
+    def request(self, item: Item) -> dict[str, Any]:
+        """The `images` that it is shown of an item, and what it is `given`."""
+        return {"images": item["images"], "given": {"directions": item["arrows"]}}
+
+    def requests(self, items: pd.DataFrame) -> pd.DataFrame:
+        rows: list[Any] = items.to_dict("records")
+        return pd.DataFrame(list(map(self.request, rows)), columns=["images", "given"]).assign(prompt="")
+
 
 class ArrowTask(Task):
     """m2sv on `items`, which are rows of `built_items` or `read_dataset`. Without images they can only be scored.
@@ -239,9 +247,9 @@ class ArrowTask(Task):
         return prompt.name, prompt.text
 
     def requests(self, items: pd.DataFrame, model: Model, folder: Path, dry_run: bool = False) -> pd.DataFrame:
-        requests = pd.DataFrame({"images": list(items["images"]), "options": list(items["options"])})
         if isinstance(model, DirectedModel):
-            return requests.assign(prompt="", given=[{"directions": each} for each in items["arrows"]])
+            return model.requests(items).assign(options=list(items["options"]))
+        requests = pd.DataFrame({"images": list(items["images"]), "options": list(items["options"])})
         return requests.assign(prompt=self._prompts(items, model), answer_prefix=ANSWER_PREFIX)
 
     def _prompts(self, items: pd.DataFrame, model: Model) -> list[str]:
