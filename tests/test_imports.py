@@ -22,8 +22,8 @@ COPIED_OUT = "_integrations.marking"
 
 TORCH = {"torch", "torchvision", "transformers", "peft", "trl", "bitsandbytes", "accelerate"}
 RUN_A_MODEL = {"evaluation.backends.local", "m2sv.matcher_network", "m2sv.tasks.locate_search", "training.trainers"}
-# These import it inside the one function that trains or merges.
-START_A_MODEL = {"training.runs", "training.worker"}
+# These import it inside the functions that train, merge or read features.
+START_A_MODEL = {"m2sv.specialist", "training.runs", "training.worker"}
 
 
 class Import(NamedTuple):

@@ -33,6 +33,7 @@ from .letters import parse_answer
 from .log import ANSWERS, LOG, MANIFEST, Row, read_log, read_manifest, standing_rows
 from .loop import NoReplyError, Reader, evaluate, model_key
 from .models import Model, open_accounts, with_direct
+from .numbers import read_number
 from .preflight import prove
 from .replies import BOX, REACH, RETRACTION, clean_reply, is_supposed, unboxed
 from .request import Backend, Reply, Request, Turn, keyed
@@ -133,6 +134,7 @@ __all__ = [
     "read_answer_file",
     "read_log",
     "read_manifest",
+    "read_number",
     "read_results",
     "refuse_damaged",
     "refuse_numbers",

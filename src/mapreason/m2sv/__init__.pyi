@@ -1,4 +1,5 @@
 from .blueprint import audit, public_ids, read_blueprint, write_blueprint
+from .copies import shuffled, twins, view_only
 from .dataset import build_dataset, estimate, export_dataset, read_dataset
 from .failures import (
     FAILURE_MODES,
@@ -16,7 +17,7 @@ from .geometry import symmetry
 from .imagery.base import Camera, Credited, Drawn, OverheadSource, Rendering, SourceSettings, StreetSource
 from .imagery.photographs import Photographs, Sources
 from .imagery.rendered import RenderedImagery
-from .matcher import Matcher, matcher_items
+from .matcher import Matcher, extra_views, matcher_items
 from .predictions import EXTRACTOR_SYSTEM, extract_letters, plan_extraction
 from .release import Release
 from .reviews import FURTHER_FILES, Gallery, may_share, saved_results
@@ -37,6 +38,7 @@ from .settings import (
 )
 from .shortcuts import shortcut_baselines
 from .sites import junctions
+from .specialist import Compass, Specialist
 from .tasks.arrows import (
     ArrowTask,
     Prompt,
@@ -51,6 +53,7 @@ from .tasks.arrows import (
     save_scores,
     study_progress,
 )
+from .tasks.headings import HeadingTask, turned
 from .tasks.locate import Locate
 from .tasks.locate_answers import parse_pose
 from .tasks.locate_items import read_photographs
@@ -80,11 +83,13 @@ __all__ = [
     "TAGGER_PROMPT",
     "ArrowTask",
     "Camera",
+    "Compass",
     "Credited",
     "Drawn",
     "DrawnWorld",
     "Failures",
     "Gallery",
+    "HeadingTask",
     "Hub",
     "Ladder",
     "LadderTask",
@@ -106,6 +111,7 @@ __all__ = [
     "Skills",
     "SourceSettings",
     "Sources",
+    "Specialist",
     "StreetSource",
     "Teaching",
     "Traces",
@@ -125,6 +131,7 @@ __all__ = [
     "evaluate",
     "evaluation_junctions",
     "export_dataset",
+    "extra_views",
     "extract_letters",
     "gather_traces",
     "junctions",
@@ -153,6 +160,7 @@ __all__ = [
     "score_variants",
     "set_variant",
     "shortcut_baselines",
+    "shuffled",
     "skill_models",
     "study_progress",
     "symmetry",
@@ -161,6 +169,9 @@ __all__ = [
     "tags_by_people",
     "trace_length",
     "training_items",
+    "turned",
+    "twins",
+    "view_only",
     "with_difficulty",
     "write_blueprint",
 ]

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from ...evaluation import Item, Model, Task, final_answer, read_number
-from ..geometry import angle_between
 from ..copies import with_new_images
+from ..geometry import angle_between
 from .arrows import DirectedModel
 
 if TYPE_CHECKING:
