@@ -156,7 +156,7 @@ def notebook_plan(name: str, variables: Mapping[str, Any]) -> Plan:
         run = params.load(**values)
         params.keep_profile({"profile": profile, "benchmark": run.benchmark}, path)
     in_file = {"profile": path.stem, **read_profile(path)}
-    _refuse_nameless_file(name, variables, given, in_file)
+    _refuse_nameless_file(variables, in_file)
 
     remembered, set_in = _last_changes(out / "data" / profile, in_file)
     remembered = [change for change in remembered if set_in.get(_block(change)) != name]
@@ -195,15 +195,16 @@ def given_to(name: str, variables: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in found.items() if value is not None and not ismodule(value)}
 
 
-def _refuse_nameless_file(name: str, variables: Mapping[str, Any], given: dict, in_file: dict) -> None:
+def _refuse_nameless_file(variables: Mapping[str, Any], in_file: dict) -> None:
     """Under bare papermill, a file with no `profile` key would write into the folder of the notebook's default one.
 
-    It is known by having items of its own, and keys for other notebooks than this one.
+    A few plain values, as -p gives them, are taken as changes to that profile.
     """
-    is_default = in_file["profile"] == benchmarks.named(benchmarks.of_notebook(name)).example_profile
-    own_items = [key for key in SOURCE_KEYS if key in given and given[key] != in_file.get(key)]
-    others = [key for key in Run.model_fields.keys() - keys_of(name) if isinstance(variables.get(key), list | dict)]
-    if is_default and own_items and others:
+    injected = [cell for cell in variables.get("In", ()) if cell.startswith("# Parameters\n")]
+    if not injected or "\nprofile = " in injected[0]:
+        return
+    blocks = [key for key in Run.model_fields if isinstance(variables.get(key), list | dict)]
+    if any(f"\n{key} = " in injected[0] for key in (*SOURCE_KEYS, *blocks)):
         raise InputError(
             f"these parameters name no `profile` of their own, so they would be mixed with those of "
             f"'{in_file['profile']}' and write into its folder; add a line such as `profile: mine` to the file"
