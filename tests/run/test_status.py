@@ -170,11 +170,11 @@ def test_a_mistyped_profile_is_one_sentence_and_leaves_no_folder():
 
 
 def test_a_nameless_file_is_not_poured_into_the_default_profile():
-    given = {"extracts": ["data/test.osm.pbf"], "models": [{"backend": "random"}]}
+    given, injected = {"extracts": ["data/test.osm.pbf"]}, '# Parameters\nextracts = ["data/test.osm.pbf"]\n'
     with pytest.raises(InputError, match="name no `profile`"):
-        run_all("01_sampling", profile="quickstart", **given)
-    assert run_all("01_sampling", profile="quickstart", extracts=given["extracts"]).profile == "quickstart"
-    assert run_all("01_sampling", profile="other", **given).profile == "other"
+        run_all("01_sampling", profile="quickstart", In=[injected], **given)
+    assert run_all("01_sampling", profile="quickstart", **given).profile == "quickstart"
+    assert run_all("01_sampling", profile="other", In=[f'{injected}profile = "other"\n'], **given).profile == "other"
 
 
 @pytest.mark.parametrize(
