@@ -1,0 +1,27 @@
+# Asks about every panorama in a folder of your own, and scores models on those photographs and on their drawn twins.
+# No photograph ships with the project, so say where yours are, and an OpenStreetMap extract of the same streets:
+#   mapreason run cambridge --set extracts=town.osm.pbf imagery.street.path=panoramas imagery.street.credit="Your name"
+# The stored notebook 16 is from 135 panoramas of Cambridge (UK). docs/specialist.md explains the run.
+profile: cambridge
+seed: 0
+notebooks: ["01", "02", "04", "16"]
+
+extracts: []
+sampling:
+  at: cameras
+imagery:
+  street: {source: folder, path: panoramas, heading_from: exif}
+
+models:
+  - backend: random
+  # It is asked four times over: the photographs, their twins and two controls.
+  - name: SmolVLM-256M letters
+    backend: transformers
+    model: HuggingFaceTB/SmolVLM-256M-Instruct
+    scoring: letters
+    image_size: 256
+    limit: 24
+
+matcher:
+  detail: fine
+  steps: 350
