@@ -1,5 +1,5 @@
 from .blueprint import audit, public_ids, read_blueprint, write_blueprint
-from .copies import shuffled, twins, view_only
+from .copies import MOST_PHOTOGRAPHS, shuffled, twins, view_only
 from .dataset import build_dataset, estimate, export_dataset, read_dataset
 from .failures import (
     FAILURE_MODES,
@@ -79,6 +79,7 @@ __all__ = [
     "FAILURE_MODES",
     "FEW_JUNCTIONS",
     "FURTHER_FILES",
+    "MOST_PHOTOGRAPHS",
     "PROBES",
     "TAGGER_PROMPT",
     "ArrowTask",

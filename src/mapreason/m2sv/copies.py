@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 FOLDER = "photographs"
 ALIKE_DEG = 30
+MOST_PHOTOGRAPHS = 1000  # The test items that notebook 16 asks about, and that its bill counts.
 
 
 def twins(items: pd.DataFrame, scenes: "RenderedImagery", folder: Path | str, dry_run: bool = False) -> pd.DataFrame:

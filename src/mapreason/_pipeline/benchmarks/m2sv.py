@@ -98,6 +98,9 @@ STAGES = {
         writes=("results/15",),
         needs=("02", "06", "07"),
     ),
+    "16_photographs": Stage(
+        f"{_ITEMS} sampling rendering imagery prompt models matcher", writes=("results/16",), needs=("02",)
+    ),
     TASKS: TASKS_STAGE,
 }
 
@@ -361,6 +364,34 @@ def _skills(run: "Run", outdated: Collection[str]) -> Iterator[Ask]:
         yield Ask("with no image:", model.direct(keep_name=True), blind)
 
 
+def _photographs(run: "Run", outdated: Collection[str]) -> Iterator[Ask]:
+    if not run.builds_benchmark:
+        return
+    if not _is_built(run, outdated) or run.places:  # Finding a named place may take the network.
+        if isinstance(run.imagery.street, m2sv.Drawn) and not getattr(run, "pairs", None):
+            return
+        most = _count(run, _blueprint(run, outdated), "test")[1]
+        for model in run.models:
+            count = min(most or m2sv.MOST_PHOTOGRAPHS, model.limit or m2sv.MOST_PHOTOGRAPHS, m2sv.MOST_PHOTOGRAPHS)
+            copies, characters = 1 if model.solver else 3, _prompt_length(run, model)
+            planned = Planned("predictions", 0, count * copies, characters, (2, 2), _side(run), may_reuse=False)
+            yield Ask("twins and controls of", model, planned)
+        return
+    items = m2sv.built_items(run.data, run.seed).head(m2sv.MOST_PHOTOGRAPHS)
+    if (items["source"] != "photographs").any():
+        return
+    files = osm.gather_extracts([] if run.sampling.roads_only else run.extracts, [], run.cache, run.sampling)
+    twins = m2sv.twins(items, m2sv.RenderedImagery(files, run.rendering), run.data, dry_run=True)
+    controls = {
+        "view only:": m2sv.view_only(items, run.data, dry_run=True),
+        "shuffled:": m2sv.shuffled(items, run.seed),
+    }
+    examples = m2sv.built_pool(run.data, run.seed)
+    for model in run.models:
+        for role, asked in ({"": items, "twins:": twins} | ({} if model.solver else controls)).items():
+            yield Ask(role, model, m2sv.ArrowTask(asked, run.prompt, examples), _side(run))
+
+
 def _is_built(run: "Run", outdated: Collection[str]) -> bool:
     return run.builds_benchmark and "02" not in outdated
 
@@ -441,6 +472,7 @@ BENCHMARK = Benchmark(
         "13": _experiments,
         "14": _locate,
         "15": _skills,
+        "16": _photographs,
     },
     exported=_exported,
 )
