@@ -28,8 +28,8 @@ from .tasks.arrows import DirectedModel
 # fitted or compared differently.
 FEATURES_VERSION, METHOD_VERSION = 1, 1
 PATCH, ROWS, COLUMNS = 14, 10, 20
-COMPONENTS = 16
-RIDGE = 0.1  # As a share of the features' mean variance.
+COMPONENTS = 32
+RIDGE, COMPASS_RIDGE = 10, 0.1  # In multiples of the mean variance.
 SMOOTHING = 1.0  # In patches.
 HEADING_STEP_DEG = 2
 # Strips are sampled at twice their size and then halved, so that fine detail is averaged.
@@ -265,6 +265,8 @@ class _Comparing(Backend):
         """A unit vector for each patch, so that a product of two is a cosine."""
         if self._weights:
             features = _smoothed((features - self._weights[f"{side}_mean"]) @ self._weights[f"{side}_map"])
+        else:  # What all of a picture's patches share mostly tells a photograph from a drawing.
+            features = features - features.mean(axis=(0, 1))
         return features / (np.linalg.norm(features, axis=-1, keepdims=True) + 1e-9)
 
 
@@ -283,7 +285,7 @@ class Compass(_FeatureModel):
             mean, facing = views.mean(axis=0), _east_and_north([item["answer_heading"] for item in rows])
             views -= mean
             products = views @ views.T
-            penalty = (RIDGE * products.diagonal().mean() + 1e-9) * np.eye(len(rows))
+            penalty = (COMPASS_RIDGE * products.diagonal().mean() + 1e-9) * np.eye(len(rows))
             return {"mean": mean, "map": views.T @ np.linalg.solve(products + penalty, facing).astype(np.float32)}
 
         return self._fitted(items, fit)
