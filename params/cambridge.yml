@@ -1,16 +1,13 @@
 # Asks about every panorama in a folder of your own, and scores models on those photographs and on their drawn twins.
 # No photograph ships with the project, so say where yours are, and an OpenStreetMap extract of the same streets:
-#   mapreason run cambridge --set extracts=town.osm.pbf imagery.street.path=panoramas imagery.street.credit="Your name"
+#   mapreason run cambridge --set extracts=town.osm.pbf "imagery.street={source: folder, path: panoramas}"
 # The stored notebook 16 is from 135 panoramas of Cambridge (UK). docs/specialist.md explains the run.
 profile: cambridge
 seed: 0
 notebooks: ["01", "02", "04", "16"]
 
-extracts: []
 sampling:
   at: cameras
-imagery:
-  street: {source: folder, path: panoramas, heading_from: exif}
 
 models:
   - backend: random
