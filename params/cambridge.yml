@@ -17,7 +17,7 @@ models:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     scoring: letters
     image_size: 256
-    limit: 24
+    limit: 16
 
 matcher:
   detail: fine
