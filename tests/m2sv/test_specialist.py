@@ -39,6 +39,17 @@ class Sunny(toy_town.ToyImagery):
         return Image.new("RGB", (64, 64), (int(128 + 100 * np.sin(turn)), int(128 + 100 * np.cos(turn)), 0))
 
 
+class Fields(toy_town.ToyImagery):
+    """The colours on each side of a view fill the map beside its arrow."""
+
+    def overhead(self, item):
+        image = Image.new("RGB", (96, 96))
+        for arm, azimuth in enumerate(item["azimuths"]):
+            for start, colour in zip((-135, -90), toy_town.patches(item["cluster"], arm), strict=True):
+                ImageDraw.Draw(image).pieslice((0, 0, 96, 96), azimuth + start, azimuth + start + 45, colour)
+        return image
+
+
 @pytest.fixture
 def settings(tmp_path, monkeypatch):
     def mean_colours(self, strip):
@@ -118,9 +129,10 @@ def test_nothing_that_it_is_told_differs_with_the_answer(tmp_path, settings, ext
     assert (first.given, first.images[0], first.prompt) == (second.given, second.images[0], second.prompt)
 
 
-def test_with_no_extract_it_unrolls_the_map(tmp_path, settings):
-    items = toy_town.build_town(tmp_path, test=12)
-    assert accuracy(m2sv.Specialist(**settings), items, tmp_path) > items.chance.mean() + 0.3
+def test_with_no_extract_it_unrolls_the_map(tmp_path, settings, monkeypatch):
+    monkeypatch.setattr(toy_town, "ToyImagery", Fields)
+    items = toy_town.build_town(tmp_path, test=4)
+    assert accuracy(m2sv.Specialist(**settings), items, tmp_path) == 1
 
 
 def test_both_controls_show_a_heading_that_leaks(tmp_path, settings, monkeypatch):
