@@ -37,6 +37,9 @@ lessons:
   augment: [mirror]
   copies: 1
   test_items: 600
+  # Notebook 07 sets this run beside these, which are the same with another seed. To make the first:
+  # mapreason run learning --only 01,02,05,06,07 --set profile=learning-seed-1 seed=1
+  other_seeds: [learning-seed-1, learning-seed-2]
 
 # SFT runs to its end, and RL starts from the checkpoint that does best on the validation junctions.
 sft:

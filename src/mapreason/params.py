@@ -16,6 +16,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -39,6 +40,7 @@ from .m2sv import (
     Sources,
     Traces,
     chosen_models,
+    read_variants,
     skill_models,
 )
 from .mapqa import GPT_4O, Calibrating, Curating, Maps, Sheets, View, Writer, require_writer
@@ -258,6 +260,13 @@ class Run(Settings):
     def _swept(cls, models: list[Model]) -> list[Model]:
         return [each for model in models for each in model.swept()]
 
+    @field_validator("models", "experiments", "student")
+    @classmethod
+    def _trained_by_name(cls, given: Any, info: ValidationInfo) -> Any:
+        if isinstance(given, list):
+            return [_as_trained(model, info.data) for model in given]
+        return _as_trained(given, info.data)
+
     @field_validator("comparisons", mode="before")
     @classmethod
     def _pairs(cls, given: Any) -> Any:
@@ -352,6 +361,31 @@ class Run(Settings):
         for key, model in _models_in(dict(self)):
             by_role.setdefault(re.sub(r"\.\d+$", "", key), []).append(model)
         return by_role
+
+
+def _as_trained(model: Any, run: Mapping[str, Any]) -> Any:
+    """An entry with `trained` gets those weights. It is asked as their student is, where it does not say otherwise."""
+    if not (isinstance(model, TransformersModel) and model.trained and "out" in run):
+        return model
+    profile, stage = model.trained.split(":")
+    found = read_variants(run["out"] / "data" / profile).get({"base": "Base", "sft": "SFT", "rl": "SFT+RL"}[stage])
+    why_not, path = "", named_profile(profile, run["out"])
+    if not found:
+        why_not = f"train it first, with: mapreason run {profile}"
+        if profile == run.get("profile"):
+            why_not += " --set models=[] experiments=[]"
+        elif not path.is_file():
+            why_not = f"no profile of that name has run; {no_such_profile(profile, run['out'])}"
+        student = read_profile(path).get("student") if path.is_file() else None
+        found = TransformersModel.model_validate(student or {})
+        if student and stage == "base" and not found.trained:
+            why_not = ""
+    inherited = {"prompt", "image_size", "max_tokens", "repetition_penalty", "load_in_4bit", "dtype", "batch_size"}
+    if run.get("benchmark") != "mapqa":  # Its answers are written.
+        inherited.add("scoring")
+    keys = (inherited - model.model_fields_set) | {"model", "revision", "adapter"}
+    settings = {key: getattr(found, key) for key in keys}
+    return model.with_trained(settings | {"name": model.name or model.trained}, why_not)
 
 
 def _models_in(block: Any, key: str = "") -> Iterator[tuple[str, Model]]:

@@ -226,6 +226,8 @@ def _from_function(entry: Entry, folder: Path, seed: int) -> Task:
 class _FileTask(Task):
     """The questions in a file or data set, by the names of its columns. An id is by default a row's number, from 1."""
 
+    _NOT_FOR_SCORING = (*Task._NOT_FOR_SCORING, "_entry", "_base", "_places")
+
     def __init__(self, entry: Entry, image_folder: Path, seed: int) -> None:
         self._entry, self._rows = entry, _open_rows(entry)
         if not len(self._rows):
@@ -277,8 +279,8 @@ class _FileTask(Task):
             return _sample(range(len(splits)), self._entry.limit, seed)
         # A row with no split is kept, so that it is refused by its number.
         places = _sample([x for x, split in enumerate(splits) if split in (asked, "")], self._entry.limit, seed)
-        if asked != "train":
-            places += _sample([x for x, split in enumerate(splits) if split == "train"], self._entry.limit, seed)
+        for other in {"train", "validation"} - {asked}:
+            places += _sample([x for x, split in enumerate(splits) if split == other], self._entry.limit, seed)
         return sorted(places)
 
     def _item(self, row: Row, place: int) -> Row:

@@ -21,6 +21,7 @@ from .tasks import TransferSet, distinct_names
 __all__ = ["LmmsEval", "Transfer", "read_lmms_results", "run_lmms_eval"]
 
 RESULTS, LOG = "results.json", "lmms-eval.log"
+SIMPLE = "--force_simple"
 COLUMNS = ["task", "metric", "value", "n"]
 # The tasks that load their data only with a hub token in lmms-eval 0.7.3, for when we cannot find its task files.
 KNOWN_TO_NEED_ONE = ("mme", "mmstar")
@@ -68,9 +69,10 @@ def run_lmms_eval(weights: Path | str, settings: LmmsEval, folder: Path | str) -
         settings.model_dump(mode="json", include={"wrapper", "model_args", "limit"}),
         [(path.name, file_digest(path)) for path in own_tasks if path.is_file() and path.suffix != ".pyc"],
     ]
-    outputs = {
-        task: Path(folder).absolute() / f"lmms-eval-{fingerprint(identity, task)[:12]}" for task in settings.tasks
-    }
+    outputs = {}
+    for task in settings.tasks:
+        key = fingerprint(identity, task, SIMPLE) if _needs_simple(settings, task) else fingerprint(identity, task)
+        outputs[task] = Path(folder).absolute() / f"lmms-eval-{key[:12]}"
     if pending := [task for task, output in outputs.items() if not _has_result(output)]:
         refuse_without_token(pending, settings.interpreter(), settings.include_path)
     tables = []
@@ -82,6 +84,14 @@ def run_lmms_eval(weights: Path | str, settings: LmmsEval, folder: Path | str) -
     return pd.concat(tables, ignore_index=True)
 
 
+def _needs_simple(settings: LmmsEval, task: str) -> bool:
+    """Whether to use a wrapper's "simple" form, which sends every image of a question, within the pixel limits.
+
+    Its "chat" form sends MindCube's images only at <image> marks, which those prompts lack, and limits only videos.
+    """
+    return "mindcube" in task.lower() or bool({"min_pixels", "max_pixels"} & settings.model_args.keys())
+
+
 def _command(weights: Path, settings: LmmsEval, task: str, output: Path) -> list[str]:
     model_args = [f"{key}={value}" for key, value in {"pretrained": weights, **settings.model_args}.items()]
     if broken := [each for each in model_args if "," in each]:
@@ -89,6 +99,8 @@ def _command(weights: Path, settings: LmmsEval, task: str, output: Path) -> list
     options = {"model": settings.wrapper, "model_args": ",".join(model_args), "tasks": task, "output_path": output}
     options |= {"batch_size": settings.batch_size, "limit": settings.limit, "include_path": settings.include_path}
     given = [part for key, value in options.items() if value for part in (f"--{key}", str(value))]
+    if _needs_simple(settings, task):
+        given.append(SIMPLE)
     return [str(settings.interpreter()), "-m", "lmms_eval", *given, "--log_samples"]
 
 

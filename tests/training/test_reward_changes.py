@@ -165,7 +165,7 @@ def stored_for(run, reward, examples=None):
 
 
 def test_the_built_in_rewards_runs_outlive_a_better_parser(run, monkeypatch):
-    monkeypatch.setattr("mapreason.m2sv.traces.parse_answer", lambda reply, n: "A")
+    monkeypatch.setattr("mapreason.m2sv.tasks.arrows.parse_answer", lambda reply, n: "A")
     with warnings.catch_warnings(action="error", category=UserWarning):
         assert outcome(run, m2sv.reward).reused
 

@@ -39,7 +39,9 @@ def bill(run: Run, notebooks: Collection[str], due: Collection[str], outdated: C
         if notebook not in due:
             lines = [replace(x, least=0, most=0, low=0, high=0, note="its notebook is current") for x in lines]
         counter.lines += [(notebook, line) for line in lines]
-    return counter.as_text()
+    with warnings.catch_warnings(action="ignore"):
+        plan = list(benchmarks.named(run.benchmark).training_plan(run, due, outdated))
+    return counter.as_text(plan)
 
 
 def _task_asks(run: Run, outdated: Collection[str]) -> Iterator[Ask | Line]:
@@ -149,8 +151,10 @@ class _Counter:
                 low, high = max(0, min(low, left)), max(0, left)
         return replace(line, least=len(sure), most=most, low=low, high=high, note="; ".join(filter(None, notes)))
 
-    def as_text(self) -> str:
+    def as_text(self, training_plan: list[str]) -> str:
         title = f"The bill for '{self._run.profile}'. Nothing was sent or written."
+        if not self.lines and training_plan:
+            return "\n".join([title, "", *training_plan, "", "Nothing in it costs money."])
         if not self.lines:
             return f"{title}\nIts notebooks ask no model and fetch no imagery."
         rows = [
@@ -168,6 +172,8 @@ class _Counter:
         ending = [f"In all: {total}.", *spent_so_far(self._run)]
         if any("tokens" in line.note for line in lines):
             ending.append(ASSUMPTIONS)
+        if training_plan:
+            ending += ["", *training_plan]
         return "\n".join([title, "", *table, "", *ending])
 
 

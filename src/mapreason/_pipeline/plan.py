@@ -22,6 +22,8 @@ from ..params import SOURCE_KEYS, Run, apply_change, named_profile, no_such_prof
 from . import benchmarks
 from .records import PLACING_KEYS, Record
 
+TRAINING = {"06_sft", "07_rl"}
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -109,6 +111,8 @@ def _settings_plan(profile: str, changes: Sequence[str], out: str | None) -> Pla
     # Every key is spelt out, and none as None, so that no notebook falls back on another profile's value.
     given = values | {key: "" if value is None else value for key, value in run.model_dump(mode="json").items()}
     parameters = {each.stem: {name: given[name] for name in names if name in given} for each, names in declared.items()}
+    for name in parameters.keys() & TRAINING:  # No other task has a say in their results.
+        parameters[name]["tasks"] = [entry for entry in given["tasks"] if entry["name"] == run.lessons.task]
     return Plan(
         run,
         values=values,
@@ -299,7 +303,8 @@ def _usual(notebooks: list[Path], run: Run) -> list[Path]:
         chosen = [each for each in notebooks if benchmarks.of_notebook(each.stem) == run.benchmark]
         chosen = [each for each in chosen if each.stem != benchmarks.TASKS]
         if run.tasks and not (run.builds_benchmark or run.release or run.questions):
-            chosen = [each for each in chosen if not benchmarks.is_ours(each.stem)]
+            teaching = TRAINING if run.lessons.task else set()
+            chosen = [each for each in chosen if each.stem in teaching or not benchmarks.is_ours(each.stem)]
     return [each for each in notebooks if each in chosen or (run.tasks and each.stem == benchmarks.TASKS)]
 
 

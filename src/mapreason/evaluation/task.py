@@ -66,6 +66,10 @@ class Task:
     image_columns: Sequence[str] = ()  # Columns of images, which a list of the items shows in place of `images`.
     study_file = ""  # The database of people's answers, within the profile's folder. By default studies/NAME.sqlite.
     flags: Mapping[str, str] = {}  # The faults that people may report in a question, each with its definition.
+    _NOT_FOR_SCORING: Sequence[str] = (
+        *("train_items", "validation_items", "summary", "instructions", "facets", "model_settings"),
+        *("system", "_prompt", "_image_folder"),
+    )
 
     def __init__(
         self,
@@ -102,6 +106,7 @@ class Task:
         self._image_folder = Path(image_folder or root() / "data" / "_images")
         self._answers_as_given: dict[str, Any] = {}
         self.train_items: pd.DataFrame | None = None
+        self.validation_items: pd.DataFrame | None = None
         items = self.prepare(items.reset_index(drop=True))
         defaults = {"dataset": name, "source": source, "credit": ""}
         self.items = items.assign(**{column: value for column, value in defaults.items() if column not in items})
@@ -187,6 +192,8 @@ class Task:
         splits = items["split"].map(as_text).str.lower()
         if (splits == "train").any():
             self.train_items = items[splits == "train"]
+        if (splits == "validation").any():
+            self.validation_items = items[splits == "validation"]
         if (splits == "test").any():
             return items[splits == "test"]
         if splits.nunique() == 1 and self.train_items is None:
@@ -370,6 +377,31 @@ class Task:
                 best = guesses[covered.argmax()]
                 answer = f"{(best + ends[np.searchsorted(ends, best)]) / 2:.12g}"
         return plain, self.right_reply({**rows[0], "answer": answer})
+
+    # What training asks of a task
+
+    def training_columns(self, items: pd.DataFrame) -> dict[str, list[Any]]:
+        """What the example of each of `items` carries beside its request: the item, for `reward`, and any difficulty."""
+        columns = {"item": items.drop(columns=["images", "dataset"], errors="ignore").to_dict("records")}
+        if "difficulty" in items:
+            columns["difficulty"] = list(pd.to_numeric(items["difficulty"], errors="coerce"))
+        return columns
+
+    def reward(self) -> Callable[[str, Item], float]:
+        """GRPO's reward for a reply to an example: 1 if the answer that is read in it is scored as right, and else 0."""
+        if self.judge:
+            raise InputError(f"{self.name}: a `judge` cannot reward GRPO's replies; give it a `score` function instead")
+        # A training run is named for all that its reward holds, so this copy holds only what reads and scores.
+        scorer = self.with_items(pd.DataFrame(columns=list(self.items.columns.intersection(["options"]))))
+        for name in self._NOT_FOR_SCORING:
+            vars(scorer).pop(name, None)
+        scorer.name = "the taught task"
+        return scorer._earned
+
+    def _earned(self, reply: str, example: Item) -> float:
+        item = {**example["item"], "images": [Path(path) for path in example["images"]]}
+        answer = None if is_blank(reply) else self.read(item, reply)
+        return float(answer is not None and bool(self.score(item, answer)))
 
     # The user's own functions
 

@@ -310,8 +310,12 @@ class Skills(Settings):
 
 
 class Lessons(Settings):
-    """The rungs that notebooks 06 and 07 teach in place of the whole task. docs/training.md explains each key."""
+    """What notebooks 06 and 07 teach, and where else they test it. docs/training.md explains each key."""
 
+    task: str = Field("", description="The name of one of the profile's `tasks`, to be taught in place of m2sv")
+    traces: bool = Field(True, description="Without rungs, SFT learns traces; or else the right letter alone")
+    photographs: str = Field("", description="The authors' release, on whose photographs the models are tested too")
+    other_seeds: list[str] = Field(default_factory=list, description="Profiles that are this one with another seed")
     sft: list[RungName] = Field(default_factory=list)
     rl: list[RungName] = Field(default_factory=list)
     examples: int = Field(1000, ge=4, le=200_000, description="The most training questions on a rung")
@@ -320,6 +324,12 @@ class Lessons(Settings):
     copies: int = Field(4, ge=1, le=64, description="Changed copies of each training item, if `augment` is set")
 
     _lists = field_validator("sft", "rl", "augment", mode="before")(_names)
+
+    @model_validator(mode="after")
+    def _one_subject(self) -> Self:
+        if self.task and (self.sft or self.rl or self.augment or self.photographs):
+            raise ValueError("`task` is taught in place of m2sv, so leave out `sft`, `rl`, `augment` and `photographs`")
+        return self
 
     @property
     def taught(self) -> list[RungName]:

@@ -1,7 +1,7 @@
 """What m2sv gives training and takes from it: reasoning traces, training items, and the adapted models."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from functools import cache, partial
 from itertools import groupby
 from operator import itemgetter
@@ -14,7 +14,7 @@ import pandas as pd
 from .._io import formats
 from .._io.errors import InputError, progress
 from .._io.files import atomic_write, find, fingerprint
-from ..evaluation import ANSWER_PREFIX, TransformersModel, on_known_items, parse_answer, read_answer_file
+from ..evaluation import ANSWER_PREFIX, TransformersModel, on_known_items, read_answer_file
 from .blueprint import read_blueprint
 from .imagery.base import Item
 from .imagery.rendered import RenderedImagery
@@ -140,11 +140,6 @@ def _from_hub(name: str) -> pd.DataFrame:
 LEAK = "in an evaluation set"
 
 
-def reward(reply: str, item: Mapping[str, Any]) -> float:
-    """1 if the parser that scores evaluation reads the item's `answer` in `reply`, and otherwise 0."""
-    return float(parse_answer(reply, len(item["options"])) == item["answer"])
-
-
 def evaluation_junctions(
     folder: Path | str, release: Release | None, avoid: Iterable[str], cache: Path | str
 ) -> pd.DataFrame:
@@ -224,7 +219,7 @@ VARIANTS = ("Base", "SFT", "SFT+RL")
 FILE, STAGE = "variants.json", "adapted"
 _WEIGHTS = ("model", "revision", "adapter")
 # Of no use to m2sv, and unknown to the first readers of this format.
-_TILING = {"tile_size", "max_images", "solver", "repeats", "sweep"}
+_TILING = {"tile_size", "max_images", "solver", "repeats", "sweep", "trained", "parameters_b"}
 _IN_RUN = "run:"
 
 

@@ -1,4 +1,4 @@
-"""Supervised fine-tuning and GRPO for a vision-language model, given requests, completions and a reward."""
+"""Supervised fine-tuning and GRPO for a vision-language model, on any task or with any reward."""
 
 import lazy_loader
 

@@ -17,10 +17,12 @@ from .settings import Rl, Stage
 # What passes between a notebook and the processes that train for it, all through the run's folder.
 
 JOB, MANIFEST, LOG, RESULT, REFUSAL = "job.pickle", "manifest.json", "train.log", "result.json", "refusal.txt"
+SECONDS, OUT_OF_MEMORY = "seconds.txt", "out of memory"
 PROJECT = "mapreason"
 STEP_MARK, NOTE_MARK, WARNING_MARK = "mapreason step", "mapreason note", "mapreason warning"
 LOST_RESULT = "put a copy back, or move the folder away to train again. Its checkpoints can still be used as they are"
 _FACTS = ("steps", "planned_steps", "trainable_parameters", "checksums", "seconds", "resumed_from")
+_OPTIONAL_FACTS = ("ended_by_hours", "batch_size", "step_seconds", "peak_gb")
 
 # Under a curriculum, neighbours in difficulty are mixed over this share of a run, to keep an example's repeats apart.
 BLUR = 0.2
@@ -31,9 +33,16 @@ Row = Mapping[str, Any]
 Reward = Callable[[str, Row], float]
 
 
+class OutOfMemoryError(InputError):
+    """A training process ran out of its GPU's memory."""
+
+
 @dataclass(frozen=True)
 class Job:
-    """One training run. With a `reward` it is GRPO; without, SFT on each row's `completion`."""
+    """One training run. With a `reward` it is GRPO; without, SFT on each row's `completion`.
+
+    One that `is_trial` trains on the longest example alone, with the longest replies, and keeps no weights.
+    """
 
     start: TransformersModel
     settings: Stage
@@ -46,6 +55,7 @@ class Job:
     resume_step: int
     # The processes import the reward's modules afresh, and would miss a value that the notebook has set in one.
     module_values: Mapping[tuple[str, str], Any] = field(default_factory=dict)
+    is_trial: bool = False
 
 
 def request(row: Row) -> Request:
@@ -55,6 +65,12 @@ def request(row: Row) -> Request:
 
 def checkpoint(folder: Path, step: int) -> Path:
     return folder / f"checkpoint-{step}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
 
 
 def saved_steps(folder: Path) -> list[int]:
@@ -116,6 +132,8 @@ class Trained:
     `checkpoints` are models ready to evaluate, by step: GRPO keeps all, and SFT by default its best and its last.
     `history` has a row for each step, with trl's names for its columns. `checksums` digest the trained weights as each
     process held them at the end. `seconds` counts from `resumed_from`, the step at which the last attempt began.
+    `ended_by_hours` is the `max_hours` that cut the run short, if any did. `batch_size` is the one that was used,
+    `step_seconds` the time of the last step, and `peak_gb` the most GPU memory that the first process held.
     """
 
     folder: Path
@@ -128,6 +146,10 @@ class Trained:
     seconds: float
     resumed_from: int
     reused: bool
+    ended_by_hours: float | None = None
+    batch_size: int | None = None
+    step_seconds: float | None = None
+    peak_gb: float | None = None
 
     @property
     def best_step(self) -> int:
@@ -149,4 +171,5 @@ def read_trained(folder: Path, start: TransformersModel, reused: bool) -> Traine
     if not checkpoints:
         raise InputError(f"{folder}: its checkpoints are gone; put them back, or remove the folder to train again")
     history = pd.DataFrame(result["history"]).groupby("step", as_index=False).first()
-    return Trained(folder, checkpoints, history, **{name: result[name] for name in _FACTS}, reused=reused)
+    facts = {name: result.get(name) for name in (*_FACTS, *_OPTIONAL_FACTS)}
+    return Trained(folder, checkpoints, history, **facts, reused=reused)

@@ -20,13 +20,27 @@ import psutil
 from .._io.errors import InputError, announce, progress
 from .._io.files import atomic_write, find
 from ..evaluation import TransformersModel, cached_folder, weights_folder
-from .job import JOB, LOG, NOTE_MARK, PROJECT, REFUSAL, RESULT, STEP_MARK, WARNING_MARK, Job
-from .settings import Sft, Stage
+from .job import (
+    JOB,
+    LOG,
+    NOTE_MARK,
+    OUT_OF_MEMORY,
+    PROJECT,
+    REFUSAL,
+    RESULT,
+    STEP_MARK,
+    WARNING_MARK,
+    Job,
+    OutOfMemoryError,
+)
+from .settings import Rl, Sft, Stage, Vllm
 
 GIB = 2**30
 FOUR_BIT_BYTES = 0.52
 # A weight, its gradient, and Adam's two moments.
 FULL_TUNING_COPIES = 4
+# Beside its weights, vLLM needs room for its cache of keys and values.
+VLLM_ROOM = 1.15
 RENDEZVOUS_PORT = "29400"
 FULL_BELOW_BYTES = 10_000_000
 _SIZE_IN_NAME = re.compile(r"(?i)(?<![a-z\d.])(\d+(?:\.\d+)?)([bm])(?![a-z\d])")
@@ -79,7 +93,20 @@ def needs(model: TransformersModel, settings: Stage) -> Needs:
         problem = f"Each process needs a GPU of its own, and this machine has {len(gpus)}. Lower `processes`."
     elif gib > (memory := min(gpus[: settings.processes])):
         problem = f"A GPU here has {memory:.0f} GiB. {remedy}"
+    elif isinstance(settings, Rl) and settings.vllm and not settings.vllm.url:
+        problem = _no_room_for_vllm(settings.vllm, gib, memory)
     return Needs(parameters, gib, settings.world_size, on_gpu, problem)
+
+
+def _no_room_for_vllm(vllm: Vllm, weights_gib: float, memory_gib: float) -> str:
+    """vLLM holds a second copy of the weights within its share of a GPU, and training has the rest."""
+    least, most = VLLM_ROOM * weights_gib / vllm.tensor_parallel / memory_gib, 1 - weights_gib / memory_gib
+    if least <= vllm.gpu_share <= most:
+        return ""
+    problem = f"vLLM needs a second copy of the weights, and a GPU here has {memory_gib:.0f} GiB."
+    if least > most:
+        return f"{problem} Both do not fit: turn rl.vllm off, or give it a server on another GPU."
+    return f"{problem} Set rl.vllm.gpu_share above {least:.2f} and well below {most:.2f}."
 
 
 def visible_gpus() -> list[str] | None:
@@ -108,13 +135,21 @@ def local_weights(model: TransformersModel) -> Path | None:
     return folder if folder and any(folder.glob("*.safetensors")) else None
 
 
+def stated_parameters(model: TransformersModel) -> int:
+    """By its `parameters_b`, or else by a name such as Qwen3-VL-8B. 0 if neither tells."""
+    if model.parameters_b:
+        return round(model.parameters_b * 1e9)
+    named = _SIZE_IN_NAME.search(Path(model.model).name)
+    return round(float(named[1]) * (1e9 if named[2] in "bB" else 1e6)) if named else 0
+
+
 def _parameters(model: TransformersModel) -> int:
     from safetensors import SafetensorError, safe_open
 
     folder = local_weights(model)
-    # The size in a name such as Qwen3-VL-8B spares a download that the machine could not use.
-    if folder is None and (named := _SIZE_IN_NAME.search(Path(model.model).name)):
-        return round(float(named[1]) * (1e9 if named[2] in "bB" else 1e6))
+    # A stated size spares a download that the machine could not use.
+    if folder is None and stated_parameters(model):
+        return stated_parameters(model)
     total = 0
     for path in (folder or weights_folder(model.model, model.revision)).glob("*.safetensors"):
         try:
@@ -129,21 +164,36 @@ def _parameters(model: TransformersModel) -> int:
 
 def launch(job: Job) -> None:
     """Run `job` to its end, with a progress bar here and all other output in its log."""
-    import dill
-
     (job.folder / REFUSAL).unlink(missing_ok=True)
-    # Unlike pickle, dill can carry a reward that was written in a notebook.
-    atomic_write(job.folder / JOB, dill.dumps(job, recurse=True))
+    atomic_write(job.folder / JOB, _pickled(job))
     try:
         cause = _follow(job)
     finally:
         (job.folder / JOB).unlink()
     if (job.folder / REFUSAL).exists():
-        raise InputError((job.folder / REFUSAL).read_text(encoding="utf-8"))
+        refusal = (job.folder / REFUSAL).read_text(encoding="utf-8")
+        if refusal == OUT_OF_MEMORY:
+            raise OutOfMemoryError(
+                "training ran out of GPU memory. Stop any other program on that GPU, and run again to resume; "
+                "`trial: true` then finds a batch size that fits."
+            )
+        raise InputError(refusal)
     if not (job.folder / RESULT).exists():
         if shutil.disk_usage(job.folder).free < FULL_BELOW_BYTES:  # torch speaks only of an "unexpected pos".
             cause = f"the disk is full, so make room. {cause}"
         raise RuntimeError(f"training stopped: {cause}\nRun again to resume. The whole log: {job.folder / LOG}")
+
+
+def _pickled(job: Job) -> bytes:
+    """Unlike pickle, dill carries the code that it cannot import, such as a reward that was written in a notebook."""
+    import dill
+
+    # No other process can import a file that a profile names as FILE.py:NAME, so its module is hidden from dill.
+    hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.startswith("_own_")}
+    try:
+        return dill.dumps(job, recurse=True)
+    finally:
+        sys.modules.update(hidden)
 
 
 def _follow(job: Job) -> str:

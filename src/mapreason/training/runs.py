@@ -3,10 +3,12 @@
 import gc
 import inspect
 import json
+import math
 import shutil
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib.machinery import SourceFileLoader
 from importlib.metadata import version
 from pathlib import Path
@@ -18,7 +20,7 @@ import pandas as pd
 
 from .. import _migrations
 from .._io import formats
-from .._io.errors import InputError
+from .._io.errors import InputError, announce
 from .._io.files import atomic_write, fingerprint, lock_folder, locked
 from .._io.own_code import being_called, load_function, watched
 from .._io.own_files import inputs
@@ -32,11 +34,13 @@ from .job import (
     Row,
     Trained,
     checkpoint,
+    duration,
     read_trained,
     refuse_unschedulable,
     saved_steps,
 )
 from .machine import launch, local_weights, needs
+from .planning import fit_batch, planned_steps
 from .settings import Rl, Sft, Stage
 
 REQUEST_COLUMNS = ["id", "prompt", "images"]
@@ -102,13 +106,13 @@ def merge(model: TransformersModel, folder: Path | str) -> Path:
     merged = Path(folder).absolute() / f"merged-{key[:12]}"
     with locked(merged.with_name(".merge.lock")):
         if not merged.exists():
-            partial = merged.with_name(f".{merged.name}.partial")
-            shutil.rmtree(partial, ignore_errors=True)
+            unfinished = merged.with_name(f".{merged.name}.partial")
+            shutil.rmtree(unfinished, ignore_errors=True)
             try:
-                _write_merged(model.model_copy(update={"load_in_4bit": False}), partial)
-                partial.rename(merged)
+                _write_merged(model.model_copy(update={"load_in_4bit": False}), unfinished)
+                unfinished.rename(merged)
             finally:
-                shutil.rmtree(partial, ignore_errors=True)  # Gigabytes, perhaps on a disk that they have filled.
+                shutil.rmtree(unfinished, ignore_errors=True)  # Gigabytes, perhaps on a disk that they have filled.
     return merged
 
 
@@ -162,7 +166,7 @@ def _train(
         module_values, digest = _module_values(reward), _reward_digest(reward, train[0])
         identity["reward"] = {"digest": digest}
         folder = _migrations.reward_run(_folder(parent, identity, reward), named_by_text=folder, digest=digest)
-    if (folder / RESULT).exists():
+    if _is_finished(folder, start, settings):
         return read_trained(folder, start, reused=True)
 
     needed = needs(start, settings)
@@ -170,20 +174,66 @@ def _train(
     settings.check_installed()
     refuse_damaged(path for row in (*train, *validation) for path in row["images"])
     with lock_folder(folder):
-        if (folder / RESULT).exists():  # Another process has finished it since we looked.
+        if _is_finished(folder, start, settings):  # Another process has finished it since we looked.
             return read_trained(folder, start, reused=True)
         manifest = formats.TRAINING.stamp() | {**identity, "settings": settings.model_dump(mode="json")}
         manifest["libraries"] = {name: version(name) for name in LIBRARIES}
         atomic_write(folder / MANIFEST, json.dumps(manifest, indent=1) + "\n")
         job = Job(start, settings, train, validation, reward, seed, folder, needed.on_gpu, _resume_step(folder))
-        launch(replace(job, module_values=module_values))
+        job = replace(job, module_values=module_values)
+        wants_trial = job.on_gpu if settings.trial is None else settings.trial
+        if wants_trial and not getattr(settings, "vllm", None):
+            job = _after_trial(job)
+        (folder / RESULT).unlink(missing_ok=True)  # Of a run that `max_hours` ended, and that now has more.
+        launch(job)
         trained = read_trained(folder, start, reused=False)
-        # Needed only to resume, and several times the size of the weights.
-        for path in folder.glob("checkpoint-*/optimizer.pt"):
-            path.unlink()
-        for path in folder.glob("checkpoint-*/ref"):
-            shutil.rmtree(path)
+        for step in saved_steps(folder):
+            if not (trained.ended_by_hours and step == trained.steps):
+                # Needed only to resume, and several times the size of the weights.
+                (checkpoint(folder, step) / "optimizer.pt").unlink(missing_ok=True)
+                shutil.rmtree(checkpoint(folder, step) / "ref", ignore_errors=True)
     return trained
+
+
+def _is_finished(folder: Path, start: TransformersModel, settings: Stage) -> bool:
+    """A run that `max_hours` ended is finished until it is given more."""
+    if not (folder / RESULT).exists():
+        return False
+    hours = read_trained(folder, start, reused=True).ended_by_hours
+    return hours is None or (settings.max_hours or math.inf) <= hours
+
+
+def _after_trial(job: Job) -> Job:
+    """`job` with the largest batch that fits. It says which that is, and how long the run should take."""
+    settings, step_seconds = fit_batch(job.settings, partial(_step_seconds, job))
+    steps = planned_steps(len(job.train), settings) - job.resume_step
+    told = (
+        f"A batch of {settings.batch_size} fits, with an accumulation of {settings.accumulation}. At the longest "
+        f"example's pace, {steps:,} steps take {duration(steps * step_seconds)}, without checks."
+    )
+    if settings.max_hours:
+        told += f" max_hours ends the stage after {duration(3600 * settings.max_hours)}."
+    announce(told)
+    return replace(job, settings=settings)
+
+
+def _step_seconds(job: Job, settings: Stage) -> float:
+    """Try `settings` in a process of its own, which leaves the GPU empty whatever happens, and time one step."""
+    announce(f"Trying a batch of {settings.batch_size} on the longest example.")
+    # One process's share of one round. The second step is timed, and has the optimiser's state in memory.
+    alone: dict[str, Any] = {"processes": 1, "nodes": 1, "accumulation": 1, "max_steps": 2, "report_to": []}
+    alone |= {"curriculum": None, "balance": False}
+    if isinstance(settings, Rl):
+        whole = math.lcm(settings.generations, settings.batch_size)
+        drawn = whole * math.ceil(settings.replies_at_once / settings.world_size / whole)
+        alone |= {"generation_batch_size": drawn, "accumulation": drawn // settings.batch_size, "drop_ties": False}
+    trial = replace(job, settings=settings.model_copy(update=alone), folder=job.folder / "trial")
+    shutil.rmtree(trial.folder, ignore_errors=True)
+    trial.folder.mkdir()
+    launch(replace(trial, resume_step=0, is_trial=True))
+    seconds = json.loads((trial.folder / RESULT).read_bytes())["step_seconds"]
+    shutil.rmtree(trial.folder)
+    return seconds * settings.accumulation / trial.settings.accumulation
 
 
 def _start_identity(start: TransformersModel, parent: Path) -> dict[str, Any]:

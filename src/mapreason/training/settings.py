@@ -55,7 +55,7 @@ class Stage(Settings):
     # These do not shape the weights, so changing one keeps a finished run.
     _NEUTRAL: ClassVar[set[str]] = {
         *("max_length", "activation_checkpointing", "processes", "nodes", "launcher", "validation_limit", "export"),
-        *("report_to", "vllm", "keep_all"),
+        *("report_to", "vllm", "keep_all", "max_hours", "trial"),
     }
 
     learning_rate: PositiveFloat
@@ -63,8 +63,10 @@ class Stage(Settings):
     weight_decay: NonNegativeFloat = 0
     epochs: PositiveFloat
     max_steps: PositiveInt | None = Field(None, description="Takes the place of `epochs`")
+    max_hours: PositiveFloat | None = Field(None, description="End at a checkpoint after this much training")
     batch_size: PositiveInt = 4
     accumulation: PositiveInt = 1
+    trial: bool | None = Field(None, description="First find a batch size that fits. By default, on a GPU only")
     check_every: PositiveInt = Field(50, description="Steps from one checkpoint to the next")
     validation_limit: PositiveInt | None = None
     max_length: PositiveInt = Field(8192, description="Tokens of images, prompt and reply together")
@@ -94,11 +96,14 @@ class Stage(Settings):
         return bool(self.curriculum or self.balance)
 
     def check_installed(self) -> None:
-        wanted = dict.fromkeys(self.report_to, "report_to") | ({"vllm": "rl.vllm"} if getattr(self, "vllm", 0) else {})
-        for package, key in wanted.items():
+        for package in self.report_to:
             if not find_spec(package):
-                extra = "'trl[vllm]'" if package == "vllm" else package
-                raise InputError(f"{key} needs {package}, which is not installed: pip install {extra}")
+                raise InputError(f"report_to needs {package}, which is not installed: pip install {package}")
+        if getattr(self, "vllm", None) and not find_spec("vllm"):
+            raise InputError(
+                "rl.vllm needs vLLM, which would downgrade this environment's packages. Make a second environment "
+                'for it, as "Rollouts by vLLM" in docs/training.md shows, and run notebook 07 from there.'
+            )
 
     @field_validator("report_to", mode="before")
     @classmethod

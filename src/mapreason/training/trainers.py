@@ -3,9 +3,10 @@
 import math
 import os
 import re
-import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import datasets
@@ -14,11 +15,26 @@ import torch
 import transformers
 import trl
 import trl.trainer.utils
+from accelerate.utils import gather_object
 
 from .._io.errors import InputError
+from .._io.files import atomic_write
 from .._io.pictures import read_header
 from ..evaluation import conversation, load_images
-from .job import NOTE_MARK, PROJECT, STEP_MARK, WARNING_MARK, Job, Reward, Row, request, schedule
+from .job import (
+    NOTE_MARK,
+    PROJECT,
+    SECONDS,
+    STEP_MARK,
+    WARNING_MARK,
+    Job,
+    Reward,
+    Row,
+    checkpoint,
+    duration,
+    request,
+    schedule,
+)
 from .settings import Lora, Rl, Sft
 
 IGNORED = -100  # The label of a token that the loss leaves out.
@@ -29,13 +45,15 @@ TIMED_STEPS = 3
 ENOUGH_GROUPS = 12
 # The vision tower has layers called q_proj too.
 LANGUAGE_MODEL = r"(.*\.)?(language_model|text_model)\."
-CONNECTOR = r"(.*\.)?(connector|merger|multi_modal_projector)\."
+CONNECTOR = r"(.*\.)?(connector|merger|deepstack_merger_list|multi_modal_projector)\."
 
 
 def build_trainer(job: Job) -> Any:
     """Check the examples, and only then load the weights."""
     processor = job.start.load_processor()
-    refuse_unfit(job, processor)
+    longest = refuse_unfit(job, processor)
+    if job.is_trial:
+        job = replace(job, train=[longest] * job.settings.per_step, validation=[])
     transformers.set_seed(job.seed)
     if isinstance(job.settings, Rl) and job.reward:
         return _grpo_trainer(job, job.settings, job.reward, processor)
@@ -92,6 +110,7 @@ def _grpo_trainer(job: Job, settings: Rl, reward: Reward, processor: Any) -> Any
         temperature=settings.temperature,
         top_p=settings.top_p,
         repetition_penalty=settings.repetition_penalty,
+        generation_kwargs={"min_new_tokens": settings.max_tokens} if job.is_trial else None,
         disable_dropout=True,  # Its noise would count as distance from the reference.
     )
     # Given an adapter, trl takes a frozen copy of it as the KL reference.
@@ -129,6 +148,7 @@ def _arguments(job: Job) -> dict[str, Any]:
         "max_steps": settings.max_steps or -1,
         "per_device_train_batch_size": settings.batch_size,
         "gradient_accumulation_steps": settings.accumulation,
+        "save_strategy": "no" if job.is_trial else "steps",
         "save_steps": settings.check_every,
         "restore_callback_states_from_checkpoint": True,
         "ddp_find_unused_parameters": False,
@@ -154,6 +174,10 @@ def _network(job: Job, full: bool) -> Any:
         _score_replies_only()
     if job.start.adapter:
         return peft.PeftModel.from_pretrained(network, str(job.start.adapter), is_trainable=True, torch_device=device)
+    if job.resume_step and not full:  # The optimiser's state is for the layers that the checkpoint has.
+        adapter = peft.LoraConfig.from_pretrained(str(checkpoint(job.folder, job.resume_step)))
+        adapter.inference_mode = False
+        return peft.get_peft_model(network, adapter)
     if not full:
         return peft.get_peft_model(network, _lora(job.settings.lora, network))
     for name, weight in network.named_parameters():
@@ -219,13 +243,13 @@ def without_last_newline(collate: Any, tokenizer: Any, examples: list[Any]) -> A
     return batch
 
 
-def refuse_unfit(job: Job, processor: Any) -> None:
-    """Refuse examples that are too long, since cutting one would lose its answer or break its images apart."""
+def refuse_unfit(job: Job, processor: Any) -> Row:
+    """Return the longest example. Any that is too long is refused, since cutting it would lose its answer."""
     settings, tokenizer = job.settings, processor.tokenizer
     marks = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
     image_tokens: dict[tuple[Any, ...], int] = {}
-    too_long = {}
-    for row in (*job.train, *job.validation):
+    rows, lengths = [*job.train, *job.validation], []
+    for row in rows:
         texts = request(row).system + row["prompt"] + ("" if job.reward else row["completion"])
         if mark := next((mark for mark in marks if mark in texts), None):
             raise InputError(f"example {row['id']} holds {mark}, which this model reads as a control token; remove it")
@@ -239,15 +263,15 @@ def refuse_unfit(job: Job, processor: Any) -> None:
             encoded = processor(text=[text], images=[images] if images else None, add_special_tokens=False)
             image_tokens[sizes] = len(encoded["input_ids"][0]) - length
         length += image_tokens[sizes] + (settings.max_tokens if isinstance(settings, Rl) else 0)
-        if length > settings.max_length:
-            too_long[row["id"]] = length
-    if too_long:
-        longest = max(too_long, key=too_long.__getitem__)
+        lengths.append(length)
+    longest = rows[lengths.index(max(lengths))]
+    if too_long := sum(length > settings.max_length for length in lengths):
         raise InputError(
-            f"example {longest} needs {too_long[longest]:,} tokens with its images and its reply, but max_length is "
-            f"{settings.max_length:,}; {len(too_long):,} in all are too long. Nothing is ever cut: "
+            f"example {longest['id']} needs {max(lengths):,} tokens with its images and its reply, but max_length is "
+            f"{settings.max_length:,}; {too_long:,} in all are too long. Nothing is ever cut: "
             "raise max_length, or lower image_size."
         )
+    return longest
 
 
 class WithoutTies(trl.GRPOTrainer):
@@ -290,24 +314,47 @@ def vllm_arguments(settings: Rl) -> dict[str, Any]:
 
 
 class Watch(transformers.TrainerCallback):
-    """Tells the notebook the step, the time left and early signs of a lost run, and saves the last step."""
+    """Tells the notebook the step, the time left and early signs of a lost run. It also keeps to `max_hours`."""
 
     def __init__(self, job: Job) -> None:
         self._job, self._rewards = job, list[dict[str, float]]()
         # Replies that are drawn for several steps at once make the first of them slow, so whole rounds are timed.
         self._round = math.ceil(getattr(job.settings, "replies_at_once", 1) / job.settings.per_step)
-        self._began = time.monotonic()
+        self._began = self._step_began = monotonic()
+        self.step_seconds, self.is_out_of_time = 0.0, False
+        # The time up to the checkpoint from which this attempt goes on counts too.
+        spent = job.folder / SECONDS
+        self._first_began = monotonic() - (float(spent.read_text()) if job.resume_step and spent.exists() else 0)
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._step_began = monotonic()
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.is_world_process_zero:
+            atomic_write(self._job.folder / SECONDS, f"{monotonic() - self._first_began:.1f}")
+        if control.should_training_stop:  # It would have ended here anyway.
+            self.is_out_of_time = False
+        elif self.is_out_of_time:
+            # Only now, or the checkpoint would be marked as the last, and more hours could not go on from it.
+            control.should_training_stop = True
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if state.global_step >= state.max_steps:
+        self.step_seconds = monotonic() - self._step_began
+        if self._job.is_trial:
+            return
+        hours = self._job.settings.max_hours
+        if hours and state.global_step < state.max_steps:
+            # The processes must agree.
+            self.is_out_of_time = any(gather_object([monotonic() - self._first_began >= 3600 * hours]))
+        if state.global_step >= state.max_steps or self.is_out_of_time:
             control.should_save, control.should_evaluate = True, args.eval_strategy != "no"
         _tell(state, STEP_MARK, f"{state.global_step} {state.max_steps}")
         done, left = state.global_step - self._job.resume_step, state.max_steps - state.global_step
         timed = self._round * math.ceil(TIMED_STEPS / self._round)
         if done == 1:  # The first step also pays for warming up.
-            self._began = time.monotonic()
+            self._began = monotonic()
         elif done == 1 + timed and left:
-            pace = (time.monotonic() - self._began) / timed
+            pace = (monotonic() - self._began) / timed
             about = f"{left:,} steps at {pace:.1f} s each, without checks"
             _tell(state, NOTE_MARK, f"About {duration(left * pace)} of training left: {about}.")
 
@@ -321,15 +368,9 @@ class Watch(transformers.TrainerCallback):
             self._rewards.append(logs)
             enough = math.ceil(ENOUGH_GROUPS * settings.generations / max(settings.replies_at_once, settings.per_step))
             is_flat = len(self._rewards) == enough and all(x["frac_reward_zero_std"] == 1 for x in self._rewards)
-            if is_flat and not self._job.resume_step:
+            if is_flat and not (self._job.resume_step or self._job.is_trial):
                 found = f"by step {state.global_step}, no prompt's replies have differed in reward"
                 _tell(state, WARNING_MARK, f"GRPO is learning nothing: {found}. {_why_flat(self._rewards, settings)}")
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
 
 
 def _tell(state: Any, mark: str, text: str) -> None:

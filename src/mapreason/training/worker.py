@@ -16,7 +16,7 @@ import dill
 from .._io import formats
 from .._io.errors import InputError
 from .._io.files import atomic_write
-from .job import JOB, REFUSAL, RESULT, Job, checkpoint, saved_steps
+from .job import JOB, OUT_OF_MEMORY, REFUSAL, RESULT, Job, checkpoint, saved_steps
 
 
 def work(job: Job) -> None:
@@ -24,7 +24,7 @@ def work(job: Job) -> None:
     import torch
     from accelerate.utils import gather_object
 
-    from .trainers import build_trainer
+    from .trainers import Watch, build_trainer
 
     for (module, name), value in job.module_values.items():
         with suppress(ImportError):  # One that cannot be imported has travelled with its values.
@@ -42,6 +42,7 @@ def work(job: Job) -> None:
     if len(set(checksums)) > 1:
         raise RuntimeError(f"the processes ended with different weights: {checksums}")
     if trainer.is_world_process_zero():
+        watch = trainer.pop_callback(Watch)
         result = formats.TRAINING.stamp(
             steps=trainer.state.global_step,
             planned_steps=trainer.state.max_steps,
@@ -50,6 +51,10 @@ def work(job: Job) -> None:
             checksums=checksums,
             seconds=round(time.monotonic() - started, 1),
             resumed_from=job.resume_step,
+            ended_by_hours=job.settings.max_hours if watch.is_out_of_time else None,
+            batch_size=job.settings.batch_size,
+            step_seconds=round(watch.step_seconds, 3),
+            peak_gb=round(torch.cuda.max_memory_reserved() / 1e9, 2) if job.on_gpu else None,
             history=[entry for entry in trainer.state.log_history if "train_runtime" not in entry],
         )
         atomic_write(job.folder / RESULT, json.dumps(result) + "\n")
@@ -72,10 +77,15 @@ def _end_with_the_parent() -> None:
 
 def main(folder: Path) -> int:
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
+    import torch
+
     try:
         work(dill.loads((folder / JOB).read_bytes()))
     except InputError as error:
         atomic_write(folder / REFUSAL, str(error))
+        return 2
+    except torch.OutOfMemoryError:
+        atomic_write(folder / REFUSAL, OUT_OF_MEMORY)
         return 2
     return 0
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr
 from tqdm import tqdm
 
 from ..._io.errors import InputError, progress
@@ -29,12 +29,16 @@ logging.getLogger("bitsandbytes.backends.cpu.ops").addFilter(lambda record: "gem
 class TransformersModel(Model):
     """A model from the Hugging Face hub or a folder, run on this machine."""
 
-    _NEUTRAL: ClassVar[set[str]] = Model._NEUTRAL | {"batch_size", "device", "model", "revision", "adapter"}
+    _NEUTRAL: ClassVar[set[str]] = Model._NEUTRAL | {
+        *("batch_size", "device", "model", "revision", "adapter", "trained", "parameters_b")
+    }
 
     backend: Literal["transformers"] = "transformers"
     model: str = "HuggingFaceTB/SmolVLM-256M-Instruct"
     revision: str | None = None
     adapter: InputFolder | None = None
+    trained: str = Field("", pattern=r"^([^:/\\]+:(base|sft|rl))?$", description="PROFILE:base, PROFILE:sft or PROFILE:rl")
+    parameters_b: PositiveFloat | None = Field(None, description="Billions, for a plan without the model's config")
     scoring: Literal["generate", "letters"] = "generate"
     image_size: Annotated[int, Field(ge=32, le=8192)] | None = None
     max_tokens: PositiveInt = 1024
@@ -46,12 +50,29 @@ class TransformersModel(Model):
     device: str = "auto"
     batch_size: PositiveInt = 4
 
+    # Why the weights that `trained` names are not at hand. Reading a profile looks for them, and sets this.
+    _not_trained: str = PrivateAttr("only a profile's `models`, `experiments` and `student` can name one")
+
+    def with_trained(self, settings: dict[str, Any], why_not: str = "") -> "TransformersModel":
+        """The model that `trained` names, by its `settings`. With `why_not` it can be planned for, but not asked."""
+        model = self.model_copy(update=settings)
+        model._not_trained = why_not
+        return model
+
+    def _require_trained(self) -> None:
+        if self.trained and self._not_trained:
+            raise InputError(f"trained: '{self.trained}' is not at hand; {self._not_trained}")
+
     def describe(self) -> dict[str, Any]:
         model = Path(self.model).name + (f" + {self.adapter.name}" if self.adapter else "")
         return self._description(model, self.scoring, f"{self.image_size} px" if self.image_size else "model's own")
 
     def identity(self, download: bool = True) -> dict[str, Any]:
         """Without `download`, weights that are not on this machine get a name that no stored work has."""
+        if download:
+            self._require_trained()
+        elif self.trained and self._not_trained:
+            return super().identity() | {"weights": f"{self.trained}, not trained", "adapter": None}
         folder = weights_folder(self.model, self.revision) if download else cached_folder(self.model, self.revision)
         weights = weights_version(folder, self.revision) if folder else "not downloaded"
         return super().identity() | {"weights": weights, "adapter": self.adapter and weights_version(self.adapter)}
@@ -69,6 +90,7 @@ class TransformersModel(Model):
         return [GREEDY_QWEN] if greedy and re.search(QWEN_THINKING, self.model) else []
 
     def check(self) -> None:
+        self._require_trained()
         weights_folder(self.model, self.revision, files=["config.json"])
         super().check()
 
@@ -82,6 +104,7 @@ class TransformersModel(Model):
         """The model's processor, set to pad on the left and to keep each image whole at `image_size`."""
         from .local import load_processor
 
+        self._require_trained()
         return load_processor(self.model, weights_folder(self.model, self.revision), self.image_size)
 
     def load_network(self) -> Any:

@@ -4,7 +4,7 @@ import json
 import random
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_uppercase
@@ -163,6 +163,12 @@ ITEM_COLUMNS = [
 MAX_OPTIONS = 7  # For an item of the authors' whose blueprint is not at hand.
 
 
+# Stored runs of GRPO are named for this function's text.
+def reward(reply: str, item: Mapping[str, Any]) -> float:
+    """1 if the parser that scores evaluation reads the item's `answer` in `reply`, and otherwise 0."""
+    return float(parse_answer(reply, len(item["options"])) == item["answer"])
+
+
 class DirectedModel(Model):
     """A model that reads no prompt, and is given each arrow's direction in degrees clockwise from the map's top."""
 
@@ -291,6 +297,12 @@ class ArrowTask(Task):
         said = replies.get("pred", replies["raw"]).fillna("")
         graded = super().grade(replies[["status", "n_options", "answer"]].assign(raw=said), folder)
         return replies.assign(pred=graded["pred"], correct=graded["correct"])
+
+    def training_columns(self, items: pd.DataFrame) -> dict[str, list[Any]]:
+        return {}
+
+    def reward(self) -> Callable[[str, Item], float]:
+        return reward
 
     def left_out_of_scores(self) -> list[str]:
         own = self.items.columns.difference(ITEM_COLUMNS)

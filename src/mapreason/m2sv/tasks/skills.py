@@ -43,7 +43,7 @@ from ..dataset_card import is_whole
 from ..geometry import angle_between, compass, symmetry
 from ..imagery.rendered import RenderedImagery
 from ..settings import LADDER, SKILLS_FOLDER, Change, Lessons
-from .arrows import unseen
+from .arrows import reward, unseen
 from .probe_kinds import mirror, turned_map
 from .probes import MapDrawings, Redrawing
 
@@ -327,6 +327,16 @@ class LadderTask(Task):
 
     def read(self, item: Item, text: str) -> str | None:
         return letter_given(item["question"], text, len(item["options"]))
+
+    def right_reply(self, item: Item) -> str:
+        return f"{ANSWER_PREFIX}{item['answer']}"
+
+    def training_columns(self, items: pd.DataFrame) -> dict[str, list[Any]]:
+        return {"level": list(items["level"]), "symmetry": list(items["symmetry"])}
+
+    def reward(self) -> Callable[[str, Item], float]:
+        """Only a letter earns it, and not an option's words, since a lesson is tested by letter."""
+        return reward
 
     def left_out_of_scores(self) -> list[str]:
         return ["item_prompt", *self.items.columns.difference(["dataset", "prompt", *_SCORED])]
