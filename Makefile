@@ -6,7 +6,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 TEST_WORKERS ?= 2
 
-.PHONY: run install check test lab bench publish
+.PHONY: run install check check-gpu test lab bench publish
 
 run: $(INSTALLED)
 	$(BIN)/mapreason run "$(PROFILE)" $(ARGS)
@@ -20,6 +20,10 @@ check test: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder $(SELECTION) $(ARGS)
+
+# Generation and training on this machine's GPU, with random weights and no download.
+check-gpu: $(INSTALLED)
+	$(BIN)/python tools/check_gpu.py
 
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab $(ARGS)

@@ -13,7 +13,8 @@ VISION_TOKENS = {
 }
 
 
-def build_tiny_qwen(folder, width=64, layers=2):
+def build_tiny_qwen(folder, width=64, layers=2, shape=None):
+    """A `shape`, as in a config.json, takes the place of the tiny one. Its weights are in bfloat16."""
     import tokenizers
     import torch
     import transformers
@@ -43,11 +44,12 @@ def build_tiny_qwen(folder, width=64, layers=2):
     vision |= {"out_hidden_size": width, "deepstack_visual_indexes": [0], "num_position_embeddings": 16}
     ids = {name: tokenizer.convert_tokens_to_ids(token) for name, token in VISION_TOKENS.items()}
     torch.manual_seed(0)
-    config = transformers.Qwen3VLConfig(text_config=text, vision_config=vision, **ids)
-    network = transformers.Qwen3VLForConditionalGeneration(config)
-    # An adapter leaves these alone, and at their usual scale the images would be faint and no token ever certain.
-    network.lm_head.weight.data *= 10
-    network.model.visual.merger.linear_fc2.weight.data *= 10
+    config = transformers.Qwen3VLConfig(**shape or {"text_config": text, "vision_config": vision}, **ids)
+    network = transformers.AutoModelForImageTextToText.from_config(config, dtype="bfloat16" if shape else "float32")
+    if not shape:
+        # An adapter leaves these alone, and at their usual scale the images would be faint and no token ever certain.
+        network.lm_head.weight.data *= 10
+        network.model.visual.merger.linear_fc2.weight.data *= 10
     network.generation_config.eos_token_id = tokenizer.eos_token_id
     network.save_pretrained(folder)
     processor.save_pretrained(folder)

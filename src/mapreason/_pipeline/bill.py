@@ -5,6 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -15,7 +16,9 @@ from ..evaluation import ASSUMPTIONS, LOG, Rates, Reader, Request, SolverContext
 from ..params import Run
 from . import benchmarks
 from .benchmarks.base import Ask, Line, Planned, least_of
+from .benchmarks.m2sv import training_size
 from .results import aligned, money
+from .teaching import training_plan
 
 NOT_MADE = Path("not made yet")
 # Roughly, for a task that cannot be opened yet: a question's length, and an image's side in pixels.
@@ -40,7 +43,7 @@ def bill(run: Run, notebooks: Collection[str], due: Collection[str], outdated: C
             lines = [replace(x, least=0, most=0, low=0, high=0, note="its notebook is current") for x in lines]
         counter.lines += [(notebook, line) for line in lines]
     with warnings.catch_warnings(action="ignore"):
-        plan = list(benchmarks.named(run.benchmark).training_plan(run, due, outdated))
+        plan = list(training_plan(run, due, partial(training_size, run, outdated)))
     return counter.as_text(plan)
 
 
@@ -151,10 +154,10 @@ class _Counter:
                 low, high = max(0, min(low, left)), max(0, left)
         return replace(line, least=len(sure), most=most, low=low, high=high, note="; ".join(filter(None, notes)))
 
-    def as_text(self, training_plan: list[str]) -> str:
+    def as_text(self, plan: list[str]) -> str:
         title = f"The bill for '{self._run.profile}'. Nothing was sent or written."
-        if not self.lines and training_plan:
-            return "\n".join([title, "", *training_plan, "", "Nothing in it costs money."])
+        if not self.lines and plan:
+            return "\n".join([title, "", *plan, "", "Nothing in it costs money."])
         if not self.lines:
             return f"{title}\nIts notebooks ask no model and fetch no imagery."
         rows = [
@@ -172,8 +175,8 @@ class _Counter:
         ending = [f"In all: {total}.", *spent_so_far(self._run)]
         if any("tokens" in line.note for line in lines):
             ending.append(ASSUMPTIONS)
-        if training_plan:
-            ending += ["", *training_plan]
+        if plan:
+            ending += ["", *plan]
         return "\n".join([title, "", *table, "", *ending])
 
 

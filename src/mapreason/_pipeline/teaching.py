@@ -1,14 +1,14 @@
 """What a profile teaches its student: the examples of each stage, their plan for a dry run, and the trained scores."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
 from .. import evaluation, m2sv, params, tasks, training
+from .._io import journal
 from .._io.errors import InputError
-from .._io.journal import depend_on
 from .._io.pictures import read_header
 from .._io.settings import unknown_key
 from ..evaluation import Task, TransformersModel
@@ -100,13 +100,14 @@ def without_looking(task: Task, scores: pd.DataFrame, run: Run) -> float:
 def gains_by_seed(run: Run) -> tuple[pd.DataFrame, list[str]]:
     """The saved gains of both stages on their rungs, for this run and its `other_seeds`; and why any is left out."""
     parts, problems, seeds = [], [], set()
-    own = params.load(run.profile, out=run.out, student=None, sft=None) if run.lessons.other_seeds else run
+    settings = journal.current().settings  # Notebook 07 is not given those of the first stage.
+    own = params.load(run.profile, out=run.out, student=settings.get("student"), sft=settings.get("sft"))
     for name in dict.fromkeys([run.profile, *run.lessons.other_seeds]):
         folder, seed = run.out / "figures" / name, run.seed
         files = {"SFT": folder / "06_gains.csv", "SFT+RL": folder / "07_gains.csv"}
         if name != run.profile:
             for path in files.values():
-                depend_on(path)
+                journal.depend_on(path)
         if not all(path.is_file() for path in files.values()):
             problems.append(f"'{name}' has no results yet.")
             continue
@@ -143,13 +144,16 @@ class Examples(NamedTuple):
     reply: int
 
 
-def training_plan(run: Run, notebooks: Collection[str], items: int | None, side: int) -> Iterator[str]:
-    """The lines of the plan for those of `notebooks` that train. m2sv has at most so many training `items`."""
+def training_plan(run: Run, notebooks: Collection[str], size: Callable[[], tuple[int | None, int]]) -> Iterator[str]:
+    """The lines of the plan for those of `notebooks` that train. 
+
+    `size` gives the most training items that m2sv has, and the side of their images.
+    """
     stages = {"sft": "06" in notebooks, "rl": "07" in notebooks and run.rl}
     if not (run.student and any(stages.values())):
         return
     try:
-        shape = training.Shape.of(run.student)
+        shape, (items, side) = training.Shape.of(run.student), size()
         sizes = {stage: _examples(run, stage, items, side) for stage in stages if stages[stage]}
     except InputError as error:
         yield f"Training cannot be planned: {error}"
