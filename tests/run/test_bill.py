@@ -27,6 +27,7 @@ def bill(tmp_path, monkeypatch, capsys):
     def read(profile, *changes, **keys):
         before, given = files(), [*changes, *(f"{key}={json.dumps(value)}" for key, value in keys.items())]
         with monkeypatch.context() as patch:
+            patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # Or it asks for the student's config.
             patch.setattr(socket.socket, "connect", lambda *_: pytest.fail("a dry run used the network"))
             assert main(["run", profile, "--dry-run", "--out", str(tmp_path), "--set", "seed=0", *given]) == 0
         assert files() == before

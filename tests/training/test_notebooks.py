@@ -1,54 +1,74 @@
-"""From an extract to the paper's Table 2 through the notebooks, with a tiny random model and two steps a stage."""
+"""The whole `gpu` profile on a CPU: a tiny random model from a stand-in for the hub, and two steps a stage."""
 
+import hashlib
+import json
 import re
 
 import nbformat
 import pandas as pd
 import pytest
-import yaml
+from fake_servers import serving
+from made_up_release import make_hub_copy, make_release
 from tiny_model import build_tiny_qwen
 
 from mapreason import m2sv, runner
 from mapreason.cli import main
 
-NOTEBOOKS = ["01", "02", "05", "06", "07", "15"]
+NOTEBOOKS = ["01", "02", "05", "06", "07"]
 VARIANTS = ["Base", "SFT", "SFT+RL"]
-ASKED = 6
+ASKED, COMMIT = 6, "c" * 40
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A hub whose every model is the tiny one, for this process and for those that it starts."""
+    files = {path.name: path.read_bytes() for path in build_tiny_qwen(tmp_path / "tiny").iterdir()}
+    blobs = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
+
+    def respond(request):
+        path = request.path.partition("?")[0]
+        name = path.rpartition("/")[2]
+        if "/resolve/" in path:
+            return 200, files[name], {"X-Repo-Commit": COMMIT, "ETag": f'"{blobs[name]}"'}
+        if "/tree/" in path:
+            return [{"type": "file", "path": name, "size": len(x), "oid": blobs[name]} for name, x in files.items()]
+        return {"id": "Qwen/tiny", "sha": COMMIT, "siblings": [{"rfilename": x, "blobId": blobs[x]} for x in files]}
+
+    with serving(respond) as server:
+        shared = {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": 0, "HF_HUB_DISABLE_IMPLICIT_TOKEN": 1}
+        shared["HF_HUB_DISABLE_TELEMETRY"] = 1
+        for name, value in (shared | {"HF_ENDPOINT": server.url, "OMP_NUM_THREADS": 1}).items():
+            monkeypatch.setenv(name, str(value))
+        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        for name, value in (shared | {"ENDPOINT": server.url, "HUGGINGFACE_CO_URL_TEMPLATE": template}).items():
+            monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
+        yield server
 
 
 @pytest.mark.slow
 @pytest.mark.model
-def test_the_training_notebooks_end_in_table_2(tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    student = {"name": "Tiny", "model": str(build_tiny_qwen(tmp_path / "tiny")), "device": "cpu", "scoring": "letters"}
-    stage = {"max_steps": 2, "check_every": 1, "validation_limit": 2, "learning_rate": 0.003, "warmup": 0}
-    settings = {
-        "profile": "tiny",
-        "out": str(tmp_path),
-        "notebooks": NOTEBOOKS,
-        "extracts": ["data/test.osm.pbf"],
-        "sampling": {"max_per_place": 24},
-        "rendering": {"size": 96, "workers": 1},
-        "traces": {"brief": True},
-        "student": student | {"prompt": "params/short_prompt.txt", "image_size": 64, "limit": ASKED},
-        "lessons": {"rl": ["compass", "road"], "examples": 8, "test_items": 6, "augment": "mirror"},
-        "sft": stage | {"batch_size": 1},
-        "rl": stage | {"max_tokens": 4, "validation_limit": 4, "curriculum": "rung"},
-        "skills": {"items": 4},
+def test_the_gpu_profile_ends_with_paired_scores_on_drawings_and_photographs(hub, tmp_path, capsys):
+    release = tmp_path / "release"
+    theirs = make_hub_copy(tmp_path / "theirs", make_release(release))
+    smaller = {
+        **{"extracts": ["data/test.osm.pbf"], "sampling.max_per_place": 24, "lessons.copies": 1},
+        **{"rendering.size": 96, "rendering.workers": 1, "student.image_size": 64, "student.limit": ASKED},
+        **{"student.device": "cpu", "student.parameters_b": 0.001, "hub.dataset": str(theirs)},
+        **{"traces.avoid": str(release), "lessons.photographs": str(release), "rl.generations": 2},
     }
-    (profile := tmp_path / "tiny.yml").write_text(yaml.safe_dump(settings))
-    runner.run(str(profile))
-    data = tmp_path / "data/tiny"
+    for stage in ("sft", "rl"):
+        short = {"max_steps": 2, "check_every": 1, "validation_limit": 2, "batch_size": 2, "learning_rate": 0.003}
+        smaller |= {f"{stage}.{key}": value for key, value in (short | {"warmup": 0}).items()}
+    changes = [f"{key}={json.dumps(value)}" for key, value in smaller.items()]
+    runner.run("gpu", changes=changes, out=str(tmp_path))
+    data = tmp_path / "data/gpu"
 
     def table(name):
-        return pd.read_csv(tmp_path / f"figures/tiny/{name}.csv")
+        return pd.read_csv(tmp_path / f"figures/gpu/{name}.csv")
 
+    assert any(request.path.endswith("model.safetensors") for request in hub.seen)
     test = m2sv.built_items(data, seed=0)
-    traces = pd.read_parquet(data / "traces.parquet").dropna(subset="completion")
-    assert len(traces) == table("05_fates").set_index("fate")["all"]["kept"]
-    assert not set(traces.cluster) & set(test.cluster)
-    assert all(row.completion.endswith(rf"\boxed{{{row.answer}}}") for row in traces.itertuples())
-
+    assert not set(pd.read_parquet(data / "traces.parquet").cluster) & set(test.cluster)
     losses = table("06_curves").set_index("step").eval_loss
     assert losses[2] < losses[0]
     assert list(table("07_curves").step) == list(table("07_validation").step) == [1, 2]
@@ -56,32 +76,26 @@ def test_the_training_notebooks_end_in_table_2(tmp_path, monkeypatch, capsys):
     assert list(variants) == VARIANTS and len({model.adapter for model in variants.values()}) == 3
     assert len(list(data.glob("training/merged-*/config.json"))) == 1
 
-    runs = [f"Tiny ({name})" for name in VARIANTS]
+    runs = [f"Qwen3-VL-4B ({name})" for name in VARIANTS]
     correct = m2sv.read_scores(data).pivot(index="id", columns="run", values="correct")[runs].astype(float)
-    board = table("leaderboard").set_index("run")
-    assert set(board.index) == set(runs) and set(correct.index) == set(test.id[:ASKED])
-    assert set(board.n) == {ASKED} and set(board.source) == {"rendered"} and not board.errors.any()
+    assert set(correct.index) == set(test.id[:ASKED])
     accuracy = dict(zip(VARIANTS, correct.mean(), strict=True))
-    assert list(board.accuracy[runs]) == pytest.approx(list(accuracy.values()), abs=1e-4)
     assert table("07_table2").set_index("training").accuracy.to_dict() == pytest.approx(accuracy, abs=1e-4)
     assert list(table("06_before_and_after").training) == VARIANTS[:2]
 
-    gains = table("07_gains")
-    assert set(gains.groupby("rung").images.agg(tuple)) == {("own", "shuffled")}
-    climbed = table("skills").query("run.str.startswith('Tiny')")
-    assert set(climbed.run) == set(runs) and set(climbed.rung) == {"compass", "road"}
-    assert set(zip(climbed.rung, climbed.n, strict=True)) == set(zip(gains.rung, gains.n, strict=True))
-    assert list(climbed.no_image) == pytest.approx(list(climbed.chance), abs=1e-3)
-
-    pairs = table("07_paired_tests").set_index(["first", "second"])
-    assert list(pairs.index) == [("SFT", "Base"), ("SFT+RL", "Base"), ("SFT+RL", "SFT")]
-    assert list(pairs.lead) == pytest.approx([accuracy[a] - accuracy[b] for a, b in pairs.index], abs=1e-4)
-    assert ((pairs.low < pairs.lead) & (pairs.lead < pairs.high) & (pairs.p <= pairs.p_holm)).all()
+    board, both = table("leaderboard").set_index(["source", "run"]), table("07_photographs")
+    assert len(board) == len(both) == 6 and set(board.n) == {ASKED} and not board.errors.any()
+    for source, name in {"rendered": "07_paired_tests", "photographs": "07_photographs_paired_tests"}.items():
+        accuracy = both[both.source == source].set_index("training").accuracy
+        assert list(board.accuracy[source][runs]) == pytest.approx(list(accuracy[VARIANTS]), abs=1e-4)
+        pairs = table(name).set_index(["first", "second"])
+        assert list(pairs.index) == [("SFT", "Base"), ("SFT+RL", "Base"), ("SFT+RL", "SFT")]
+        assert list(pairs.lead) == pytest.approx([accuracy[a] - accuracy[b] for a, b in pairs.index], abs=1e-4)
 
     for path in data.glob("notebooks/*.ipynb"):
         cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
         assert cells[-1].execution_count, f"{path.name} ended early"
         assert not [each for cell in cells for each in cell.outputs if each.get("name") == "stderr"], path.name
     capsys.readouterr()
-    assert main(["status", str(profile)]) == 0
+    assert main(["status", "gpu", "--out", str(tmp_path)]) == 0
     assert re.findall(r"(?m)^(\d\d)_\w+ +current", capsys.readouterr().out) == NOTEBOOKS

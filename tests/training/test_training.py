@@ -1,7 +1,9 @@
 """SFT and GRPO, run for real on a tiny Qwen3-VL with two images in every request."""
 
 import gc
+import itertools
 import json
+import runpy
 import shutil
 import socket
 import subprocess
@@ -17,7 +19,7 @@ from full_disk import files_limited_to
 from PIL import Image
 from tiny_model import build_tiny_qwen, colour_task, exact
 
-from mapreason import InputError, evaluation, m2sv, training
+from mapreason import InputError, Task, evaluation, m2sv, params, training
 from mapreason._io.files import lock_folder
 from mapreason.training import job as _job
 from mapreason.training import machine, runs, worker
@@ -246,6 +248,7 @@ def test_the_connector_alone_can_be_taught_in_the_order_of_a_schedule(here, gues
     settings = changed(SFT, lora={"targets": [], "connector": True}, balance=True, curriculum="rung", keep_all=True)
     trained = here(training.sft, start, rows, task["validation"], changed(settings, learning_rate=0.02))
     assert list(trained.checkpoints) == [6, 12, 18, 24] and all("merger" in x for x in weights(trained.checkpoints[24]))
+    assert any("deepstack_merger_list" in name for name in weights(trained.checkpoints[24]))
     assert accuracy(trained.checkpoints[24]) == 1
 
 
@@ -331,7 +334,7 @@ def test_trl_takes_our_settings_for_vllm(vllm, mode, tmp_path):
 
 def test_a_missing_tracker_or_vllm_is_refused_with_what_to_install(here, base, task, monkeypatch):
     monkeypatch.setattr("mapreason.training.settings.find_spec", lambda name: None)
-    for settings, advice in (({"report_to": "wandb"}, "pip install wandb"), ({"vllm": True}, r"'trl\[vllm\]'")):
+    for settings, advice in (({"report_to": "wandb"}, "pip install wandb"), ({"vllm": True}, "second environment")):
         with pytest.raises(InputError, match=advice):
             here(training.grpo, base, task["train"], exact, changed(RL, max_steps=7, **settings))
 
@@ -402,6 +405,98 @@ def test_the_first_releases_adapter_and_matcher_still_load_and_answer(repository
     for model in (m2sv.read_variants(run)["SFT+RL"], m2sv.Matcher.latest(run)):
         stored, again = (m2sv.evaluate(model, stored_run.items(run), folder) for folder in (run, tmp_path))
         assert stored.reused.all() and not again.reused.any() and list(again.raw) == list(stored.raw)
+
+
+def test_any_task_is_taught_by_its_own_replies_and_scoring(here, base, task, tmp_path):
+    items = pd.concat(rows.assign(split=split) for split, rows in task.items())
+    colours = Task("colours", items[["id", "images", "answer", "split", "completion"]].assign(question="Which?"))
+    colours.model_settings = {"max_tokens": 3}
+    tuned = here(training.teach, base, colours, SFT, folder=tmp_path)
+    start = tuned.checkpoints[tuned.best_step]
+    assert evaluation.evaluate_task(start, colours, tmp_path).correct.all()
+    rewarded = here(training.teach, start, colours, changed(RL, max_steps=1, temperature=0.3), folder=tmp_path)
+    assert rewarded.history.reward[0] > 0.8
+
+
+@pytest.mark.parametrize("stage", ["sft", "rl"])
+def test_a_trial_finds_the_batch_that_fits_the_longest_example(here, base, task, tmp_path, monkeypatch, capsys, stage):
+    import torch
+    import transformers
+
+    forward, seen = transformers.Qwen3VLModel.forward, []
+
+    def small_memory(self, *given, **named):
+        if torch.is_grad_enabled():
+            seen.append(named["input_ids"].shape)
+            if seen[-1].numel() > 400:
+                raise torch.OutOfMemoryError
+        return forward(self, *given, **named)
+
+    monkeypatch.setattr(transformers.Qwen3VLModel, "forward", small_memory)
+    rows = task["train"].assign(prompt=["x" * 150, *["Which?"] * 31])
+    if stage == "sft":
+        method, settings, arguments = training.sft, changed(SFT, max_steps=2), (base, rows, rows[:0])
+    else:
+        settings = changed(RL, max_steps=2, batch_size=8, generations=2)
+        method, arguments = training.grpo, (base, rows, exact)
+    trained = here(method, *arguments, changed(settings, trial=True), folder=tmp_path)
+    assert [shape[0] for shape in seen[:3]] == [8, 4, 2] and trained.batch_size == 2
+    assert sum(shape[0] for shape in seen[4:]) == 2 * settings.per_step
+    assert "A batch of 2 fits, with an accumulation of 4" in capsys.readouterr().err
+    assert here(method, *arguments, settings, folder=tmp_path).reused
+
+
+def test_max_hours_ends_at_a_checkpoint_from_which_more_hours_go_on(here, base, task, taught, tmp_path, monkeypatch):
+    from mapreason.training import trainers
+
+    steps, step_end = itertools.count(1), trainers.Watch.on_step_end
+
+    def an_hour_a_step(*given, **named):
+        now = 3600 * next(steps)
+        monkeypatch.setattr(trainers, "monotonic", lambda: now)
+        step_end(*given, **named)
+
+    monkeypatch.setattr(trainers, "monotonic", lambda: 0)
+    monkeypatch.setattr(trainers.Watch, "on_step_end", an_hour_a_step)
+
+    def train(hours):
+        settings = changed(SFT, max_hours=hours)
+        return here(training.sft, base, task["train"], task["validation"], settings, folder=tmp_path)
+
+    short = train(2.5)
+    assert (short.steps, short.best_step, short.ended_by_hours) == (3, 3, 2.5) and train(2.5).reused
+    longer = train(5)
+    assert (longer.resumed_from, longer.steps) == (3, 5)
+    whole = train(None)
+    assert (whole.steps, whole.ended_by_hours, whole.folder.name) == (24, None, taught.folder.name)
+    for name, array in weights(taught.checkpoints[24]).items():
+        assert weights(whole.checkpoints[24])[name] == pytest.approx(array, abs=1e-4)
+
+
+def test_the_gpu_check_goes_through_on_a_cpu_and_fails_without_a_gpu(repository, tmp_path, monkeypatch, capsys):
+    script, follow = runpy.run_path(str(repository / "tools/check_gpu.py")), machine._follow
+
+    def here_unless_it_is_to_be_killed(job):
+        monkeypatch.setattr(machine, "_follow", lambda job: worker.main(job.folder))
+        return follow(job)
+
+    monkeypatch.setattr(machine, "_follow", here_unless_it_is_to_be_killed)
+    monkeypatch.setattr(worker, "_end_with_the_parent", lambda: None)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+    run = params.load("gpu", student=None, sft=None, rl=None)
+    run = run.model_copy(update={"student": changed(run.student, image_size=32)})
+    shape = script["QWEN3_VL_4B"]
+    text = {"vocab_size": 300, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
+    text |= {"num_attention_heads": 1, "num_key_value_heads": 1}
+    vision = {"depth": 1, "hidden_size": 64, "intermediate_size": 64, "out_hidden_size": 64}
+    shape["text_config"] |= text
+    shape["vision_config"] |= vision | {"deepstack_visual_indexes": [0]}
+    script["check"](run, tmp_path, shape, "cpu")
+    printed = capsys.readouterr().out
+    assert all(f"\n{name} " in printed for name in ("SFT, killed and resumed", "GRPO", "SFT, 4-bit", "generation"))
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(SystemExit, match="no NVIDIA GPU"):
+        script["main"]()
 
 
 def in_another_python(path, *arguments):

@@ -13,6 +13,7 @@ from fake_servers import completion, serving
 from PIL import Image
 
 from mapreason import InputError, evaluation, tasks, transfer
+from mapreason._io.files import fingerprint
 
 # Written by lmms-eval 0.7.3 for the tiny Qwen3-VL on a local task, and trimmed.
 REAL_RESULTS = Path(__file__).parents[1] / "support" / "lmms_eval_results.json"
@@ -53,6 +54,24 @@ else:
         transfer.run_lmms_eval(weights, settings.model_copy(update={"tasks": ["mme"]}), tmp_path)
     with pytest.raises(InputError, match=r"transfer\.lmms_eval\.python: there is no"):
         transfer.run_lmms_eval(weights, transfer.LmmsEval(python="nowhere/python"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("task", "model_args", "is_simple"),
+    [("mindcube_full", {}, True), ("mmmu_val", {"max_pixels": 9}, True), ("mmmu_val", {}, False)],
+)
+def test_mindcube_and_pixel_limits_get_the_wrapper_that_sends_and_limits_images(tmp_path, task, model_args, is_simple):
+    (python := tmp_path / "python").write_text(f"""#!/bin/sh
+echo "$@" > '{tmp_path}/call'
+cp '{REAL_RESULTS}' '{tmp_path}'/lmms-eval-*/
+""")
+    python.chmod(0o755)
+    transfer.run_lmms_eval(tmp_path, transfer.LmmsEval(python=str(python), tasks=[task], model_args=model_args), tmp_path)
+    assert ("--force_simple" in (tmp_path / "call").read_text().split()) == is_simple
+    # What the other wrapper scored is reused only where it was right.
+    asked = {"wrapper": "qwen3_vl", "model_args": model_args, "limit": None}
+    earlier = fingerprint([evaluation.weights_version(tmp_path), asked, []], task)
+    assert (tmp_path / f"lmms-eval-{earlier[:12]}").exists() != is_simple
 
 
 @pytest.fixture
