@@ -72,6 +72,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--release", help="a folder or address of the authors' files, in place of the profile's")
     options = parser.parse_args()
+    # Notebook 07 of `learning` reads the results of these.
+    for profile in params.load("learning", lessons=None).lessons.other_seeds:
+        seed = profile.rpartition("-")[2]
+        runner.run("learning", "01,02,05,06,07", [f"profile={profile}", f"seed={seed}", "lessons.other_seeds=[]"])
     for profile in BUILT_HERE:
         runner.run(profile)
     runner.run("released", changes=[f"release={json.dumps(options.release)}"] if options.release else [])

@@ -106,8 +106,8 @@ def test_what_cannot_be_taught_is_refused_and_a_test_image_is_never_trained_on(t
         training.splits(Task("far", items.drop(columns="split")))
     with pytest.raises(InputError, match="`judge` cannot reward"):
         Task("far", items, judge=lambda request: "yes").reward()
-    leaky = Task("far", items.assign(images=[*items.images[:23], items.images[0]]))
-    with pytest.warns(UserWarning, match="1 training items are left out"):
+    leaky = Task("far", items.assign(images=[*items.images[:20], *items.images[:4]]))
+    with pytest.warns(UserWarning, match="training items are left out"):
         train, _ = training.splits(leaky)
     assert not set(train.cluster) & set(leaky.items.cluster)
 

@@ -66,7 +66,9 @@ echo "$@" > '{tmp_path}/call'
 cp '{REAL_RESULTS}' '{tmp_path}'/lmms-eval-*/
 """)
     python.chmod(0o755)
-    transfer.run_lmms_eval(tmp_path, transfer.LmmsEval(python=str(python), tasks=[task], model_args=model_args), tmp_path)
+    transfer.run_lmms_eval(
+        tmp_path, transfer.LmmsEval(python=str(python), tasks=[task], model_args=model_args), tmp_path
+    )
     assert ("--force_simple" in (tmp_path / "call").read_text().split()) == is_simple
     # What the other wrapper scored is reused only where it was right.
     asked = {"wrapper": "qwen3_vl", "model_args": model_args, "limit": None}

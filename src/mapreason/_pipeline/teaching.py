@@ -145,7 +145,7 @@ class Examples(NamedTuple):
 
 
 def training_plan(run: Run, notebooks: Collection[str], size: Callable[[], tuple[int | None, int]]) -> Iterator[str]:
-    """The lines of the plan for those of `notebooks` that train. 
+    """The lines of the plan for those of `notebooks` that train.
 
     `size` gives the most training items that m2sv has, and the side of their images.
     """

@@ -12,6 +12,7 @@ from ..._io.errors import InputError
 from ..._io.settings import unknown_key
 from ...m2sv import FURTHER_FILES, Prompt, may_share, read_blueprint, read_worked
 from ...training import RESULT, Curriculum, needs
+from ..teaching import taught_entry
 from .base import TASKS, TASKS_STAGE, Ask, Benchmark, Line, Planned, Stage, StudyTask, check_comparisons, least_of
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _ITEMS, _STREETS = "seed extracts places blueprint release hub", ("extracts*", "places*", "blueprint*")
 _SCENES = (*_STREETS, "sampling*", "rendering*")
 _ADAPTED = ("variants.json", "scores/adapted.parquet")
+_NO_RESULT = ("lessons.other_seeds*", "student.parameters_b", "*.trial")
 STAGES = {
     "01_sampling": Stage(
         "seed extracts places sampling rendering imagery blueprint release",
@@ -53,16 +55,16 @@ STAGES = {
     ),
     "05_reasoning_traces": Stage(f"{_ITEMS} sampling rendering prompt traces", ("traces.parquet",), needs=("02",)),
     "06_sft": Stage(
-        f"{_ITEMS} sampling rendering prompt student lessons sft",
-        writes=_ADAPTED,
+        f"{_ITEMS} sampling rendering prompt student lessons sft tasks",
+        writes=(*_ADAPTED, "results/06"),
         needs=("02", "05"),
-        incidental=(*_SCENES, "lessons.rl*", "lessons.test_items"),
+        incidental=(*_SCENES, "lessons.rl*", "lessons.test_items", "lessons.photographs*", *_NO_RESULT),
     ),
     "07_rl": Stage(
-        f"{_ITEMS} sampling rendering lessons rl",
-        writes=_ADAPTED,
+        f"{_ITEMS} sampling rendering lessons rl tasks",
+        writes=(*_ADAPTED, "results/07"),
         needs=("02", "05", "06"),
-        incidental=(*_SCENES, "lessons.test_items"),
+        incidental=(*_SCENES, "lessons.test_items", *_NO_RESULT),
     ),
     "08_cross_view_matcher": Stage(
         "seed extracts places sampling rendering matcher analysis",
@@ -96,6 +98,7 @@ STAGES = {
     "15_skills": Stage(
         "seed extracts places sampling rendering models lessons skills",
         writes=("results/15",),
+        incidental=("lessons.photographs*", *_NO_RESULT),
         needs=("02", "06", "07"),
     ),
     "16_photographs": Stage(
@@ -172,7 +175,9 @@ def _check_adaptation(run: "Run", used: set[str]) -> None:
         # A run that has trained elsewhere can be looked at on any machine. Training checks again before it starts.
         for key, stage in {"sft": run.sft, "rl": run.rl}.items():
             if stage and key in used and not any(run.data.glob(f"training/{key}-*/{RESULT}")):
-                Prompt.read(run.student.prompt)
+                run.student.require_trained()
+                if not run.lessons.task:
+                    Prompt.read(run.student.prompt)
                 needs(run.student, stage).check()
                 stage.check_installed()
                 _check_lessons(run, key, stage.curriculum)
@@ -183,6 +188,12 @@ def _check_adaptation(run: "Run", used: set[str]) -> None:
 
 
 def _check_lessons(run: "Run", stage: str, curriculum: Curriculum | None) -> None:
+    if run.lessons.task:
+        entry = taught_entry(run)
+        entry.check()
+        if stage == "rl" and entry.judge:
+            raise InputError(f"{entry.name}: a `judge` cannot reward GRPO's replies; leave out `rl`, or the judge")
+        return
     rungs = getattr(run.lessons, stage)
     if run.release and (rungs or run.lessons.augment):
         raise InputError("`lessons` needs a benchmark built here, as the authors' maps have their arrows burnt in")
@@ -390,6 +401,14 @@ def _photographs(run: "Run", outdated: Collection[str]) -> Iterator[Ask]:
     for model in run.models:
         for role, asked in ({"": items, "twins:": twins} | ({} if model.solver else controls)).items():
             yield Ask(role, model, m2sv.ArrowTask(asked, run.prompt, examples), _side(run))
+
+
+def training_size(run: "Run", outdated: Collection[str]) -> tuple[int | None, int]:
+    """The most items that may be trained on, and the side of their images in pixels."""
+    blueprint = _blueprint(run, outdated)
+    if blueprint is None:
+        return _count(run, None, "train")[1], _side(run)
+    return int((blueprint["split"] == "train").sum()), _side(run)
 
 
 def _is_built(run: "Run", outdated: Collection[str]) -> bool:

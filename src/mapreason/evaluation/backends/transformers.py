@@ -37,7 +37,9 @@ class TransformersModel(Model):
     model: str = "HuggingFaceTB/SmolVLM-256M-Instruct"
     revision: str | None = None
     adapter: InputFolder | None = None
-    trained: str = Field("", pattern=r"^([^:/\\]+:(base|sft|rl))?$", description="PROFILE:base, PROFILE:sft or PROFILE:rl")
+    trained: str = Field(
+        "", pattern=r"^([^:/\\]+:(base|sft|rl))?$", description="PROFILE:base, PROFILE:sft or PROFILE:rl"
+    )
     parameters_b: PositiveFloat | None = Field(None, description="Billions, for a plan without the model's config")
     scoring: Literal["generate", "letters"] = "generate"
     image_size: Annotated[int, Field(ge=32, le=8192)] | None = None
@@ -59,7 +61,7 @@ class TransformersModel(Model):
         model._not_trained = why_not
         return model
 
-    def _require_trained(self) -> None:
+    def require_trained(self) -> None:
         if self.trained and self._not_trained:
             raise InputError(f"trained: '{self.trained}' is not at hand; {self._not_trained}")
 
@@ -70,7 +72,7 @@ class TransformersModel(Model):
     def identity(self, download: bool = True) -> dict[str, Any]:
         """Without `download`, weights that are not on this machine get a name that no stored work has."""
         if download:
-            self._require_trained()
+            self.require_trained()
         elif self.trained and self._not_trained:
             return super().identity() | {"weights": f"{self.trained}, not trained", "adapter": None}
         folder = weights_folder(self.model, self.revision) if download else cached_folder(self.model, self.revision)
@@ -90,7 +92,7 @@ class TransformersModel(Model):
         return [GREEDY_QWEN] if greedy and re.search(QWEN_THINKING, self.model) else []
 
     def check(self) -> None:
-        self._require_trained()
+        self.require_trained()
         weights_folder(self.model, self.revision, files=["config.json"])
         super().check()
 
@@ -104,7 +106,7 @@ class TransformersModel(Model):
         """The model's processor, set to pad on the left and to keep each image whole at `image_size`."""
         from .local import load_processor
 
-        self._require_trained()
+        self.require_trained()
         return load_processor(self.model, weights_folder(self.model, self.revision), self.image_size)
 
     def load_network(self) -> Any:
