@@ -27,7 +27,9 @@ def hub(tmp_path, monkeypatch):
     with serving(lambda request: QWEN3_VL_4B if "4B" in request.path else (404, {})) as server:
         settings = {"HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}"}
         settings |= {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": False, "ENDPOINT": server.url}
-        for name, value in (settings | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": True}).items():
+        for name, value in (
+            settings | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": True, "HF_HUB_DISABLE_TELEMETRY": True}
+        ).items():
             monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
         yield server
 
@@ -37,7 +39,7 @@ def test_the_gpu_profile_is_planned_with_no_weights_and_fits_24_gb(hub, tmp_path
     assert "500 steps of 16 examples" in plan and "300 steps of 32 replies, 9,600 rollouts" in plan
     memory = [float(line.split()[3]) for line in plan.splitlines() if "GPU memory" in line]
     assert len(memory) == 2 and all(2 * 4.3 < each < 24 for each in memory)
-    assert [request.path.rpartition("/")[2] for request in hub.seen] == ["config.json"]
+    assert [request.path.rpartition("/")[2] for request in hub.seen if "/resolve/" in request.path] == ["config.json"]
     assert "could not be fetched" not in plan and not any(tmp_path.iterdir())
 
 

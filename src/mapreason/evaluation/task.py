@@ -381,14 +381,14 @@ class Task:
     # What training asks of a task
 
     def training_columns(self, items: pd.DataFrame) -> dict[str, list[Any]]:
-        """What the example of each of `items` carries beside its request: the item, for `reward`, and any difficulty."""
+        """What each item's example carries beside its request: the item, for `reward`, and any difficulty."""
         columns = {"item": items.drop(columns=["images", "dataset"], errors="ignore").to_dict("records")}
         if "difficulty" in items:
             columns["difficulty"] = list(pd.to_numeric(items["difficulty"], errors="coerce"))
         return columns
 
     def reward(self) -> Callable[[str, Item], float]:
-        """GRPO's reward for a reply to an example: 1 if the answer that is read in it is scored as right, and else 0."""
+        """GRPO's reward for a reply to an example: 1 if the answer read in it is scored as right, and else 0."""
         if self.judge:
             raise InputError(f"{self.name}: a `judge` cannot reward GRPO's replies; give it a `score` function instead")
         # A training run is named for all that its reward holds, so this copy holds only what reads and scores.
