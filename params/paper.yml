@@ -124,7 +124,7 @@ rl:
   top_p: 0.8
   repetition_penalty: 1.05
   max_tokens: 2048
-  # With `pip install 'trl[vllm]'`, vLLM draws the replies on the same GPUs.
+  # vLLM can draw the replies on the same GPUs, from an environment of its own. See docs/training.md.
   # vllm: true
   # Ours: the checkpoint is chosen on held-out training items.
   check_every: 50
