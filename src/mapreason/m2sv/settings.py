@@ -325,6 +325,15 @@ class Lessons(Settings):
 
     _lists = field_validator("sft", "rl", "augment", mode="before")(_names)
 
+    @field_validator("photographs")
+    @classmethod
+    def _url_or_folder(cls, given: str) -> str:
+        if not given or re.match(r"(?i)https?://", given):
+            return given.rstrip("/")
+        if not find(given).is_dir():
+            raise ValueError(f"{given} is neither a folder nor an http(s) address")
+        return str(find(given))
+
     @model_validator(mode="after")
     def _one_subject(self) -> Self:
         if self.task and (self.sft or self.rl or self.augment or self.photographs):
