@@ -32,6 +32,7 @@ from .m2sv import (
     Lessons,
     Locating,
     Matching,
+    Pairs,
     PredictionsFile,
     Probing,
     Rendering,
@@ -146,7 +147,7 @@ def _slot(holder: Any, key: str, dotted: str) -> str | int:
 
 
 # Each says what a benchmark is made of, and so belongs to one profile's folder.
-SOURCE_KEYS = {"extracts", "places", "blueprint", "release", "questions", "tasks"}
+SOURCE_KEYS = {"extracts", "places", "pairs", "blueprint", "release", "questions", "tasks"}
 
 
 class _Analysis(Settings):
@@ -166,6 +167,7 @@ class Run(Settings):
     seed: NonNegativeInt = 0
     extracts: list[InputFile] = Field(default_factory=list)
     places: list[str] = Field(default_factory=list)
+    pairs: Pairs | None = None
     sampling: Sampling = Sampling()
     rendering: Rendering = Rendering()
     imagery: Sources = Sources()
@@ -225,7 +227,7 @@ class Run(Settings):
         """Whether this profile builds its own benchmark, as opposed to using the authors'."""
         # A script may have written one without naming it in the profile.
         copied = not self.release and (self.data / "blueprint.jsonl").is_file()
-        return bool(self.extracts or self.places or self.blueprint or copied)
+        return bool(self.extracts or self.places or self.pairs or self.blueprint or copied)
 
     @field_validator("profile")
     @classmethod
@@ -295,7 +297,9 @@ class Run(Settings):
     def _part_of_whole(cls, given: str) -> str:
         return "{}/{}".format(*parse_shard(given)) if given else ""
 
-    @field_validator("prompt", "student", "rl", "questions", "judge", "extractor", "locate", "skills", mode="before")
+    @field_validator(
+        "pairs", "prompt", "student", "rl", "questions", "judge", "extractor", "locate", "skills", mode="before"
+    )
     @classmethod
     def _blank_is_none(cls, given: Any) -> Any:
         return None if given == "" else given
@@ -323,6 +327,8 @@ class Run(Settings):
             self._check_for_mapqa()
         if self.calibration.published and not re.fullmatch(GPT_4O, getattr(self.judge, "model", "")):
             raise ValueError("calibration.published: the paper's coefficients hold only for `judge.model: gpt-4o`")
+        if self.pairs and (self.extracts or self.places or self.release or self.imagery.photographic):
+            raise ValueError("`pairs` brings its own images, so unset `extracts`, `places`, `release` and `imagery`")
         if self.release and self.builds_benchmark:
             raise ValueError(
                 "give `extracts` or `places` to build a benchmark, or `release` to use the authors'; not both"

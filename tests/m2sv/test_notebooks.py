@@ -57,8 +57,11 @@ def files(folder, pattern):
 
 def test_a_run_leaves_a_leaderboard_figures_and_clean_notebooks(profile):
     board = pd.read_csv(profile.parent / "figures/small/leaderboard.csv").set_index("run", drop=False)
+    board, subset = (board[board.dataset == name] for name in ("small test", "small test (no shortcuts)"))
+    assert set(subset.run) == set(board.run) and subset.note.str.contains(f"subset: {subset.n.max()} of").all()
+    assert abs(subset.accuracy - subset.chance)["Road shape"] * subset.n.max() < 0.5
     test = m2sv.read_blueprint(profile.parent / "data/small/blueprint.jsonl").query("split == 'test'")
-    assert " ".join(board.columns) == LEADERBOARD
+    assert " ".join(board.columns) == f"{LEADERBOARD} note"
     assert tuple(board.loc["scripted", ["source", "n", "clusters"]]) == ("rendered", len(test), test.cluster.nunique())
     assert board.accuracy["scripted"] == pytest.approx((test.answer == "B").mean())
     assert board.chance["scripted"] == pytest.approx((1 / test.azimuths.map(len)).mean())

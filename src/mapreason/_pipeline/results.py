@@ -234,7 +234,11 @@ def leaderboard_of(run: Run) -> pd.DataFrame:
     """The leaderboard of the benchmark and every task, with each row's `dollars` and the `notebook` that made it."""
     saved = SavedRun.read(run.data, run.benchmark)
     listed = [part for part, each in enumerate(saved.results) if each.on_leaderboard]
-    return saved.leaderboard(saved.scores[saved.scores["part"].isin(listed)])
+    scores = saved.scores[saved.scores["part"].isin(listed)]
+    subsets = benchmarks.named(run.benchmark).subsets(scores)
+    if len(subsets):
+        scores = pd.concat([scores, subsets.assign(dollars=float("nan"))], ignore_index=True)  # They cost no more.
+    return saved.leaderboard(scores)
 
 
 def current_leaderboard(statuses: NotebookStatuses) -> pd.DataFrame:

@@ -18,6 +18,7 @@ from .imagery.base import Camera, Credited, Drawn, OverheadSource, Rendering, So
 from .imagery.photographs import Photographs, Sources
 from .imagery.rendered import RenderedImagery
 from .matcher import Matcher, extra_views, matcher_items
+from .pairs import PairImages, read_pairs, sample_pairs
 from .predictions import EXTRACTOR_SYSTEM, extract_letters, plan_extraction
 from .release import Release
 from .reviews import FURTHER_FILES, Gallery, may_share, saved_results
@@ -28,6 +29,7 @@ from .settings import (
     Lessons,
     Locating,
     Matching,
+    Pairs,
     PredictionsFile,
     Probing,
     Sampling,
@@ -36,7 +38,7 @@ from .settings import (
     chosen_models,
     skill_models,
 )
-from .shortcuts import shortcut_baselines
+from .shortcuts import shortcut_baselines, without_shortcuts
 from .sites import junctions
 from .specialist import Compass, Specialist
 from .tasks.arrows import (
@@ -100,6 +102,8 @@ __all__ = [
     "Matcher",
     "Matching",
     "OverheadSource",
+    "PairImages",
+    "Pairs",
     "Photographs",
     "PredictionsFile",
     "Probes",
@@ -145,6 +149,7 @@ __all__ = [
     "public_ids",
     "read_blueprint",
     "read_dataset",
+    "read_pairs",
     "read_photographs",
     "read_scores",
     "read_variants",
@@ -154,6 +159,7 @@ __all__ = [
     "reward",
     "run_of_person",
     "sample",
+    "sample_pairs",
     "save_scores",
     "save_traces",
     "saved_results",
@@ -174,5 +180,6 @@ __all__ = [
     "twins",
     "view_only",
     "with_difficulty",
+    "without_shortcuts",
     "write_blueprint",
 ]

@@ -49,8 +49,8 @@ class _Row(BaseModel):
     cluster: Name | None = None
     split: Literal["train", "validation", "test"] | None = None
     place: str | None = None
-    lat: Latitude
-    lng: Longitude
+    lat: Latitude | None = None
+    lng: Longitude | None = None
     azimuths: list[Azimuth] = Field(min_length=2, max_length=26)
     labels: list[Letter]
     answer: Letter
@@ -79,6 +79,9 @@ class _Row(BaseModel):
             raise ValueError(f"labels must be the letters A to {letters[-1]} in any order, one for each azimuth")
         if self.answer not in self.labels:
             raise ValueError(f"answer must be one of the labels A to {letters[-1]}")
+        # A pair of images is all that its item needs.
+        if (self.lat is None or self.lng is None) and getattr(self, "at", None) != "pairs":
+            raise ValueError(f"{'lat' if self.lat is None else 'lng'}: field required")
         if (self.sv_lat is None) != (self.sv_lng is None):
             raise ValueError("sv_lat and sv_lng must be given together")
         return self
@@ -106,7 +109,7 @@ def read_blueprint(path: str | Path) -> pd.DataFrame:
     if not rows:
         raise InputError(f"{path}: the blueprint has no rows")
     del lines
-    return pd.DataFrame(rows).astype({"sv_distance_m": float})
+    return pd.DataFrame(rows).astype(dict.fromkeys(("lat", "lng", "sv_lat", "sv_lng", "sv_distance_m"), float))
 
 
 def write_blueprint(blueprint: pd.DataFrame, path: str | Path) -> None:
@@ -209,8 +212,10 @@ def audit(blueprint: pd.DataFrame, min_angle_deg: float = 15) -> pd.DataFrame:
             found.append("repeated item")
         if split_of.setdefault(junction, row.get("split")) != row.get("split"):
             found.append("repeated in another split")
-        if "lat" in row and (first := junction_at.setdefault((row["lat"], row["lng"]), junction)) != junction:
-            found.append(f"repeats the position of junction {first}")
+        if pd.notna(row.get("lat")):
+            first = junction_at.setdefault((row["lat"], row["lng"]), junction)
+            if first != junction:
+                found.append(f"repeats the position of junction {first}")
         ids.add(item)
         views.add(view)
         problems += [(junction, problem) for problem in found]

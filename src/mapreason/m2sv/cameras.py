@@ -93,7 +93,7 @@ def _search(roads: "Roads", street: "StreetSource", settings: Sampling, threads:
 
 
 class Roads:
-    """The roads and pedestrian streets of an OSM file as straight pieces, in metres east and north of one of their nodes."""
+    """The streets of an OSM file as straight pieces, in metres east and north of one of their nodes."""
 
     def __init__(self, extract: Path) -> None:
         self.network = read_network(extract, is_street)

@@ -4,7 +4,7 @@ import io
 import json
 from collections import Counter, defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -21,7 +21,7 @@ from .dataset_card import LICENCE_COLUMNS, SPLITS, StoredImages, card, describe,
 from .imagery.base import DRAWN_CREDIT
 
 if TYPE_CHECKING:
-    from .dataset_images import Estimate, Job
+    from .dataset_images import Estimate, Job, Workers
     from .imagery.base import Imagery, Item
     from .imagery.photographs import Photographs
 
@@ -53,6 +53,7 @@ PHOTO_TYPES = {
 # `datasets` turns a column named NAME_file_name into the image column NAME.
 _STORED = {column: f"{column}_file_name" if column in IMAGE_COLUMNS else column for column in TYPES | PHOTO_TYPES}
 _TABLE, _MANIFEST = "metadata.parquet", "manifest.json"
+ROWS_AT_ONCE = 1000
 
 
 def build_dataset(blueprint: str | Path, imagery: "Imagery", folder: str | Path, shard: str = "") -> pd.DataFrame:
@@ -63,44 +64,23 @@ def build_dataset(blueprint: str | Path, imagery: "Imagery", folder: str | Path,
     were kept. A `shard`, such as "2/8", makes and returns its part alone; a last call without one finishes it all.
     """
     # Reading a data set should not wait for the renderer's libraries.
-    from .dataset_images import Downloads, Workers, image_names
-    from .imagery.photographs import Photographs
+    from .dataset_images import Workers
+    from .pairs import PairImages
 
     blueprint, folder = Path(blueprint), Path(folder).absolute()
     imagery = _as_built(imagery, folder)
     table, digest = _read_items(blueprint), file_digest(blueprint)
-    items: list[Any] = table[in_shard(shard, table["cluster"])].to_dict("records")
-    left_out: dict[str, str] = {}
-    stored = StoredImages(folder, thorough=True)
-
-    def make_now(item: "Item") -> None:
-        # Drawn images wait, and go place by place, since a worker holds one scene at a time.
-        if not draws:
-            for batch in _missing_images([item], [downloads.names[item["id"]]], folder, stored)[0]:
-                workers.submit(batch)
-
+    own, stored = table[in_shard(shard, table["cluster"])], StoredImages(folder, thorough=True)
+    # Other imagery takes all items at once, to approve their cost or to go place by place.
+    step = ROWS_AT_ONCE if isinstance(imagery, PairImages) else len(table)
+    built = _Built([], {}, Counter(drawn=0, reused=0))
     with Workers(imagery) as workers:
-        if isinstance(imagery, Photographs):
-            downloads, draws = Downloads(items, imagery, folder, stored), imagery.sources.draws
-            downloads.approve(len(items) / len(table))
-            workers.expect(len(downloads.missing_files))
-            downloads.fetch(then=make_now)
-            items = [downloads.items[item["id"]] for item in items if item["id"] in downloads.items]
-            names, left_out = [downloads.names[item["id"]] for item in items], downloads.left_out
-        else:
-            names = [image_names(item, imagery) for item in items]
-        batches, needed = _missing_images(items, names, folder, stored)
-        for batch in batches:
-            workers.submit(batch)
-        failed = workers.finish()
-    rows = []
-    for item, files in zip(items, names, strict=True):
-        paths = [folder / item["split"] / name for name in files.values()] if failed else []
-        if reasons := [failed[path] for path in paths if path in failed]:
-            left_out[item["id"]] = reasons[0]
-        else:
-            further = imagery.provenance(item) if isinstance(imagery, Photographs) else _licences(item, imagery)
-            rows.append(_row(item, files, imagery, further))
+        for start in range(0, len(own), step):
+            if len(own) > step:
+                workers.title = f"Drawing from item {start + 1:,} of {len(own):,}"
+            items: list[Any] = own.iloc[start : start + step].to_dict("records")
+            _make_items(items, len(items) / len(table), imagery, folder, stored, workers, built)
+    rows, left_out, files = built
     if shard:
         dataset = pd.DataFrame([row | {x: folder / row["split"] / row[x] for x in IMAGE_COLUMNS} for row in rows])
     else:
@@ -112,10 +92,63 @@ def build_dataset(blueprint: str | Path, imagery: "Imagery", folder: str | Path,
         about = describe(folder, rows, digest, imagery)
         write_drawing(folder, about)
         _write_tables(folder, rows, digest, about)
+        del built, rows, stored, table, own  # The table that is read back is as large as these.
         dataset = read_dataset(folder)
-    jobs = sum(map(len, batches))
-    dataset.attrs |= {"drawn": jobs - len(failed), "reused": needed - jobs, "left_out": len(left_out)}
+    dataset.attrs |= {**files, "left_out": len(left_out)}
     return dataset
+
+
+class _Built(NamedTuple):
+    """The data set's `rows` so far, why each id is `left_out`, and how many `files` were drawn and reused."""
+
+    rows: list[dict[str, Any]]
+    left_out: dict[str, str]
+    files: Counter[str]
+
+
+def _make_items(
+    items: list["Item"],
+    share: float,
+    imagery: "Imagery",
+    folder: Path,
+    stored: StoredImages,
+    workers: "Workers",
+    built: _Built,
+) -> None:
+    """Make the images of `items`, which are this `share` of the blueprint, and add the outcome to `built`."""
+    from .dataset_images import Downloads, image_names
+    from .imagery.photographs import Photographs
+    from .pairs import PairImages
+
+    def make_now(item: "Item") -> None:
+        # Drawn images wait, and go place by place, since a worker holds one scene at a time.
+        if not draws:
+            for batch in _missing_images([item], [downloads.names[item["id"]]], folder, stored)[0]:
+                workers.submit(batch)
+
+    if isinstance(imagery, Photographs):
+        downloads, draws = Downloads(items, imagery, folder, stored), imagery.sources.draws
+        downloads.approve(share)
+        workers.expect(len(downloads.missing_files))
+        downloads.fetch(then=make_now)
+        items = [downloads.items[item["id"]] for item in items if item["id"] in downloads.items]
+        names = [downloads.names[item["id"]] for item in items]
+        built.left_out.update(downloads.left_out)
+    else:
+        names = [image_names(item, imagery) for item in items]
+    batches, needed = _missing_images(items, names, folder, stored)
+    for batch in batches:
+        workers.submit(batch)
+    failed, jobs = workers.finish(), sum(map(len, batches))
+    built.files.update(drawn=jobs - len(failed), reused=needed - jobs)
+    for item, files in zip(items, names, strict=True):
+        paths = [folder / item["split"] / name for name in files.values()] if failed else []
+        if reasons := [failed[path] for path in paths if path in failed]:
+            built.left_out[item["id"]] = reasons[0]
+        elif isinstance(imagery, Photographs | PairImages):
+            built.rows.append(_row(item, files, imagery, imagery.provenance(item)))
+        else:
+            built.rows.append(_row(item, files, imagery, _licences(item, imagery)))
 
 
 def estimate(blueprint: str | Path, imagery: "Photographs", folder: str | Path, shard: str = "") -> "Estimate":
@@ -231,7 +264,8 @@ def read_dataset(folder: str | Path) -> pd.DataFrame:
         raise InputError(unfinished)
     rows, images = {}, StoredImages(folder, thorough=False)
     for split in manifest["tables"]:
-        for stored in pq.ParquetFile(folder / split / _TABLE).read().to_pylist():
+        batches = pq.ParquetFile(folder / split / _TABLE).iter_batches(ROWS_AT_ONCE)
+        for stored in (each for batch in batches for each in batch.to_pylist()):
             row = {name: stored[column] for name, column in _STORED.items() if column in stored} | {"split": split}
             for column in IMAGE_COLUMNS:
                 name, row[column] = row[column], folder.joinpath(split, row[column])
@@ -285,6 +319,8 @@ def export_dataset(blueprint: str | Path, dataset: str | Path, folder: str | Pat
         note = (
             "So this holds only `blueprint.jsonl`, from which mapreason builds the items again: set `blueprint` to it."
         )
+        if rows[0].get("sv_source") == "pairs":
+            note += " Set `pairs` to your own copy of the images."
         text = card(
             rows,
             {"train": "blueprint.jsonl"},

@@ -118,7 +118,7 @@ def credits_no_licence(text: str) -> bool:
 
 def stored_rows(folder: Path) -> list[dict[str, Any]]:
     """What the card and the viewer need of each item in `folder`. Unlike `read_dataset`, it looks at no image."""
-    wanted = ("id", "answer", "place", "source", "credit", "sv_source", "map_source", *LICENCE_COLUMNS)
+    wanted = ("id", "question", "answer", "place", "source", "credit", "sv_source", "map_source", *LICENCE_COLUMNS)
     rows = []
     for split in SPLITS:
         if (path := folder / split / "metadata.parquet").is_file():
@@ -177,7 +177,11 @@ def _sampled_with(record: Path, blueprint_digest: str) -> dict[str, Any]:
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         made = json.loads(record.read_bytes())
         if blueprint_digest in made["results"].values():
-            keys = ("blueprint",) if made["keys"].get("blueprint") else ("seed", "extracts", "places", "sampling")
+            keys = ["seed", "extracts", "places", "sampling"]
+            if made["keys"].get("pairs"):
+                keys = ["seed", "pairs", "sampling"]
+            if made["keys"].get("blueprint"):
+                keys = ["blueprint"]
             return {key: made["keys"][key] for key in keys}
     return {}
 
@@ -202,7 +206,9 @@ def _plain(text: object) -> str:
 
 def card(rows: list[dict[str, Any]], files: dict[str, str], about: Mapping[str, Any], note: str = "") -> str:
     """`files` gives the pattern of each split's files. `note` follows the warning for unlicensed images."""
-    licences = _licences(rows) | {"ODbL-1.0"}
+    licences = _licences(rows)
+    if rows[0].get("sv_source") != "pairs":  # The positions and arrows come from OpenStreetMap.
+        licences.add("ODbL-1.0")
     known = {"odbl-1.0": "odbl"} | {name: name for name in _HUB_LICENCES}
     header = {
         "pretty_name": about["name"],
@@ -242,7 +248,7 @@ def card(rows: list[dict[str, Any]], files: dict[str, str], about: Mapping[str, 
         f"Street views: {street}. Maps: {overhead}.\n\n{warning}"
         f"| Split | Items |\n|---|---|\n{splits}\nPlaces: {places}.\n\n{built}## Use\n\n"
         "Show a model `image_map`, `image_sv` and `question` alone, and compare its letter with `answer`. "
-        f"{telling}Items with the same `cluster` share a junction and are not independent.\n\n"
+        f"{telling}Items with the same `cluster` share a junction or lie close, and are not independent.\n\n"
         f"## Credit\n\nEach item's `credit` must travel with its images.\n\n{listed}{more}"
     )
 

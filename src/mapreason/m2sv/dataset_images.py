@@ -170,6 +170,7 @@ class Workers:
 
     def __init__(self, imagery: Imagery) -> None:
         self._imagery, self._lock = imagery, threading.Lock()
+        self.title = "Drawing"
         self._pool: ProcessPoolExecutor | None = None
         self._batches: list[list[Job]] = []
         self._running: list[Future[dict[Path, str]]] = []
@@ -205,10 +206,11 @@ class Workers:
         failed: dict[Path, str] = {}
         total = sum(map(len, self._batches))
         self.expect(total)
-        with progress(description="Drawing", total=total, unit="image") as bar:
+        with progress(description=self.title, total=total, unit="image") as bar:
             for number, batch in enumerate(self._batches):
                 failed |= self._running[number].result() if self._pool else make_images(self._imagery, batch)
                 bar.update(len(batch))
+        self._batches, self._running, self._taken = [], [], set()
         return failed
 
     def __enter__(self) -> Self:

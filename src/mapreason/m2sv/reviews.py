@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from .._io import formats
 from .._io.files import fingerprint
 from ..evaluation import TAG_COLUMNS, Results
+from .dataset import QUESTION_ANYWHERE
 from .dataset_card import credits_no_licence, holds_unlicensed, read_about, stored_rows
 from .failures import traces
 from .release import copied_images
@@ -24,6 +25,11 @@ from .tasks.arrows import ITEM_COLUMNS, ArrowTask, benchmark_version, combine, r
 TAGS, HUB_IMAGES, EXPERIMENTS = "failure_tags.parquet", "hub-images", "scores/experiments"
 FURTHER_FILES = (TAGS, f"{HUB_IMAGES}/items.json", "scores")
 FACETS = {"Difficulty": "difficulty", "Place": "place"}
+SUMMARY_ANYWHERE = (
+    "We evaluate on the m2sv task [@shin2026m2sv], at cameras that need not stand at a junction: given a north-up "
+    "overhead view with lettered arrows, and a view from the ground, name the arrow along which the camera looks. "
+    "Items of one street, or that lie close, form one cluster, and chance is the mean of 1/K over items with K arrows."
+)
 WALLS = {
     "matched": " A building's walls have the colour of its roof on the map, so colour alone answers many items.",
     "unrelated": " The colour of a building's walls is unrelated to that of its roof on the map.",
@@ -54,6 +60,8 @@ def saved_results(folder: Path | str) -> list[Results]:
     rows = stored_rows(folder / "dataset")
     about = read_about(folder / "dataset", rows) if rows else {"settings": {}}
     task = ArrowTask(_items(folder, scores, rows))
+    if rows and rows[0]["question"].startswith(QUESTION_ANYWHERE):
+        task.summary = SUMMARY_ANYWHERE
     task.summary, task.facets = task.summary + _origin(about, rows), FACETS
     built_with = {key: value for key, value in about["settings"].items() if key == "rendering"}
     found = []
@@ -103,8 +111,9 @@ def _origin(about: dict[str, Any], rows: list[dict[str, Any]]) -> str:
     if any(row["source"] == "rendered" and (row.get("map_source") or "drawn") == "drawn" for row in rows):
         # A data set whose card names no cues has matched walls.
         walls = WALLS[settings.get("rendering", {}).get("cues", {}).get("wall_colours", "matched")]
+    origin = "pairs of ground and overhead images" if sources[0] == "pairs" else "OpenStreetMap [@openstreetmap]"
     return (
-        f" We built the data set {about['name']}, of {len(rows):,} items, from OpenStreetMap [@openstreetmap] "
+        f" We built the data set {about['name']}, of {len(rows):,} items, from {origin} "
         f"({told}). It is not the paper's data set, and scores on the two do not compare.{walls}"
     )
 

@@ -4,9 +4,10 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, ValidationInfo, field_validator, model_validator
 
 from .._io.files import find
 from .._io.own_code import Function, function_name
@@ -66,6 +67,43 @@ class Sampling(Fetching):
         if not math.isclose(total := sum(self.shares.values()), 1, abs_tol=0.011):
             raise ValueError(f"train_share, validation_share and test_share add up to {total:g}, not 1")
         return self
+
+
+# The `pairs` key of a profile.
+
+
+class Pairs(Settings):
+    """Ground and overhead images on disk. A bare path is a CSV file. docs/photographs.md explains each key."""
+
+    layout: Literal["csv", "cvusa", "cvact", "vigor"] = "csv"
+    path: Path
+    arrows: int = Field(4, ge=2, le=12)
+    credit: str = ""
+    licence: str = Field("", description="Without one, the images are not exported")
+
+    @property
+    def folder(self) -> Path:
+        """Where the images' paths start from."""
+        return self.path.parent if self.layout == "csv" else self.path
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_path(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str | Path) else given
+
+    @field_validator("layout", mode="before")
+    @classmethod
+    def _any_case(cls, given: Any) -> str:
+        return str(given).lower()
+
+    @field_validator("path")
+    @classmethod
+    def _on_disk(cls, path: Path, others: ValidationInfo) -> Path:
+        if others.data.get("layout") == "csv" and not find(path).is_file():
+            raise ValueError(f"there is no file {path}; a folder needs `layout`: cvusa, cvact or vigor")
+        if others.data.get("layout", "csv") != "csv" and not find(path).is_dir():
+            raise ValueError(f"there is no folder {path}")
+        return find(path)
 
 
 # The `hub` and `predictions` keys of a profile.

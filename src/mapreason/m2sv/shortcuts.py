@@ -1,15 +1,18 @@
-"""Comparing an item's two images bearing by bearing, and the untrained rules that answer from that."""
+"""Comparing two images bearing by bearing, the untrained rules that do so, and the items that defeat them."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from string import ascii_uppercase
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from PIL import Image
 
 from .._io.errors import InputError
+from .._io.files import fingerprint
 from ..evaluation import Backend, Reply, Request
 from .imagery.base import Rendering
 from .tasks.arrows import DirectedModel
@@ -85,6 +88,8 @@ def view_points(fov: float, detail: Detail = COARSE) -> np.ndarray:
 
 # Raise this whenever either rule would answer the same item differently.
 RULES_VERSION = 1
+Rule = Literal["Colour histogram", "Road shape"]
+RULES = list(get_args(Rule))
 _SIDE = 320
 _SECTORS, _HUES = 4, 12
 _EYE_M = 2.5
@@ -97,7 +102,7 @@ class Shortcut(DirectedModel):
     """Picks the arrow along which the map best fits the view, by its `rule` alone."""
 
     backend: Literal["shortcut"] = "shortcut"
-    rule: Literal["Colour histogram", "Road shape"]
+    rule: Rule
     fov: float = 120
     map_width_m: float = 160
 
@@ -114,7 +119,7 @@ class Shortcut(DirectedModel):
 def shortcut_baselines(rendering: Rendering | None = None) -> list[Shortcut]:
     """The colour histogram and the road-shape rule, for images with the field of view and map width of `rendering`."""
     given = (rendering or Rendering()).model_dump(include={"fov", "map_width_m"})
-    return [Shortcut(rule="Colour histogram", **given), Shortcut(rule="Road shape", **given)]
+    return [Shortcut(rule=rule, **given) for rule in RULES]
 
 
 class _Rule(Backend):
@@ -180,3 +185,58 @@ def _outward(radians: np.ndarray) -> np.ndarray:
 
 def _like(colours: np.ndarray, samples: np.ndarray) -> np.ndarray:
     return abs(colours - np.median(samples.reshape(-1, 3), axis=0)).max(axis=-1) < _ROAD_TOLERANCE
+
+
+# The largest subset of a data set on which both rules are at chance.
+
+NO_SHORTCUTS = " (no shortcuts)"
+# How far the number of right answers may be from what guessing would get. A rule's is the nearest whole number.
+_RULE_SLACK, _LETTER_SLACK = 0.499, 1
+
+
+def without_shortcuts(scores: pd.DataFrame) -> pd.DataFrame:
+    """Every run's `scores` on the largest subset of each data set on which both rules are at chance.
+
+    Their `dataset` ends in "(no shortcuts)", and their `note` gives the subset's size. A data set that the rules have
+    not answered has no such subset. Nothing is asked, and no other run has a say in the choice.
+    """
+    parts = []
+    for dataset, rows in scores.groupby("dataset", sort=False):
+        ruled = rows[rows["run"].isin(RULES) & (rows["scoring"] == "baseline")].drop_duplicates(["run", "id"])
+        if ruled["run"].nunique() < len(RULES) or "n_options" not in ruled:
+            continue
+        right = ruled.pivot(index="id", columns="run", values="correct")
+        items = ruled.drop_duplicates("id").set_index("id")[["n_options", "answer"]].join(right).dropna()
+        chosen = _at_chance(items.astype({"n_options": int} | dict.fromkeys(RULES, bool)))
+        note = f"subset: {len(chosen):,} of {len(items):,} items"
+        subset = rows[rows["id"].isin(chosen)].assign(dataset=f"{dataset}{NO_SHORTCUTS}")
+        if "note" in subset:
+            note = (note + "; " + subset["note"].fillna("").astype(str)).str.strip("; ")
+        parts.append(subset.assign(note=note))
+    return pd.concat(parts, ignore_index=True) if parts else scores.iloc[:0]
+
+
+def _at_chance(items: pd.DataFrame) -> pd.Index:
+    """The ids of the most `items` on which each rule, and always giving any one letter, scores what guessing would.
+
+    Keeping only what the rules get wrong would put them below chance, and with them any model that sees what they see.
+    Items that are alike in every column are interchangeable, so an integer program counts how many of each kind stay,
+    and a lot picks them.
+    """
+    from scipy.optimize import Bounds, LinearConstraint, milp
+
+    if items.empty:
+        return items.index
+    items = items.loc[sorted(items.index, key=fingerprint)]
+    alike = items.groupby(["n_options", "answer", *RULES])
+    kinds = alike.size().reset_index(name="items")
+    chance = 1 / kinds["n_options"]
+    limits = [LinearConstraint(kinds[rule] - chance, -_RULE_SLACK, _RULE_SLACK) for rule in RULES]
+    for place, letter in enumerate(ascii_uppercase[: kinds["n_options"].max()]):
+        surplus = (kinds["answer"] == letter) - chance * (place < kinds["n_options"])
+        limits.append(LinearConstraint(surplus, -_LETTER_SLACK, _LETTER_SLACK))
+    each = np.ones(len(kinds))
+    best = milp(
+        -each, integrality=each, bounds=Bounds(0, kinds["items"]), constraints=limits, options={"mip_rel_gap": 0}
+    )
+    return items.index[alike.cumcount() < best.x.round()[alike.ngroup()]]

@@ -189,7 +189,7 @@ def assign_splits(
         else:
             splits = _by_strips(found, (a, b), shares, gap_m)
         # Where maps of two splits still overlap, as at the border of two places, the earlier split gives way.
-        rank = pd.Index(SPLITS).get_indexer(splits)
+        rank = pd.Index(SPLITS).get_indexer(splits).astype(np.int8)
         splits[a[rank[a] < rank[b]]] = ""
         splits = _clusters_whole(splits, found)
         if set(splits) >= set(shares):
@@ -239,7 +239,9 @@ def _by_strips(
     """Cut each place in strips, in the direction and order that lose fewest junctions to the gaps."""
     place, names = pd.factorize(found["place"], sort=True)
     # Places that touch are cut as one, or a strip of one would run into another split of the other.
-    touching = coo_array((np.ones(len(overlaps[0])), (place[overlaps[0]], place[overlaps[1]])), (len(names),) * 2)
+    first, second = (place.astype(np.int32)[rows] for rows in overlaps)
+    differ = first != second
+    touching = coo_array((np.ones(differ.sum()), (first[differ], second[differ])), (len(names),) * 2)
     region = connected_components(touching, directed=False)[1][place]
     splits = np.full(len(found), "", object)
     for rows in found.groupby(region).indices.values():

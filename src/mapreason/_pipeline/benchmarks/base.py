@@ -10,6 +10,8 @@ from ..._io.errors import InputError
 from ...evaluation import Model, Reader, Results, Task
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from ...params import Run
 
 
@@ -115,6 +117,7 @@ class Benchmark:
 
     `saved_results` reads a run's folder, from the stages' files and any further `result_files`. What its notebooks
     keep with `evaluation.save_results` is found without it.
+    `subsets` gives those of some scores that the leaderboard shows again, under further `dataset` names.
     `check` refuses, before any work, what is wrong with the keys that will be read.
     `asks` lists for the bill what each notebook asks and fetches, given the numbers of those that are out of date.
     `exported` is the task for another evaluator, with the model that its images are cut for.
@@ -126,6 +129,7 @@ class Benchmark:
     stages: Mapping[str, Stage]
     scored_by: str
     saved_results: Callable[[Path], list[Results]] = lambda folder: []
+    subsets: "Callable[[pd.DataFrame], pd.DataFrame]" = lambda scores: scores.iloc[:0]
     result_files: tuple[str, ...] = ()
     tasks: Mapping[str, StudyTask] = field(default_factory=dict)
     check: "Callable[[Run, set[str]], None]" = lambda run, keys: None

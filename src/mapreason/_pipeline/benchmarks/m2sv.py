@@ -20,13 +20,14 @@ if TYPE_CHECKING:
 
 
 # Where the items come from. Later notebooks take its sources only to know whether they are built here.
-_ITEMS, _STREETS = "seed extracts places blueprint release hub", ("extracts*", "places*", "blueprint*")
+_ITEMS = "seed extracts places pairs blueprint release hub"
+_STREETS = ("extracts*", "places*", "pairs*", "blueprint*")
 _SCENES = (*_STREETS, "sampling*", "rendering*")
 _ADAPTED = ("variants.json", "scores/adapted.parquet")
 _NO_RESULT = ("lessons.other_seeds*", "student.parameters_b", "*.trial")
 STAGES = {
     "01_sampling": Stage(
-        "seed extracts places sampling rendering imagery blueprint release",
+        "seed extracts places pairs sampling rendering imagery blueprint release",
         writes=("blueprint.jsonl",),
         incidental=(
             "rendering.size",
@@ -37,7 +38,7 @@ STAGES = {
         ),
     ),
     "02_rendering": Stage(
-        "extracts places blueprint sampling rendering imagery shard", writes=("dataset",), needs=("01",)
+        "extracts places pairs blueprint sampling rendering imagery shard", writes=("dataset",), needs=("01",)
     ),
     "03_annotation_timing": Stage(
         f"{_ITEMS} study analysis",
@@ -164,7 +165,7 @@ def _check_solver(run: "Run", model: evaluation.Model) -> None:
     name, title = model.solver and model.solver.name, model.describe()["run"]
     if name in ("few_shot", "heading_up") and run.release:
         raise InputError(f"{title}: `{name}` needs a benchmark built here, with its train split and its bare maps")
-    if name == "few_shot" and not (run.sampling.train_share or run.blueprint):
+    if name == "few_shot" and not (run.sampling.train_share or run.blueprint or run.pairs):
         raise InputError(f"{title}: `few_shot` takes its examples from the train split; raise sampling.train_share")
     if worked := getattr(model.solver, "worked", None):
         read_worked(worked)
@@ -204,6 +205,8 @@ def _check_lessons(run: "Run", stage: str, curriculum: Curriculum | None) -> Non
 def _check_imagery(run: "Run") -> None:
     if run.sampling.at == "cameras" and isinstance(run.imagery.street, m2sv.Drawn) and not run.blueprint:
         raise InputError("sampling.at is 'cameras', so name a source of panoramas in imagery.street")
+    if run.pairs:
+        m2sv.read_pairs(run.pairs)
     for path in run.blueprint.values():
         read_blueprint(path)
     if run.places and not (run.extracts or run.blueprint):
@@ -379,7 +382,7 @@ def _photographs(run: "Run", outdated: Collection[str]) -> Iterator[Ask]:
     if not run.builds_benchmark:
         return
     if not _is_built(run, outdated) or run.places:  # Finding a named place may take the network.
-        if isinstance(run.imagery.street, m2sv.Drawn) and not getattr(run, "pairs", None):
+        if isinstance(run.imagery.street, m2sv.Drawn) and not run.pairs:
             return
         most = _count(run, _blueprint(run, outdated), "test")[1]
         for model in run.models:
@@ -443,6 +446,8 @@ def _blueprint(run: "Run", outdated: Collection[str]) -> pd.DataFrame | None:
     if run.blueprint:
         parts = {split: read_blueprint(path) for split, path in run.blueprint.items()}
         return pd.concat([rows if split == "all" else rows.assign(split=split) for split, rows in parts.items()])
+    if run.pairs:
+        return m2sv.sample_pairs(run.pairs, run.sampling, run.seed, run.rendering.map_width_m)
     if run.places or run.sampling.at == "cameras":
         return None
     files = osm.gather_extracts(run.extracts, [], run.cache, run.sampling)
@@ -480,6 +485,7 @@ BENCHMARK = Benchmark(
     },
     check=_check,
     saved_results=m2sv.saved_results,
+    subsets=m2sv.without_shortcuts,
     result_files=FURTHER_FILES,
     may_share=may_share,
     asks={

@@ -55,17 +55,22 @@ def panorama_header(file: Path | IO[bytes]) -> Header:
 
 
 def cut_view(file: Path | IO[bytes], turn_deg: float, rendering: Rendering, top: float | None = None) -> Image.Image:
-    """The square view `turn_deg` clockwise from the panorama's centre column.
+    """`cut_panorama` of a file, which is decoded no larger than the view needs."""
+    try:
+        band = open_picture(file, panorama_header(file), 2 * width_needed(rendering))
+    except UNREADABLE:
+        raise UnavailableError("the panorama's file is damaged") from None
+    return cut_panorama(band, turn_deg, rendering, top)
+
+
+def cut_panorama(band: Image.Image, turn_deg: float, rendering: Rendering, top: float | None = None) -> Image.Image:
+    """The square view `turn_deg` clockwise from the centre column of `band`, which it may shrink.
 
     The picture spans 360°. If it spans less than 180° upright, `top` is the share of the sphere's height that is cut
     off above it; by default its horizon is in the middle.
     """
     # The view's edges are magnified, so some more than its middle needs is kept.
     most = 2 * width_needed(rendering)
-    try:
-        band = open_picture(file, panorama_header(file), most)
-    except UNREADABLE:
-        raise UnavailableError("the panorama's file is damaged") from None
     if band.width < 1.98 * band.height:
         raise UnavailableError(f"a picture of {band.width} x {band.height} is not equirectangular")
     band.thumbnail((most, most), Image.Resampling.LANCZOS)

@@ -35,7 +35,7 @@ from ...evaluation import (
     typed,
 )
 from ..blueprint import public_ids
-from ..dataset import read_dataset
+from ..dataset import QUESTION_ANYWHERE, read_dataset
 from ..dataset_card import as_asked, dataset_name, in_asking_order
 from .probe_kinds import option_map
 
@@ -52,6 +52,8 @@ DEFAULT_PROMPT = (
     "Along which arrow does the camera look: {options}? Reason step by step, then end with "
     '"Final answer: \\boxed{X}", where X is the arrow\'s letter.'
 )
+# Our prompt as it is put for items that need not be at a junction, and whose arrows need not follow roads.
+PROMPT_ANYWHERE = DEFAULT_PROMPT.replace("map of a road junction", "view").replace("centre along the roads", "centre")
 MAX_PROMPT_CHARACTERS = 100_000
 # Braces after a LaTeX command, as in \boxed{letter}, are the prompt's own.
 _PLACEHOLDER = re.compile(r"(\\[a-z]+)?\{([a-z_]+)\}")
@@ -93,7 +95,8 @@ class Prompt:
 
     def fill(self, question: str, options: list[str]) -> str:
         values = {"question": question, "options": f"{', '.join(options[:-1])} or {options[-1]}"}
-        return _PLACEHOLDER.sub(lambda found: found[0] if found[1] else values.get(found[2], found[0]), self.text)
+        text = PROMPT_ANYWHERE if self.text == DEFAULT_PROMPT and question.startswith(QUESTION_ANYWHERE) else self.text
+        return _PLACEHOLDER.sub(lambda found: found[0] if found[1] else values.get(found[2], found[0]), text)
 
 
 # The junctions that a model was trained on, which no test of it may hold, in this profile or in another.
@@ -155,6 +158,7 @@ INSTRUCTIONS = [
     "Rely on lasting things, such as buildings, trees and the shape of the road. Cars, people and shadows come and go.",
     "Your time on each question is recorded, but being right matters more than being quick.",
 ]
+SHOWN_ANYWHERE = "Each question shows a place from above, with north at the top, and a view from a camera there."
 # Those that the score table repeats.
 ITEM_COLUMNS = [
     *("dataset", "source", "provenance", "id", "cluster", "place"),
@@ -205,6 +209,8 @@ class ArrowTask(Task):
         self._in_asking_order = "dataset" in items  # Rows of `built_items` are named and in order.
         self._pools: dict[Path | None, list[list[dict[str, Any]]]] = {}
         super().__init__("m2sv", items, instructions=INSTRUCTIONS, source="photographs")
+        if any(str(each).startswith(QUESTION_ANYWHERE) for each in self.items["wording"].head(1)):
+            self.instructions = [SHOWN_ANYWHERE, *INSTRUCTIONS[1:]]
         self._first_map = next(iter(self.items.get("image_map", ())), None)
 
     def prepare(self, items: pd.DataFrame) -> pd.DataFrame:

@@ -4,7 +4,6 @@ import copy
 import io
 import math
 import random
-import re
 import sys
 import warnings
 from collections import Counter
@@ -28,7 +27,7 @@ from ..._io.tables import as_typed, read_table
 from ..._migrations import as_built
 from ...osm import CuedScene, Seen, metres_per_degree, read_network, unwrap
 from ..dataset_card import is_whole
-from ..geometry import WGS84, compass, pairs_within_square
+from ..geometry import WGS84, compass, pairs_within_square, read_degrees
 from ..imagery.base import DRAWN_CREDIT, Item, OverheadSource, Rendering, Source
 from ..imagery.google import GoogleOverhead
 from ..imagery.photographs import CUTTING_VERSION, Photographs, Sources
@@ -117,7 +116,8 @@ def read_photographs(path: Path) -> list[Camera]:
     cameras = {}
     for line, row in read_table(path, ["image", "lat", "lng", "heading"], _ALIASES).iterrows():
         where, name = f"{path}, line {line}", row["image"].replace("\\", "/")
-        numbers = {column: _degrees(row.get(column, ""), column, where) for column in _RANGES}
+        given = [column for column in _RANGES if column != "fov" or row.get("fov")]
+        numbers = {"fov": math.nan} | {x: read_degrees(row[x], x, where, *_RANGES[x]) for x in given}
         if not (file := path.parent / Path(name).expanduser()).is_file():
             raise InputError(f"{where}: there is no file '{name}'; give its path from the list's own folder")
         depend_on(file)
@@ -128,18 +128,6 @@ def read_photographs(path: Path) -> list[Camera]:
     if not cameras:
         raise InputError(f"{path}: lists no photograph")
     return list(cameras.values())
-
-
-def _degrees(text: str, column: str, where: str) -> float:
-    if column == "fov" and not text:
-        return math.nan
-    (low, high), plain = _RANGES[column], text.replace(",", ".").replace("\u2212", "-")
-    # An exponent needs its sign, since 0E07 is an old way to write seven minutes east.
-    found = re.fullmatch(r"(?i)([+-]?\d{1,3}(?:\.\d*)?(?:e[+-]\d{1,3})?) ?(?:°|deg)? ?([NSEW]?)", plain)
-    hemispheres = {"lat": "NS", "lng": "EW"}.get(column, "")
-    if not (found and found[2].upper() in hemispheres and (0 if found[2] else low) <= float(found[1]) <= high):
-        raise InputError(f"{where}: {column} must be decimal degrees from {low} to {high}, not '{text[:40]}'")
-    return float(found[1]) * (-1 if found[2].upper() in ("S", "W") else 1)
 
 
 def placed(cameras: list[Camera], roads: Mapping[str, pd.DataFrame]) -> list[Camera]:
