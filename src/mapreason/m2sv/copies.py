@@ -103,4 +103,5 @@ def shuffled(items: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
 
 
 def _renamed(items: pd.DataFrame, kind: str) -> pd.DataFrame:
-    return items.assign(dataset=items["dataset"] + f", {kind}")
+    """A copy is asked under another id. In a log it would otherwise look like its original, drawn again by mistake."""
+    return items.assign(dataset=items["dataset"] + f", {kind}", request=items["id"] + f" {kind}")
