@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -16,6 +17,7 @@ SHOWN_IN = {
     **dict.fromkeys(["03", "04", "09", "10"], "released"),
     **dict.fromkeys(["06", "07", "15"], "learning"),
     **dict.fromkeys(["20", "21", "22", "23", "24"], "mapqa-quickstart"),
+    "16": "cambridge",
 }
 BUILT_HERE = ("quickstart", "learning", "mapqa-quickstart")
 MAX_BYTES = 1_500_000
@@ -68,10 +70,32 @@ def left_over(profile):
     return sorted(path for path in run.figures.iterdir() if path.name not in made and path.stem != "leaderboard")
 
 
+def finished_with_photographs(out):
+    """The `cambridge` run under `out`. Its photographs do not ship with the project, so it is not run from here."""
+    run = params.load("cambridge", out=out.absolute())
+    executed = run.data / "notebooks" / "16_photographs.ipynb"
+    if not (executed.is_file() and (run.figures / "photographs.csv").is_file()):
+        sys.exit(f"{out} has no results of notebook 16; run the profile `cambridge` with that --out")
+    cells = [for_readers(nbformat.read(path, 4), "").cells for path in (executed, ROOT / "notebooks" / executed.name)]
+    if [cell.source for cell in cells[0]] != [cell.source for cell in cells[1]]:
+        sys.exit(f"{executed.name} has changed since the run under {out}; run it again")
+    return run
+
+
+def copy_figures(run):
+    """Only notebook 16's, since those of the others show the photographs."""
+    shutil.rmtree(target := ROOT / "figures" / run.profile, ignore_errors=True)
+    target.mkdir()
+    for path in [*run.figures.glob("16_*"), *run.figures.glob("photographs.*")]:
+        shutil.copy(path, target)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--release", help="a folder or address of the authors' files, in place of the profile's")
+    parser.add_argument("--photographs", type=Path, help="the --out of a finished `cambridge` run, for notebook 16")
     options = parser.parse_args()
+    with_photographs = options.photographs and finished_with_photographs(options.photographs)
     # Notebook 07 of `learning` reads the results of these.
     for profile in params.load("learning", lessons=None).lessons.other_seeds:
         seed = profile.rpartition("-")[2]
@@ -85,10 +109,15 @@ def main():
     traces = m2sv.read_scores(params.load("released").data).raw
     passages = {found[0] for raw in traces if (found := re.search(r"[\w ,]{60}", raw))}
     private = {str(ROOT), f"{Path.home()}/", sys.prefix, *passages}
+    if with_photographs:
+        private.add(str(with_photographs.out))
     ready = {}
     for source in sorted(ROOT.glob("notebooks/*.ipynb")):
         profile = SHOWN_IN.get(source.name[:2], "quickstart")
-        executed = nbformat.read(params.load(profile).data / "notebooks" / source.name, 4)
+        run = with_photographs if profile == "cambridge" else params.load(profile)
+        if not run:
+            continue
+        executed = nbformat.read(run.data / "notebooks" / source.name, 4)
         # The runner's copy ends where the notebook stopped, and a stored notebook must be whole.
         if executed.metadata.mapreason.ending:
             sys.exit(f"{source.name} stopped early in {profile}: {executed.metadata.mapreason.ending}")
@@ -97,6 +126,8 @@ def main():
             sys.exit(f"{source.name} was not published: {'; '.join(found)}")
     for source, notebook in ready.items():
         nbformat.write(notebook, source)
+    if with_photographs and with_photographs.out != ROOT:
+        copy_figures(with_photographs)
     print(f"Stored the outputs of {len(ready)} notebooks.")
 
 
