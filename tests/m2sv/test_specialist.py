@@ -171,12 +171,12 @@ def test_a_twin_is_drawn_from_the_cameras_own_pose_and_pairs_with_its_photograph
 def test_a_paid_model_is_not_warned_that_a_copy_was_bought_before(tmp_path, extracts):
     items, _ = build(tmp_path, Snapshots(extracts, m2sv.Rendering(size=64, workers=1)))
     twins = m2sv.twins(items, m2sv.RenderedImagery(extracts, RENDERING), tmp_path)
-    reply = evaluation.Reply("A", input_tokens=1000, output_tokens=0)
+    reply = evaluation.Reply("A", input_tokens=1000, output_tokens=1000)
     model = evaluation.PythonModel(function=lambda request: reply, input_price=1, output_price=1)
     with warnings.catch_warnings(action="error"):
         for each in (items, twins, m2sv.view_only(items, tmp_path), m2sv.shuffled(items)):
             mapreason.evaluate(model, m2sv.ArrowTask(each), tmp_path)
-    assert evaluation.spending([model], tmp_path).spent.sum() == pytest.approx(4 * len(items) / 1000)
+    assert evaluation.spending([model], tmp_path).spent.sum() == pytest.approx(4 * len(items) * 0.002)
 
 
 @given(st.integers(0, 359), st.integers(-400, 400))
