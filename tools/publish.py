@@ -1,6 +1,7 @@
 """Run the keyless profiles, and store each notebook in notebooks/ with the outputs of the one that shows it best."""
 
 import argparse
+import base64
 import json
 import re
 import shutil
@@ -82,10 +83,18 @@ def finished_with_photographs(out):
     return run
 
 
+def show_twins(notebook, run):
+    """The runner withholds all imagery of a run whose photographs have no licence, but the twins are drawn."""
+    for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
+        if output.get("metadata", {}).get("mapreason", {}).get("figure") == "16_twins":
+            output.data.pop("text/html", None)
+            output.data["image/png"] = base64.b64encode((run.figures / "16_twins.png").read_bytes()).decode()
+
+
 def copy_figures(run):
     """Only notebook 16's, since those of the others show the photographs."""
     shutil.rmtree(target := ROOT / "figures" / run.profile, ignore_errors=True)
-    target.mkdir()
+    target.mkdir(parents=True)
     for path in [*run.figures.glob("16_*"), *run.figures.glob("photographs.*")]:
         shutil.copy(path, target)
 
@@ -121,6 +130,7 @@ def main():
         # The runner's copy ends where the notebook stopped, and a stored notebook must be whole.
         if executed.metadata.mapreason.ending:
             sys.exit(f"{source.name} stopped early in {profile}: {executed.metadata.mapreason.ending}")
+        show_twins(executed, run)
         ready[source] = for_readers(executed, profile)
         if found := objections(ready[source], private):
             sys.exit(f"{source.name} was not published: {'; '.join(found)}")
