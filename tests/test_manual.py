@@ -37,6 +37,8 @@ def test_the_examples_run(page, project, monkeypatch):
     choices = choices.assign(options=[["A", "B"]] * 3, answer="A")
     given = {"mapreason": mapreason, "mapqa": mapqa, "model": lambda request: "a mill"}
     given |= {"items": choices[:2], "practice": choices[2:]}
+    given["task"] = mapreason.Task("rivers", mapqa.read_questions("mine.csv")[["question", "images", "answer"]])
+    given["folder"] = project / "data/rivers"
     for example in EXAMPLES[page]:
         exec(example.replace("port=8765", "port=0"), given)
 

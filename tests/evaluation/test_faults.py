@@ -213,7 +213,7 @@ def test_replies_and_names_stay_text_from_an_awkward_folder_to_a_spreadsheet(tmp
 
 @pytest.mark.parametrize(
     ("name", "read", "megabytes"),
-    [("big.jsonl", m2sv.read_blueprint, 1000), ("big.csv", mapreason.read_predictions, 2000)],
+    [("big.jsonl", m2sv.read_blueprint, 1000), ("big.csv", mapreason.read_predictions, 200)],
 )
 def test_a_file_past_its_limit_is_refused_unread(tmp_path, name, read, megabytes):
     with (tmp_path / name).open("wb") as sparse:

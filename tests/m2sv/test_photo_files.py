@@ -158,7 +158,7 @@ def test_real_panoramas_have_their_documented_poses(studio, outside_data):
         imagery.locate(item(lat=a, lng=b))["camera"] for a, b in [(49.00689, 1.919185), (50.870708, -1.526092)]
     )
     assert (station.id, round(station.heading, 2), station.date) == ("station-1.jpg", 349.06, "2021-07")
-    assert (forest.id, forest.heading) == ("forest-track.jpg", 67) and not imagery.skipped
+    assert (forest.id, forest.heading) == ("forest-track.jpg", 67) and list(imagery.skipped) == ["LICENSE.txt"]
 
 
 def write_geotiff(path, crs, lat, lng, step, dtype="uint8"):

@@ -198,7 +198,7 @@ def test_a_served_model_pays_once_for_each_question_and_no_probe_is_scored(town,
 
 
 @pytest.mark.slow
-def test_a_failed_request_is_left_out_of_every_comparison(town, tmp_path):
+def test_a_failed_request_gives_no_finding(town, tmp_path):
     def respond(request):
         return failure(500, "down") if "points up" in request.prompt else completion("A")
 
@@ -207,7 +207,8 @@ def test_a_failed_request_is_left_out_of_every_comparison(town, tmp_path):
         results = m2sv.Probes(town[0], tmp_path).ask(model)
     failed = results[results["probe"] == "heading_up"]
     assert failed["correct"].isna().all() and failed["same_choice"].isna().all()
-    assert "gains from heading-up maps" not in set(m2sv.probe_findings(results)["finding"])
+    finding = m2sv.probe_findings(results).set_index("finding").loc["gains from heading-up maps"]
+    assert finding["n"] == 0 and not finding["p"] < 1
 
 
 @pytest.mark.parametrize(

@@ -183,12 +183,12 @@ def test_a_release_that_is_gone_leaves_the_last_leaderboard_and_figures_marked(f
     monkeypatch.chdir(tmp_path)
     figures = tmp_path / "figures/released"
     runner.run("released", "04", [f"release={folder}"])
-    board, drawn = pd.read_csv(figures / "leaderboard.csv"), (figures / "04_table1_accuracy.png").read_bytes()
+    board, drawn = pd.read_csv(figures / "leaderboard.csv"), pd.read_csv(figures / "04_table1_accuracy.csv")
     with serving(lambda request: (404, b"")) as server:
         runner.run("released", "04", [f"release={server.url}"])
     kept = pd.read_csv(figures / "leaderboard.csv")
     assert len(board) and kept[board.columns].equals(board) and kept.note.str.startswith("STALE").all()
-    assert (figures / "04_table1_accuracy.png").read_bytes() == drawn
+    assert pd.read_csv(figures / "04_table1_accuracy.csv").accuracy.equals(drawn.accuracy)
     index = (tmp_path / "data/released/notebooks/index.html").read_text()
     assert "from an earlier run</caption>" in index and "Gemini-3-Pro" in index
     listing = (figures / "STALE.txt").read_text()

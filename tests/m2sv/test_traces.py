@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import shutil
 
 import pandas as pd
@@ -15,7 +14,7 @@ from osm_files import Town
 
 from mapreason import InputError, evaluation, m2sv
 from mapreason.m2sv import Hub
-from mapreason.osm import Cues, Scene, landmarks
+from mapreason.osm import Cues, Looks, Scene, landmarks
 from mapreason.osm.sight import COLOUR_NAMES, _chief
 from mapreason.osm.surfaces import BUILDING_COLOURS
 
@@ -59,7 +58,7 @@ def choose(folder, release=None, imagery=None, hub=None, **given):
 @pytest.mark.slow
 def test_a_scene_trace_says_what_stands_on_each_side_and_concludes_only_if_one_arrow_fits(run, built):
     traces = choose(run, imagery=built[1])
-    assert re.sub("|".join(COLOUR_NAMES), "a", traces.raw["0-C"]).splitlines() == [
+    assert traces.raw["0-C"].replace("near building", "a building").splitlines() == [
         "View: open space left, a building right.",
         "A: a building left, open space right.",
         "B: open space left, open space right.",
@@ -95,7 +94,7 @@ def test_landmarks_turn_with_the_town_and_the_nearer_hides_the_further(tmp_path_
     block(town, 16, 2, 60, 70, natural="wood")
     block(town, -40, 2, -7, 70, natural="wood")
     block(town, -70, 2, -45, 70)
-    scene = Scene(town.save(tmp_path_factory.mktemp("town") / "town.osm"))
+    scene = Looks(Scene(town.save(tmp_path_factory.mktemp("town") / "town.osm")))[Cues().look("view")]
     sides = [side.split()[-1] for side in landmarks(scene, town.lat, town.lng, turn, fov=120, within_m=80)]
     assert sides == ["trees", "building"][:: -1 if mirrored else 1]
     assert landmarks(scene, town.lat, town.lng, turn + 180, fov=120, within_m=80) == ("open space",) * 2

@@ -79,6 +79,7 @@ def test_questions_go_through_the_whole_loop(page, tmp_path, repository):
         papermill.execute_notebook(notebook, tmp_path / "24.ipynb", profile | {"profile": "loop", "out": str(tmp_path)})
 
     outputs = [output for cell in nbformat.read(tmp_path / "24.ipynb", 4).cells for output in cell.get("outputs", [])]
+    outputs = [each for each in outputs if not each.get("text", "").startswith("\r")]  # A slow machine shows bars.
     assert not [each for each in outputs if each.output_type == "error" or each.get("name") == "stderr"]
     assert pd.read_csv(tmp_path / "figures/loop/24_funnel.csv").passed.tolist() == [6, 5, 5, 5, 4, 3, 3]
     assert pd.read_csv(data / "curation/states.csv").set_index("question").state[CAPITAL] == "culled"

@@ -165,8 +165,8 @@ def test_scaling_down_is_recorded_and_one_image_can_hold_a_pair(tmp_path, server
 
 @pytest.mark.slow
 def test_each_map_is_decoded_once_and_a_changed_map_or_prompt_is_asked_again(tmp_path, server, monkeypatch):
-    decoded = []
-    monkeypatch.setattr(views, "open_map", lambda path: decoded.append(path.name) or _maps.open_map(path))
+    decoded, open_map = [], views.open_map
+    monkeypatch.setattr(views, "open_map", lambda path: decoded.append(path.name) or open_map(path))
     first, second = tmp_path / "a.png", tmp_path / "b.png"
     noise(150, 100).save(first)
     noise(100, 150).save(second)

@@ -1,6 +1,7 @@
 """What a profile teaches its student: the examples of each stage, their plan for a dry run, and the trained scores."""
 
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -134,7 +135,8 @@ def _recipe(first_stage: Run, second_stage: Run) -> list[object]:
 SHORT_REPLY, SCENE_TRACE, MODEL_TRACE, RUNG_PROMPT = 40, 600, 8000, 150
 
 
-class Examples(NamedTuple):
+@dataclass(frozen=True)
+class Examples:
     """At most `count` examples, if that is known. Each has so many `images` of `side` pixels, and characters."""
 
     count: int | None
@@ -211,7 +213,7 @@ def _own_examples(run: Run) -> Examples:
     task = tasks.preview(entry, run.data, run.seed)
     if task is None:
         return Examples(None, 1, entry.image_size or 1024, 400, SHORT_REPLY)
-    train = training.examples(task, training.splits(task, run.seed)[0], evaluation.Model(), run.data)
+    train = training.examples(task, training.splits(task, run.seed)[0], evaluation.TransformersModel(), run.data)
     paths = {path for images in train["images"] for path in images}
     side = max((max(read_header(Path(path)).size) for path in paths), default=0)
     prompt, reply, images = (int(train[column].map(len).max()) for column in ("prompt", "completion", "images"))

@@ -23,7 +23,7 @@ BATCH_SHARE = 0.5
 # Where a profile keeps logs. The longer names come first, since they end in a shorter one.
 LOG_FOLDERS = (
     *("probes/predictions", "locate/predictions", "skills/predictions", "curation/predictions", "curation/replies"),
-    *("curation/verdicts", "predictions", "verdicts", "extractions", "tagging", "transfer"),
+    *("curation/verdicts", "transfer/predictions", "predictions", "verdicts", "extractions", "tagging"),
 )
 
 

@@ -96,7 +96,7 @@ def shuffled(items: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
     views = []
     for item in items.itertuples():
         others = items[items["cluster"] != item.cluster]
-        turns = angle_between(others["answer_heading"], item.answer_heading)  # type: ignore[arg-type]
+        turns = angle_between(others["answer_heading"], item.answer_heading)
         alike = others["image_sv"][turns <= max(ALIKE_DEG, min(turns))]  # type: ignore[call-overload]
         views.append(random.Random(f"shuffle {seed} {item.id}").choice(list(alike)))
     return _renamed(items.assign(image_sv=views), "shuffled")

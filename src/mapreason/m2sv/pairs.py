@@ -118,7 +118,7 @@ def _cvact(folder: Path) -> Iterator[Pair]:
         if "utm" in stored:  # In Canberra the easting is the smaller.
             east, north = np.sort(np.reshape(stored["utm"], (len(names), 2))).T
             lng, lat = Transformer.from_crs(CANBERRA_UTM, "EPSG:4326", always_xy=True).transform(east, north)
-        rows = {}
+        rows: dict[Any, Any] = {}
         for split, name in {"train": "train", "test": "val"}.items():
             listed = stored[f"{name}Set"]
             numbers = np.ravel(listed[f"{name}Ind"] if isinstance(listed, dict) else listed).astype(int)
@@ -195,7 +195,7 @@ def sample_pairs(
         if lost := int((table["split"] == "").sum()):
             warnings.warn(f"{lost:,} of {len(table):,} pairs are given up to keep the splits apart.", stacklevel=2)
     random = np.random.default_rng(seed)
-    items = []
+    items: list[dict[str, Any]] = []
     for _, rows in table[table["split"] != ""].groupby("split"):
         answers = assign_answers(np.full(len(rows), -1), settings.arrows, random)
         for pair, answer in zip(rows.itertuples(), answers, strict=True):

@@ -171,5 +171,5 @@ def read_trained(folder: Path, start: TransformersModel, reused: bool) -> Traine
     if not checkpoints:
         raise InputError(f"{folder}: its checkpoints are gone; put them back, or remove the folder to train again")
     history = pd.DataFrame(result["history"]).groupby("step", as_index=False).first()
-    facts = {name: result.get(name) for name in (*_FACTS, *_OPTIONAL_FACTS)}
+    facts: dict[str, Any] = {name: result.get(name) for name in (*_FACTS, *_OPTIONAL_FACTS)}
     return Trained(folder, checkpoints, history, **facts, reused=reused)

@@ -99,7 +99,7 @@ def planned_steps(examples: int, settings: Stage) -> int:
 def memory_gb(shape: Shape, model: TransformersModel, settings: Stage, prompt: int, reply: int) -> float:
     """The peak on one GPU, for examples of so many tokens of `prompt` and `reply`. vLLM's share is not counted."""
     number = 4 if model.dtype == "float32" else 2
-    weights = shape.parameters * number
+    weights: float = shape.parameters * number
     if model.load_in_4bit:  # The embeddings are not quantised.
         weights = shape.parameters * FOUR_BIT_BYTES + shape.vocabulary * shape.width * number
     # Gradients and Adam's two moments. An adapter and its reference copy come on top of those, all in float32.

@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 
@@ -21,7 +22,7 @@ def teach(model: TransformersModel, task: Task, settings: Sft | Rl, folder: Path
 
     `folder` is the one that `mapreason.evaluate` takes. The run is kept in its training/, and is reused or resumed.
     """
-    model, runs = task.adapted(model), Path(folder) / "training"
+    model, runs = cast(TransformersModel, task.adapted(model)), Path(folder) / "training"
     train, validation = (examples(task, items, model, folder) for items in splits(task, seed))
     if isinstance(settings, Rl):
         return grpo(model, train.drop(columns="completion"), task.reward(), settings, runs, seed)

@@ -74,7 +74,7 @@ class HeadingTask(Task):
 
     def grade(self, replies: pd.DataFrame, folder: Path) -> pd.DataFrame:
         graded = super().grade(replies, folder)
-        return graded.assign(error_deg=angle_between(graded["pred"].astype(float), graded["answer"].astype(float)))  # type: ignore[arg-type]
+        return graded.assign(error_deg=angle_between(graded["pred"].astype(float), graded["answer"].astype(float)))
 
     def left_out_of_scores(self) -> list[str]:
         return [*super().left_out_of_scores(), "question", "image_base", "image_sv", "lat", "lng"]
