@@ -120,7 +120,7 @@ def test_a_profiles_own_task_is_served_scored_and_exported(mapreason, tmp_path, 
             Visitor(server.url, name).finish()
 
     said = mapreason(" ".join(["annotate", *place]), meanwhile=answer)
-    assert "6 scored items" in said and "--only 30" in said
+    assert "6 scored items" in said and "To analyse them: mapreason run" in said
     run = make_plan(str(profile), out=str(out)).run
     scores = study.scores(tasks.load(run.tasks[0], run.data), run.data)
     assert scores.groupby("run")["correct"].sum().to_dict() == {"Volunteer P1": 2, "Volunteer P2": 2}

@@ -33,6 +33,7 @@ def bill(tmp_path, monkeypatch, capsys):
         assert files() == before
         read.text = capsys.readouterr().out
         rows = [re.split(r"\s{2,}", line) for line in read.text.splitlines() if line[:2].isdigit()]
+        rows = [row for row in rows if row[0] != "16"]  # It lists the same runs again, on their controls.
         numbers = [
             [[float(x) for x in re.findall(r"[\d.]+", cell.replace(",", ""))] for cell in row[2:5]] for row in rows
         ]
