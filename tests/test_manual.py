@@ -9,7 +9,7 @@ import pytest
 import small_project
 
 import mapreason
-from mapreason import evaluation, m2sv, mapqa, params, study
+from mapreason import cli, evaluation, m2sv, mapqa, params, study
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -44,7 +44,11 @@ def test_the_examples_run(page, project, monkeypatch):
 
 
 @pytest.mark.parametrize("page", sorted(PAGES))
-def test_every_name_that_it_shows_exists(page):
+def test_every_name_that_it_shows_exists(page, capsys):
+    for command in set(re.findall(r"(?m)(?:^|`)mapreason ([a-z][\w-]+)", PAGES[page])):
+        with pytest.raises(SystemExit) as ended:
+            cli.main([command, "--help"])
+        assert ended.value.code == 0, command
     code = " ".join(re.findall(r"(?s)```python.*?```|`[^`\n]+`", PAGES[page]))
     packages = "|".join(name for name in mapreason.__all__ if name.islower() and name != "evaluate")
     keys = {"study": study.Study, "transfer": params.Run.model_fields["transfer"].annotation}

@@ -123,7 +123,7 @@ def run(
         with _locked(plan.run):
             _keep_settings(plan)
             if due and plan.dropped and not plan.run.shard:
-                print(f"Its last run also had --set {shlex.join(plan.dropped)}. This one does not.")
+                print(_dropped(plan))
             try:
                 statuses.look_again()  # Another run may have held the lock until now.
                 _execute_all(plan, statuses, force, manager)
@@ -155,7 +155,14 @@ def dry_run(
         for name, stage in statuses.benchmark.stages.items()
         if statuses.is_of_other_inputs(name) or not all((plan.run.data / each).exists() for each in stage.writes)
     ]
-    return bill(plan.run, [path.name[:2] for path in plan.steps], [name[:2] for name in due], outdated)
+    text = bill(plan.run, [path.name[:2] for path in plan.steps], [name[:2] for name in due], outdated)
+    if plan.dropped:
+        text += f"\n{_dropped(plan)}"
+    return text
+
+
+def _dropped(plan: Plan) -> str:
+    return f"Its last run also had --set {shlex.join(plan.dropped)}. This one does not."
 
 
 def _write_report(plan: Plan, statuses: NotebookStatuses) -> tuple[pd.DataFrame, Path, list[str]]:

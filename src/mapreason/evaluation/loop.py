@@ -367,11 +367,13 @@ class Asker(Reader):
 
     def conclude(self, must_succeed: bool = True) -> None:
         """Tell the user what is left and what the replies show, and refuse a run in which nothing succeeded."""
+        is_capped = any(map(self.is_capped, self.requests))
         if left := len(self.unanswered()):
-            mark_incomplete(f"{left:,} request{'s' * (left != 1)} to {self.title} failed or went unsent")
+            cause = "wait for a higher max_dollars" if is_capped else "failed or went unsent"
+            mark_incomplete(f"{left:,} {'request' if left == 1 else 'requests'} to {self.title} {cause}")
         if notes := advice(self.model, self.ledger):
             warnings.warn(f"{self.title}: " + "\n".join(notes), stacklevel=3)
-        if any(map(self.is_capped, self.requests)):
+        if is_capped:
             warnings.warn(f"{self.title}: {self._unsent}.", stacklevel=3)
         rows = [self.row(key) for key in self.requests if not self.is_capped(key)]
         # What was bought is shown with its price, even if none of it can be scored.
