@@ -109,11 +109,11 @@ def _settings_plan(profile: str, changes: Sequence[str], out: str | None) -> Pla
     run = _checked(values, origin)
 
     # Every key is spelt out, and none as None, so that no notebook falls back on another profile's value.
-    given = values | {key: "" if value is None else value for key, value in run.model_dump(mode="json").items()}
-    parameters: dict[str, dict[str, Any]]
+    spelt_out = run.model_dump(mode="json")
+    given = values | {key: "" if value is None else value for key, value in spelt_out.items()}
     parameters = {each.stem: {name: given[name] for name in names if name in given} for each, names in declared.items()}
     for name in parameters.keys() & TRAINING:  # No other task has a say in their results.
-        parameters[name]["tasks"] = [entry for entry in given["tasks"] if entry["name"] == run.lessons.task]
+        parameters[name]["tasks"] = [entry for entry in spelt_out["tasks"] if entry["name"] == run.lessons.task]
     return Plan(
         run,
         values=values,
