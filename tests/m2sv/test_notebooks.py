@@ -147,7 +147,7 @@ def answer(request):
 
     # With no confidence to draw, and a cap that leaves the direct run five requests.
     capped = mine | {"name": "Y", "solver": "zoom", "version": "new"}
-    capped["max_dollars"] = (0.5 + 0.2) * len(answers) + 0.55  # X has left the profile, so what it spent is Y's.
+    capped["max_dollars"] = (0.3 + 0.2) * len(answers) + 0.55  # X has left the profile, so what it spent is Y's.
     assert moved("run", "--only", "13", "--set", f"experiments={json.dumps([capped])}", "matcher.steps=0")[0] == 0
     assert list(table("13_runs").n) == [5, len(answers)]
 
