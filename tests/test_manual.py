@@ -14,7 +14,7 @@ from mapreason import cli, evaluation, m2sv, mapqa, params, study
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 # These have tests of their own, or need a real model, an imagery service or people's answers.
-RUN_ELSEWHERE = {"tasks", "extending", "training", "photographs", "curation"}
+RUN_ELSEWHERE = {"tasks", "extending", "training", "photographs", "specialist", "curation"}
 EXAMPLES = {name: re.findall(r"(?s)```python\n(.*?)```", page) for name, page in PAGES.items()}
 
 

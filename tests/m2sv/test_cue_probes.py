@@ -147,7 +147,8 @@ def test_without_a_share_of_buildings_a_stored_deal_is_found(tmp_path):
         {"town": Place().grid(2, 2).save(tmp_path / "town.osm")},
     )
     funnel = m2sv.sample(extracts, settings, folder=tmp_path)[1]
-    released = settings.model_dump(mode="json", exclude={*Fetching.model_fields, "min_building_share", "numbered_arms"})
+    newer_keys = {"at", "min_building_share", "numbered_arms"}
+    released = settings.model_dump(mode="json", exclude={*Fetching.model_fields, *newer_keys})
     assert (tmp_path / "deals" / f"{fingerprint(released, '0', '160.0', 'drawn')}.json").exists()
     assert "buildings" not in funnel
     with pytest.raises(ValueError, match="roads_only"):

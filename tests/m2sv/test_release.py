@@ -190,6 +190,6 @@ def test_a_release_that_is_gone_leaves_the_last_leaderboard_and_figures_marked(f
     assert len(board) and kept[board.columns].equals(board) and kept.note.str.startswith("STALE").all()
     assert pd.read_csv(figures / "04_table1_accuracy.csv").accuracy.equals(drawn.accuracy)
     index = (tmp_path / "data/released/notebooks/index.html").read_text()
-    assert "from an earlier run</caption>" in index and "Gemini-3-Pro" in index
+    assert "STALE" in index and "Gemini-3-Pro" in index
     listing = (figures / "STALE.txt").read_text()
     assert "could not be downloaded" in listing and "04_table1_accuracy.png" in listing
