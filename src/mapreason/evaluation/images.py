@@ -19,6 +19,7 @@ from .._io.pictures import UNREADABLE, corrected, doubts, is_bare_jpeg, jpeg, op
 
 READING_THREADS = 2
 _END_OF_JPEG = b"\xff\xd9"
+_TAIL_BYTES = 256  # A few bytes may follow that mark.
 # A larger file may hold more pixels than can be sent.
 MAX_UNSEEN_BYTES = 500_000
 SERVED_FORMATS = ("JPEG", "MPO", "PNG", "WEBP")
@@ -103,7 +104,9 @@ def _look(path: Path) -> tuple[str, bool]:
     with suppress(*UNREADABLE):  # `refuse_damaged` names it, if it is to be sent.
         if corrected(data):
             digest.update(b"as seen")
-    return digest.hexdigest()[:16], is_bare_jpeg(data) and _END_OF_JPEG in data[-256:] and len(data) < MAX_UNSEEN_BYTES
+    return digest.hexdigest()[:16], is_bare_jpeg(data) and _END_OF_JPEG in data[-_TAIL_BYTES:] and len(
+        data
+    ) < MAX_UNSEEN_BYTES
 
 
 def refuse_damaged(paths: Iterable[Path | str]) -> None:
@@ -122,9 +125,10 @@ def _verify(path: Path) -> list[str]:
         bare, header = is_bare_jpeg(file.read(22)), read_header(file)
         if header.format == "TIFF":
             return doubts(header, open_picture(file, header))
-        size = file.seek(-2, os.SEEK_END) + 2
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - _TAIL_BYTES))
         # Decoding would take longer than all the rest of a request, and show no more than a JPEG's end mark does.
-        whole = header.format == "JPEG" and file.read() == b"\xff\xd9"
+        whole = header.format == "JPEG" and _END_OF_JPEG in file.read()
         if whole and bare:  # So are our own tiles and probes, some of which are rightly blank.
             return []
         with Image.open(file) as image:
