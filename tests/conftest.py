@@ -50,3 +50,9 @@ def outside_data():
 @pytest.fixture(scope="session")
 def repository():
     return Path(__file__).parent.parent
+
+
+@pytest.fixture(autouse=True)
+def outside_any_notebook(monkeypatch):
+    """A test that begins a notebook would leave its journal, with its settings, to the next."""
+    monkeypatch.setattr("mapreason._io.journal._open", None)
