@@ -32,7 +32,7 @@ def evaluate_task(model: Model | Callable, task: Task, folder: Path | str, shard
     folder, runs = Path(folder), []
     for each, items in _runs(as_model(model), task, shard):
         requests = _requests(task, items, each, folder, dry_run=False)
-        context = _Context(task, items, each, folder, dry_run=False)
+        context = _Context(task, items, requests["id"], each, folder, dry_run=False)
         replies = solve(each, _distinct(requests), folder / task.logs, task.manifest(each), context)
         shown = requests.drop(columns=_REQUEST_COLUMNS, errors="ignore").assign(id=list(items["id"]))
         replies = shown.assign(request=requests["id"]).merge(replies.rename(columns={"id": "request"}), on="request")
@@ -45,7 +45,7 @@ def plan(model: Model | Callable, task: Task, folder: Path | str, shard: str = "
     folder, readers = Path(folder), []
     for each, items in _runs(as_model(model), task, shard):
         requests = _requests(task, items, each, folder, dry_run=True)
-        context = _Context(task, items, each, folder, dry_run=True)
+        context = _Context(task, items, requests["id"], each, folder, dry_run=True)
         named = each.model_copy(update={"name": task.describe(each)["run"]}).paid_by(each.account())
         readers += plan_requests(named, _distinct(requests), folder / task.logs, task.manifest(each), context)
     return readers
@@ -120,12 +120,13 @@ def _distinct(requests: pd.DataFrame) -> pd.DataFrame:
 class _Context(SolverContext):
     """A task as a solver sees it: by requests, and without the answer to the one that is being asked."""
 
-    def __init__(self, task: Task, items: pd.DataFrame, model: Model, folder: Path, dry_run: bool) -> None:
+    def __init__(
+        self, task: Task, items: pd.DataFrame, request_ids: pd.Series, model: Model, folder: Path, dry_run: bool
+    ) -> None:
         self._task, self._ask = task, lambda others: task.requests(others, model, folder, dry_run)
         self._items: Mapping[str, Item] = {}
         if model.solver:
-            asked = _requests(task, items, model, folder, dry_run=True)["id"]
-            self._items = dict(zip(asked, items.drop(columns="answer").to_dict("records"), strict=True))
+            self._items = dict(zip(request_ids, items.drop(columns="answer").to_dict("records"), strict=True))
 
     def read(self, request: Request, text: str) -> Any:
         return self._task.read(self._items[request.id], text)
