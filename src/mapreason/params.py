@@ -25,7 +25,7 @@ from ._io.errors import InputError
 from ._io.files import atomic_write, find, read_text, refuse_larger, root, shipped
 from ._io.settings import InputFile, Settings, listed, parse_shard
 from ._migrations import as_built
-from .evaluation import AnyModel, ConstantModel, Model, RandomModel, TransformersModel, as_model, open_accounts
+from .evaluation import AnyModel, ConstantModel, Model, RandomModel, TransformersModel, open_accounts
 from .m2sv import (
     Failures,
     Hub,
@@ -247,15 +247,10 @@ class Run(Settings):
         names = given if isinstance(given, list) else str(given or "").replace(",", " ").split()
         return [str(name).zfill(2) for name in names]
 
-    @field_validator("extracts", "predictions", "views", mode="before")
+    @field_validator("extracts", "predictions", "views", "models", "experiments", mode="before")
     @classmethod
     def _one_or_many(cls, given: Any) -> Any:
         return listed(given)
-
-    @field_validator("models", "experiments", mode="before")
-    @classmethod
-    def _models_or_functions(cls, given: Any) -> Any:
-        return [as_model(each) if callable(each) else each for each in listed(given)]
 
     @field_validator("models", "experiments")
     @classmethod
