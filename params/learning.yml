@@ -68,7 +68,7 @@ rl:
   max_tokens: 6
   check_every: 24
 
-# Who climbs the ladder in notebook 15, beside the student's three variants. docs/skills.md explains the keys.
+# Who climbs the ladder in notebook 15, beside the student's three variants. docs/failures.md explains the keys.
 models:
   - backend: random
   - name: SmolVLM-256M at 256 px

@@ -21,7 +21,7 @@ models:
     max_tokens: 20
     prompt: params/short_answer.txt
     limit: 26
-  # The same model with `zoom` in place of tiles, which notebook 23 compares. docs/solvers.md explains it.
+  # The same model with `zoom` in place of tiles, which notebook 23 compares. docs/models.md explains it.
   - name: SmolVLM-256M, zoom
     backend: transformers
     model: HuggingFaceTB/SmolVLM-256M-Instruct
@@ -35,7 +35,7 @@ views: [tiles, downscaled, overview, blind]
 analysis:
   parameters_b: {SmolVLM-256M: 0.256}
 
-# docs/curation.md explains these keys. The paper gives 50 examples, and a model that has room for all 30 questions.
+# docs/studies.md explains these keys. The paper gives 50 examples, and a model that has room for all 30 questions.
 curation:
   proposer:
     name: SmolVLM-256M

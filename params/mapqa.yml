@@ -45,7 +45,7 @@ calibration:
   # Set this to use the paper's coefficients in place of your own people's verdicts.
   published: false
 
-# docs/curation.md explains these keys.
+# docs/studies.md explains these keys.
 curation:
   # The paper's proposer was retired on 23 October 2026, so nothing is proposed until you name one of your own.
   # proposer:

@@ -1,5 +1,5 @@
 # Builds a benchmark from two small real extracts and evaluates a small real model, on a CPU and with no key.
-# docs/profiles.md explains every key.
+# docs/running.md explains every key.
 profile: quickstart
 seed: 0
 
@@ -26,7 +26,7 @@ models:
     max_tokens: 224
     limit: 4
 
-# Notebook 13 asks these, and sets each against the same model asked directly. docs/solvers.md explains the keys.
+# Notebook 13 asks these, and sets each against the same model asked directly. docs/models.md explains the keys.
 experiments:
   - name: SmolVLM-256M
     backend: transformers
@@ -58,11 +58,11 @@ probes:
   # The matcher is always probed. To add a language model, name its run here, as in ["SmolVLM-256M letters"].
   models: []
 
-# Notebook 14 asks only its two baselines until it has a block. docs/locate.md explains the keys.
+# Notebook 14 asks only its two baselines until it has a block. docs/failures.md explains the keys.
 # locate: {widths_m: [100, 250, 500, 1000, 2000], models: ["SmolVLM-256M reasoning"]}
 
 # Notebook 15 shows the student on the rung that it was taught. To see a model on every rung, name its run here, as in
-# ["SmolVLM-256M letters"]. docs/skills.md explains the keys.
+# ["SmolVLM-256M letters"]. docs/failures.md explains the keys.
 skills: {items: 64, models: []}
 
 # SFT teaches one easy rung, and RL takes only a few steps. params/learning.yml gives both their full length.

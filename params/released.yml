@@ -1,5 +1,5 @@
 # Regenerates the m2sv paper's tables and figures from the authors' per-item files.
-# docs/released-data.md says how to put your own model beside theirs.
+# docs/models.md says how to put your own model beside theirs.
 profile: released
 notebooks: ["01", "03", "04", "09", "10", "11"]
 

@@ -1,4 +1,4 @@
-"""The examples of docs/extending.md, each run from a user's own folder."""
+"""The examples of docs/models.md, each run from a user's own folder."""
 
 import re
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-PAGE = (Path(__file__).parents[1] / "docs/extending.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[1] / "docs/models.md").read_text(encoding="utf-8")
 SECTIONS = dict(section.split("\n", 1) for section in PAGE.split("\n## ")[1:] if "Your file" in section)
 
 

@@ -158,7 +158,7 @@ class _Analysis(Settings):
 
 
 class Run(Settings):
-    """A checked profile, and the folders of its run. docs/profiles.md explains each key."""
+    """A checked profile, and the folders of its run. docs/running.md explains each key."""
 
     profile: str = "quickstart"
     out: Path = Field(Path(), validate_default=True)

@@ -33,7 +33,7 @@ __all__ = [
     "t_interval",
 ]
 
-# The arithmetic of 95% intervals over few or unequal clusters. docs/statistics.md gives the reasons.
+# The arithmetic of 95% intervals over few or unequal clusters. docs/scores.md gives the reasons.
 #
 # `hits` and `sizes` have a last axis of clusters, and `repeats` says how many clusters each entry stands for. `hits`
 # may have further axes before it, so that a simulation scores all its draws at once.

@@ -88,7 +88,7 @@ def with_page(folder, run, items, scores):
     ]
     links = "[self](04_zero_shot_eval.ipynb) [later](09_difficulty.ipynb) [one](../figures/other/04_first_item.png)"
     cells = [
-        nbformat.v4.new_markdown_cell(f"# How well?\n{links} [manual](../docs/report.md)"),
+        nbformat.v4.new_markdown_cell(f"# How well?\n{links} [manual](../docs/running.md)"),
         nbformat.v4.new_markdown_cell("From the `released` profile.", metadata={"tags": ["provenance"]}),
         nbformat.v4.new_code_cell("figures", outputs=shown),
     ]

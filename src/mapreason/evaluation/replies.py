@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-# Cleaning a reply before anything is read from it. docs/replies.md lists what goes.
+# Cleaning a reply before anything is read from it. docs/scores.md lists what goes.
 #
 # A reply may be megabytes of one character, so no pattern here may scan far and then fail.
 

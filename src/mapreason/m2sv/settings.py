@@ -20,7 +20,7 @@ from .tasks.probe_kinds import PROBES, Expectation
 
 
 class Sampling(Fetching):
-    """Which junctions become items, and how they are split. docs/sampling.md explains each key."""
+    """Which junctions become items, and how they are split. docs/streets.md explains each key."""
 
     at: Literal["junctions", "cameras"] = "junctions"
     min_arms: int = Field(default=2, ge=2, le=26)
@@ -250,7 +250,7 @@ _NEED_ARROWS = ("few_shot", "heading_up")
 
 
 class Locating(Settings):
-    """Which cameras are to be found, on which maps, and by whom. docs/locate.md explains each key."""
+    """Which cameras are to be found, on which maps, and by whom. docs/failures.md explains each key."""
 
     widths_m: list[Annotated[int, Field(ge=60, le=5000)]] = Field(default=[100, 250, 500, 1000, 2000], min_length=1)
     cameras: int = Field(50, ge=1, le=20_000, description="Each is asked about at every width")
@@ -332,7 +332,7 @@ def _names(given: Any) -> Any:
 
 
 class Skills(Settings):
-    """Who climbs which rungs in notebook 15. docs/skills.md explains each key."""
+    """Who climbs which rungs in notebook 15. docs/failures.md explains each key."""
 
     rungs: list[RungName] = Field(default=list(LADDER), min_length=1)
     items: int = Field(100, ge=4, le=20_000, description="The most test questions on a rung")

@@ -1,4 +1,4 @@
-"""The curation loop: people and a judge check a model's proposed questions. docs/curation.md has its stages."""
+"""The curation loop: people and a judge check a model's proposed questions. docs/studies.md has its stages."""
 
 import logging
 import threading

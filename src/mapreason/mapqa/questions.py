@@ -116,7 +116,7 @@ def _named(given: _Pairs, where: str) -> dict[str, Any]:
     return {name: value for name, (_, value) in zip(names, given, strict=True)}
 
 
-# Question files: the release's JSON Lines, and a user's own CSV or JSON. docs/mapqa-questions.md lists the columns.
+# Question files: the release's JSON Lines, and a user's own CSV or JSON. docs/mapqa.md lists the columns.
 
 TOPICS = ("Aviation", "Natural World", "Urban", "Military")
 COLUMNS: dict[str, Any] = {

@@ -47,7 +47,7 @@ class Look(NamedTuple):
 
 
 class Cues(Settings):
-    """What a solver has to go on, and what is there to mislead it. docs/imagery.md explains each key."""
+    """What a solver has to go on, and what is there to mislead it. docs/streets.md explains each key."""
 
     wall_colours: Literal["matched", "unrelated"] = "unrelated"
     buildings: _Where = "both"
