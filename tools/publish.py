@@ -1,7 +1,6 @@
 """Run the keyless profiles, and store each notebook in notebooks/ with the outputs of the one that shows it best."""
 
 import argparse
-import base64
 import json
 import re
 import shutil
@@ -16,7 +15,7 @@ ROOT = Path(__file__).resolve().parent.parent
 # Every other notebook has most to show in quickstart.
 SHOWN_IN = {
     **dict.fromkeys(["03", "04", "09", "10"], "released"),
-    **dict.fromkeys(["06", "07", "15"], "learning"),
+    **dict.fromkeys(["05", "06", "07", "12", "15"], "learning"),
     **dict.fromkeys(["20", "21", "22", "23", "24"], "mapqa-quickstart"),
     "16": "cambridge",
 }
@@ -28,37 +27,58 @@ METADATA = {
 }
 
 
-def for_readers(notebook, profile):
-    """Keep the cells and their outputs, name the profile, and drop all that belongs to one machine or one moment."""
-    notebook.cells = [
-        cell
-        for cell in notebook.cells
-        if not {"injected-parameters", "provenance"} & set(cell.metadata.get("tags", []))
-    ]
+def is_tagged(cell, tag):
+    return tag in cell.metadata.get("tags", [])
+
+
+def with_outputs(source, run):
+    """The notebook at `source` with the outputs of its copy in `run`, and nothing of one machine or one moment."""
+    notebook = nbformat.read(source, 4)
+    executed = nbformat.read(run.data / "notebooks" / source.name, 4)
+    # The runner's copy ends where the notebook stopped, and a stored notebook must be whole.
+    if executed.metadata.mapreason.ending:
+        sys.exit(f"{source.name} stopped early in {run.profile}: {executed.metadata.mapreason.ending}")
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    for number, cell in enumerate(code, start=1):
-        cell.execution_count = number
+    ran = [cell for cell in executed.cells if cell.cell_type == "code" and not is_tagged(cell, "injected-parameters")]
+    if [cell.source for cell in code] != [cell.source for cell in ran]:
+        sys.exit(f"{source.name} has changed since {run.profile} ran it; run it again")
+    for number, (cell, done) in enumerate(zip(code, ran, strict=True), start=1):
+        cell.execution_count, cell.outputs = number, done.outputs
         for output in cell.outputs:
             if "execution_count" in output:
                 output.execution_count = number
     for cell in notebook.cells:
         cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
-    how = " To work on them, run `make PROFILE=released` and set `profile` below." if profile == "released" else ""
-    banner = nbformat.v4.new_markdown_cell(f"*The outputs stored here are from the `{profile}` profile.*{how}")
-    banner.id, banner.metadata = "provenance", {"tags": ["provenance"]}
-    notebook.cells.insert(1, banner)
     notebook.metadata = METADATA
     return nbformat.from_dict(notebook)
 
 
-def objections(notebook, private):
+def unsupported_numbers(finding, outputs):
+    """The percentages and decimals of a finding that no output shows, as they stand or as a share."""
+    shown = " ".join(
+        str(each.get("data", {}).get(kind, "")) for each in outputs for kind in ("text/html", "text/plain")
+    )
+    values = [float(text) for text in re.findall(r"\d+(?:\.\d+)?", shown)]
+    missing = []
+    for text in re.findall(r"(?<![\w.])(?<!\w-)(\d+\.\d+|\d+(?=%))", finding):
+        half_a_digit = 0.5001 * 10 ** -len(text.partition(".")[2])
+        if not any(abs(value * scale - float(text)) <= half_a_digit for value in values for scale in (1, 100)):
+            missing.append(text)
+    return missing
+
+
+def objections(notebook, profile, private):
     """Why this notebook may not be committed."""
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     text = json.dumps(outputs, ensure_ascii=False)
+    finding = " ".join(cell.source for cell in notebook.cells if is_tagged(cell, "provenance"))
+    unsupported = unsupported_numbers(finding, outputs)
     checks = {
         "it is too large": len(nbformat.writes(notebook).encode()) > MAX_BYTES,
         "it holds a warning or an error": any(each.get("name") == "stderr" or "ename" in each for each in outputs),
         "it holds a path of this machine or words of the authors' traces": any(each in text for each in private),
+        f"no cell tagged provenance gives its finding in `{profile}`": f"`{profile}`" not in finding,
+        f"no output shows the {', '.join(unsupported)} of its finding": unsupported,
     }
     return [objection for objection, applies in checks.items() if applies]
 
@@ -74,21 +94,9 @@ def left_over(profile):
 def finished_with_photographs(out):
     """The `cambridge` run under `out`. Its photographs do not ship with the project, so it is not run from here."""
     run = params.load("cambridge", out=out.absolute())
-    executed = run.data / "notebooks" / "16_photographs.ipynb"
-    if not (executed.is_file() and (run.figures / "photographs.csv").is_file()):
+    if not (run.figures / "photographs.csv").is_file():
         sys.exit(f"{out} has no results of notebook 16; run the profile `cambridge` with that --out")
-    cells = [for_readers(nbformat.read(path, 4), "").cells for path in (executed, ROOT / "notebooks" / executed.name)]
-    if [cell.source for cell in cells[0]] != [cell.source for cell in cells[1]]:
-        sys.exit(f"{executed.name} has changed since the run under {out}; run it again")
     return run
-
-
-def show_twins(notebook, run):
-    """The runner withholds all imagery of a run whose photographs have no licence, but the twins are drawn."""
-    for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
-        if output.get("metadata", {}).get("mapreason", {}).get("figure") == "16_twins":
-            output.data.pop("text/html", None)
-            output.data["image/png"] = base64.b64encode((run.figures / "16_twins.png").read_bytes()).decode()
 
 
 def copy_figures(run):
@@ -126,13 +134,8 @@ def main():
         run = with_photographs if profile == "cambridge" else params.load(profile)
         if not run:
             continue
-        executed = nbformat.read(run.data / "notebooks" / source.name, 4)
-        # The runner's copy ends where the notebook stopped, and a stored notebook must be whole.
-        if executed.metadata.mapreason.ending:
-            sys.exit(f"{source.name} stopped early in {profile}: {executed.metadata.mapreason.ending}")
-        show_twins(executed, run)
-        ready[source] = for_readers(executed, profile)
-        if found := objections(ready[source], private):
+        ready[source] = with_outputs(source, run)
+        if found := objections(ready[source], profile, private):
             sys.exit(f"{source.name} was not published: {'; '.join(found)}")
     for source, notebook in ready.items():
         nbformat.write(notebook, source)
