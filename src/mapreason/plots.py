@@ -134,7 +134,8 @@ class Figures:
         if figure is None:
             if len(table):
                 self.table(table, name)
-            say(otherwise)
+            if otherwise:
+                say(otherwise)
             return
         sources = [source] if isinstance(source, str) else dict.fromkeys(source)
         stale = journal.current().caption
