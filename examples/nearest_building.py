@@ -1,10 +1,15 @@
-"""A new question about the drawn street views of a run, with exact answers. To ask it, add this to a profile:
+"""A new question about the drawn street views of a run, with exact answers, and a function that answers it.
+
+To put it to a profile's models, add this to the profile. params/quickstart.yml shows how to ask `measure` instead.
 
 tasks:
   - {name: nearest building, function: "examples/nearest_building.py:task"}
 """
 
+import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
+from PIL import Image
 
 import mapreason
 from mapreason import m2sv
@@ -24,3 +29,21 @@ def task(folder):
             about = {name: item[name] for name in ("id", "cluster", "place", "credit")}
             rows.append(about | {"question": QUESTION, "images": [item["image_sv"]], "answer": round(metres, 1)})
     return mapreason.Task("nearest building", pd.DataFrame(rows), tolerance=0.25, unit="m", source="rendered")
+
+
+def measure(request, fov=120, camera_m=2.5):
+    """A model for that task. On level ground, the lower a wall's foot is in the picture, the nearer the wall.
+
+    A wall stands on both sides of the horizon and the ground only below it. So in each column of pixels, the wall goes
+    down as far as the colours that are also seen just above the horizon.
+    """
+    if not request.images:
+        return "I cannot tell without the picture."
+    view = np.asarray(Image.open(request.images[0]).convert("RGB"), int)
+    middle = len(view) // 2
+    above, below = view[middle - middle // 16 : middle, :middle], view[middle : middle + middle // 3, :middle]
+    is_wall = (np.abs(below[:, None] - above).max(axis=-1) < 8).any(axis=1)
+    foot = np.median(sliding_window_view(is_wall.sum(axis=0), 9), axis=1)  # A lone column is a trunk, or an error.
+    focal = middle / np.tan(np.radians(fov / 2))
+    metres = camera_m * np.hypot(focal, middle - 4 - np.arange(len(foot))) / np.maximum(foot, 1)
+    return f"{metres.min():.1f} m"

@@ -2,6 +2,8 @@
 # docs/running.md explains every key.
 profile: quickstart
 seed: 0
+# These train a model. `make PROFILE=learning` shows what it learns, and `make ARGS="--only 05,06,07"` tries them here.
+on_request: ["05", "06", "07", "12", "15"]
 
 extracts:
   - data/Helsinki.osm.pbf
@@ -15,36 +17,15 @@ models:
     backend: transformers
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     scoring: letters
-    image_size: 256
-    limit: 24
-  - name: SmolVLM-256M reasoning
-    backend: transformers
-    model: HuggingFaceTB/SmolVLM-256M-Instruct
-    scoring: generate
-    image_size: 256
-    repetition_penalty: 1.1
-    max_tokens: 224
-    limit: 4
-
-# Notebook 13 asks these, and sets each against the same model asked directly. docs/models.md explains the keys.
-experiments:
-  - name: SmolVLM-256M
-    backend: transformers
-    model: HuggingFaceTB/SmolVLM-256M-Instruct
     prompt: params/short_prompt.txt
-    image_size: 128
-    temperature: 0.7
-    max_tokens: 32
-    batch_size: 4
-    limit: 4
-    sweep:
-      solver:
-        - {name: vote, samples: 3}
-        - {name: few_shot, examples: 1}
-        - heading_up
-        # This model is too small to call a tool, so the junction and its letters are enlarged for it.
-        - {name: zoom, max_calls: 2, size: 256, first: "crop(image=1, left=200, top=200, right=800, bottom=800)"}
-        - {name: escalate, samples: 3}
+    image_size: 256
+  - backend: constant
+    letter: B
+  # A model that writes out its reasoning takes several seconds an item on a CPU:
+  # - {name: SmolVLM-256M reasoning, backend: transformers, image_size: 256, repetition_penalty: 1.1, max_tokens: 224}
+
+# The notebooks leave out any group of fewer items.
+analysis: {min_bin: 50}
 
 matcher:
   detail: fine
@@ -76,7 +57,6 @@ student:
   image_size: 64
   scoring: letters
   batch_size: 16
-  limit: 8
 lessons: {sft: [road], rl: [road], augment: [mirror], copies: 1, examples: 320, test_items: 64}
 sft:
   learning_rate: 0.005
@@ -99,9 +79,15 @@ rl:
   top_p: 1
   max_tokens: 6
   validation_limit: 10
+
 # Notebook 30 asks a new question about the drawn views. docs/tasks.md shows how to add your own.
 tasks:
-  - {name: nearest building, function: "examples/nearest_building.py:task", by: answer, max_tokens: 24}
+  - name: nearest building
+    function: examples/nearest_building.py:task
+    by: place
+    # Without this key, the task is put to those of the `models` above that write their replies.
+    models: [{name: Foot of the wall, backend: python, function: "examples/nearest_building.py:measure"}]
+    no_image_control: false
 
 transfer:
   arrow_counts: 6

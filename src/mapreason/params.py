@@ -164,6 +164,8 @@ class Run(Settings):
     out: Path = Field(Path(), validate_default=True)
     benchmark: Literal["m2sv", "mapqa"] = "m2sv"
     notebooks: list[str] = Field(default_factory=list)
+    on_request: list[str] = Field(default_factory=list)
+    """Notebooks that are left out until `--only` or `notebooks` names them. Once one has run, it is kept current."""
     seed: NonNegativeInt = 0
     extracts: list[InputFile] = Field(default_factory=list)
     places: list[str] = Field(default_factory=list)
@@ -241,7 +243,7 @@ class Run(Settings):
     def _from_root(cls, out: Path) -> Path:
         return root() / out.expanduser()
 
-    @field_validator("notebooks", mode="before")
+    @field_validator("notebooks", "on_request", mode="before")
     @classmethod
     def _numbers(cls, given: Any) -> Any:
         names = given if isinstance(given, list) else str(given or "").replace(",", " ").split()
@@ -372,12 +374,15 @@ def _as_trained(model: Any, run: Mapping[str, Any]) -> Any:
     found = read_variants(run["out"] / "data" / profile).get({"base": "Base", "sft": "SFT", "rl": "SFT+RL"}[stage])
     why_not, path = "", named_profile(profile, run["out"])
     if not found:
+        values = read_profile(path) if path.is_file() else {}
         why_not = f"train it first, with: mapreason run {profile}"
+        if values.get("on_request"):
+            why_not += " --only 01,02,05,06,07"
         if profile == run.get("profile"):
             why_not += " --set models=[] experiments=[]"
         elif not path.is_file():
             why_not = f"no profile of that name has run; {no_such_profile(profile, run['out'])}"
-        student = read_profile(path).get("student") if path.is_file() else None
+        student = values.get("student")
         found = TransformersModel.model_validate(student or {})
         if student and stage == "base" and not found.trained:
             why_not = ""

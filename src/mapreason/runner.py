@@ -42,8 +42,8 @@ def check_inputs(plan: Plan, due: Collection[str] | None = None) -> None:
             entry.check()
             if entry.path:  # A function may need what earlier notebooks have yet to build.
                 tasks.load(entry, run.data, run.seed)
-        for model in run.models:
-            model.check()
+            for model in [] if entry.models else run.models:
+                model.check()
         for each in run.predictions:
             read_answer_file(each.path)
 
@@ -64,6 +64,7 @@ def prove_models(plan: Plan, due: Collection[str], statuses: NotebookStatuses) -
         "experiments": _with_their_others(run.experiments),
         "failures": run.failures.taggers,
         "curation": [run.curation.proposer],
+        "tasks": [model for entry in run.tasks for model in entry.models],
     }
     reading: dict[str, list[Any]] = {
         "judge": [run.judge],

@@ -61,6 +61,8 @@ class Entry(Settings):
     function: Function | None = Field(None, description="FILE.py:NAME of a function that returns a Task")
     settings: dict[str, Any] = Field(default_factory=dict, description="The function's keyword arguments")
     limit: PositiveInt | None = None
+    models: Annotated[list[AnyModel], BeforeValidator(listed)] = Field(default_factory=list)
+    """Who is asked this task, in place of the profile's `models`. Each is asked directly, with no solver or sweep."""
     no_image_control: bool = True
     by: Columns = Field(default_factory=list, description="The columns by which scores are broken down")
     scoring: Literal["generate", "letters"] | None = None
@@ -93,25 +95,33 @@ class Entry(Settings):
         if bool(self.path) == bool(self.function):
             raise ValueError("give a task either a `path` or a `function`")
         changed = set(self.model_dump(exclude_defaults=True))
-        unused = changed - {"name", "function", "settings", "limit", "no_image_control", "by", *MODEL_KEYS}
+        unused = changed - {"name", "function", "settings", "limit", "models", "no_image_control", "by", *MODEL_KEYS}
         if self.function and unused:
             raise ValueError(f"`{min(unused)}` is for a file; a function sets it in the Task that it returns")
         if self.path and self.settings:
             raise ValueError("`settings` are for a `function`")
+        if len({model.describe()["run"] for model in self.models}) < len(self.models):
+            raise ValueError("give each of its `models` a `name` of its own")
         return self
 
     def check(self) -> None:
-        """Raise InputError now for a function that cannot be loaded, or a judge that cannot be asked."""
+        """Raise InputError now for a function that cannot be loaded, or a model or judge that cannot be asked."""
         if self.function:
             load_function(self.function)
-        if self.judge:
-            self.judge.check()
+        for model in filter(None, [*self.models, self.judge]):
+            model.check()
 
 
 class TransferSet(Entry):
     """One of `transfer.datasets`, which has its own prompt and scoring mode, and takes only the columns it names."""
 
     scoring: Literal["generate", "letters"] = "generate"
+
+    @model_validator(mode="after")
+    def _only_the_student(self) -> Self:
+        if self.models:
+            raise ValueError("a transfer set is put to the student, and takes no `models`")
+        return self
 
 
 def distinct_names(entries: list[Any]) -> list[Any]:
@@ -136,8 +146,11 @@ def evaluate(model: Model | Callable, task: Task, folder: Path | str, shard: str
 
 
 def runs(entry: Entry, task: Task, models: Sequence[Model]) -> list[tuple[Model, Task]]:
-    """Each of `models` that can answer `task`, with it. After those come their controls, with the images left out."""
-    able = [model for model in models if task.can_answer(task.adapted(model))]
+    """Each model that can answer `task`, with it. After those come their controls, with the images left out.
+
+    The models are the entry's own, or else the profile's `models`.
+    """
+    able = [model for model in entry.models or models if task.can_answer(task.adapted(model))]
     pairs = [(model, task) for model in able]
     if entry.no_image_control and any(task.items["images"].map(len)):
         blind = task.with_items(without_images(task.items))

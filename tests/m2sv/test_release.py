@@ -51,7 +51,10 @@ def test_files_are_downloaded_once_at_their_pinned_commits(folder, rows, tmp_pat
         assert not [request for request in server.seen if request.path.endswith((GEMINI, BLUEPRINT))]
     assert missing(first)["sft/gemini-2-5-pro.json"] == "the server answered HTTP 404"
     offline = m2sv.Release(server.url, tmp_path / "cache")
-    pd.testing.assert_frame_equal(offline.scores(), m2sv.Release(folder, tmp_path).scores())
+    downloaded, copied = offline.scores(), m2sv.Release(folder, tmp_path).scores()
+    assert (downloaded.pop("provenance") == "The paper's own data").any()
+    assert not (copied.pop("provenance") == "The paper's own data").any()
+    pd.testing.assert_frame_equal(downloaded, copied)
 
 
 @pytest.mark.slow

@@ -199,7 +199,8 @@ def test_each_benchmark_runs_its_own_notebooks_and_refuses_what_belongs_to_the_o
     def numbers(profile):
         return [int(path.name[:2]) for path in make_plan(profile).steps]
 
-    assert (numbers("quickstart"), numbers("mapqa-quickstart")) == ([*range(1, 17), 30], [*range(20, 25)])
+    assert not set(numbers("quickstart")) & set(range(20, 25))
+    assert [number for number in numbers("mapqa-quickstart") if number] == [*range(20, 25)]
     with pytest.raises(InputError, match="21_mapqa_eval is not for this profile's `benchmark`, m2sv"):
         make_plan("quickstart", only="21")
     with pytest.raises(InputError, match="'Random' picks among options"):

@@ -80,6 +80,8 @@ def test_a_function_gets_its_settings_and_the_entrys_name(tmp_path):
     models = [evaluation.RandomModel(), evaluation.PythonModel(name="m", function=lambda x: str(len(x.images)))]
     scores = evaluation.combine(tasks.evaluate(*pair, "run") for pair in tasks.runs(entry, task, models))
     assert scores.groupby("run").pred.agg(set).to_dict() == {"m": {"1"}, "m, no image": {"0"}}
+    own = tasks.Entry(name="mine", function="mine.py:task", models=[models[1].model_copy(update={"name": "own"})])
+    assert [model.name for model, _ in tasks.runs(own, task, models)] == ["own", "own, no image"]
 
 
 @pytest.mark.slow

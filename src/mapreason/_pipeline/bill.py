@@ -60,7 +60,7 @@ def _task_asks(run: Run, outdated: Collection[str]) -> Iterator[Ask | Line]:
                 yield Ask(role, model, asked)
                 replies.append(min(len(task.items), model.limit or len(task.items)) * model.repeats)
         else:
-            for model in run.models:
+            for model in entry.models or run.models:
                 most = least_of(entry.limit, model.limit)
                 # Its control asks as much again.
                 most = most and most * (2 if entry.no_image_control else 1)

@@ -306,7 +306,16 @@ def _usual(notebooks: list[Path], run: Run) -> list[Path]:
         if run.tasks and not (run.builds_benchmark or run.release or run.questions):
             teaching = TRAINING if run.lessons.task else set()
             chosen = [each for each in chosen if each.stem in teaching or not benchmarks.is_ours(each.stem)]
-    return [each for each in notebooks if each in chosen or (run.tasks and each.stem == benchmarks.TASKS)]
+    chosen += [each for each in notebooks if run.tasks and each.stem == benchmarks.TASKS]
+    if not run.notebooks:
+        waiting = [each for each in _numbered(notebooks, run.on_request, run.benchmark) if not _has_run(each, run)]
+        chosen = [each for each in chosen if each not in waiting]
+    return [each for each in notebooks if each in chosen]
+
+
+def _has_run(notebook: Path, run: Run) -> bool:
+    """In JupyterLab it leaves only a record, and a folder that is older than records has only its page."""
+    return any(run.data.glob(f"records/{notebook.stem}.json")) or any(run.data.glob(f"notebooks/{notebook.stem}.html"))
 
 
 def _numbered(notebooks: list[Path], wanted: list[str], benchmark: str) -> list[Path]:

@@ -34,6 +34,8 @@ PROVENANCE = {
     TRAINING: "A substitute: the authors' training items",
     PILOT: "A substitute: the authors' pilot set",
 }
+# Only a download comes from the authors' own commits. A folder may hold an excerpt, or files that were typed again.
+_IN_A_FOLDER = PROVENANCE | dict.fromkeys([TABLE_1, FULL], "An unchecked copy of the paper's data")
 _OCTOBER = "795a1af701b66623914ded3ef4d9eff8137bb829"
 _JANUARY = "7c1a996055216480370c17a9c15693205b23ddae"
 _TABLE_1_RUNS = "d2a915de86ba957dc349194de61c9a46b65e35d5"
@@ -96,6 +98,7 @@ FILES = [
         )
         for day in (14, 15)
         for name, model in _PILOT_MODELS.items()
+        if (day, name) != (14, "claude-opus-4-1")  # That run ends after five items.
     ),
     ReleaseFile("past_results/2025-10-14-v1/manual.json", _OCTOBER, "results", PILOT, "person", "One person", "none"),
 ]
@@ -119,7 +122,7 @@ def locate(release: str, cache: Path) -> dict[ReleaseFile, Path | str]:
     """Each file's path on this machine, or the reason why there is none. Downloads happen once."""
     if not release:
         return dict.fromkeys(FILES, "no release is set")
-    if not release.lower().startswith(("http://", "https://")):
+    if not _is_address(release):
         return {file: path if (path := Path(release) / file.path).is_file() else "not in the folder" for file in FILES}
 
     found: dict[ReleaseFile, Path | str] = {}
@@ -143,6 +146,10 @@ def locate(release: str, cache: Path) -> dict[ReleaseFile, Path | str]:
     if any("404" not in why for why in failed) or not any(isinstance(each, Path) for each in found.values()):
         mark_incomplete(f"{len(failed)} {NOT_DOWNLOADED}")
     return found
+
+
+def _is_address(release: str) -> bool:
+    return release.lower().startswith(("http://", "https://"))
 
 
 def _reason(error: Exception) -> str:
@@ -302,6 +309,7 @@ class Release:
 
     def __init__(self, release: str | Path, cache: Path | str) -> None:
         self._is_set = bool(str(release))
+        self._provenance = PROVENANCE if _is_address(str(release)) else _IN_A_FOLDER
         self._found = locate(str(release), Path(cache))
         self.problems: list[str] = []
 
@@ -334,7 +342,7 @@ class Release:
         # A junction's city is the same in every blueprint that lists it.
         places = {row.id: row.place for table in self.blueprints.values() for row in table.itertuples()}
         items = items.assign(
-            place=items["id"].map(places), cluster=items["id"], provenance=items["dataset"].map(PROVENANCE)
+            place=items["id"].map(places), cluster=items["id"], provenance=items["dataset"].map(self._provenance)
         )
         in_order = items.sort_values("dataset", key=lambda names: names.map(list(PROVENANCE).index), kind="stable")
         return describe_items(in_order.assign(source="photographs")).reset_index(drop=True)
