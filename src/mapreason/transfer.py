@@ -30,13 +30,20 @@ KNOWN_TO_NEED_ONE = ("mme", "mmstar")
 class LmmsEval(Settings):
     """How to run lmms-eval, which lives in an environment of its own."""
 
-    python: str = Field(description="That environment's interpreter")
+    python: str
+    """The Python of the environment in which lmms-eval is installed."""
     tasks: list[str] = Field(["mmmu_val", "mme", "mmstar", "mindcube_full"], min_length=1)
-    wrapper: str = Field("qwen3_vl", description="lmms-eval's name for the kind of model")
+    """The names of its tasks. Each is run once for each stage of the student, and kept."""
+    wrapper: str = "qwen3_vl"
+    """Its `--model`, which names the kind of model. It has none for SmolVLM."""
     model_args: dict[str, str | int | float | bool] = Field(default_factory=dict)
-    include_path: InputFolder | None = Field(None, description="A folder of your own task files")
+    """Added to its `--model_args`, as in `{max_pixels: 409600}`."""
+    include_path: InputFolder | None = None
+    """A folder of your own task files."""
     limit: PositiveInt | None = None
+    """The most questions of each task. By default, all."""
     batch_size: PositiveInt = 1
+    """Its `--batch_size`."""
 
     def interpreter(self) -> Path:
         """The file that `python` names. It need exist only when there is something to run."""
@@ -53,8 +60,12 @@ class Transfer(Settings):
     """The other benchmarks on which the base and adapted models are scored."""
 
     lmms_eval: LmmsEval | None = None
+    """Benchmarks that lmms-eval runs."""
     datasets: Annotated[list[TransferSet], AfterValidator(distinct_names)] = Field(default_factory=list)
-    arrow_counts: NonNegativeInt = Field(0, description="How many test maps to ask how many arrows they have")
+    """Sets that we score ourselves. Only the columns that an entry names are read, `scoring` is `generate` unless it
+    says otherwise, and an integer answer counts the options from 0."""
+    arrow_counts: NonNegativeInt = 0
+    """Adds a set of this many test maps, which asks how many arrows each has."""
 
 
 def run_lmms_eval(weights: Path | str, settings: LmmsEval, folder: Path | str) -> pd.DataFrame:

@@ -20,27 +20,47 @@ from .tasks.probe_kinds import PROBES, Expectation
 
 
 class Sampling(Fetching):
-    """Which junctions become items, and how they are split. docs/streets.md explains each key."""
+    """Which junctions become items, and how they are split."""
 
     at: Literal["junctions", "cameras"] = "junctions"
+    """Where items are made. `cameras` takes every panorama on a road, and changes three defaults: `max_camera_offset_m`
+    to 10, `min_spacing_m` to 1 and `items_per_junction` to `every_arm`."""
     min_arms: int = Field(default=2, ge=2, le=26)
+    """The fewest roads that may leave a junction. Each is an option."""
     max_arms: int = Field(default=7, ge=2, le=26)
+    """The most roads that may leave a junction."""
     min_angle_deg: float = Field(default=15, gt=0, le=180)
+    """The smallest angle between two arms, in degrees."""
     round_to_deg: int | None = Field(default=None, ge=1, le=90)
+    """Round the arms' directions to a multiple of this, which must divide 360. The authors used 30. A junction whose
+    arms then coincide is left out."""
     max_camera_offset_m: float = Field(default=5, ge=0, le=20)
+    """How many metres the camera may stand from the junction."""
     min_spacing_m: float = Field(default=20, ge=0, le=2000)
-    min_building_share: float | None = Field(
-        default=None, ge=0, le=1, description="Of a junction's arms, with a building in view; all if views are drawn"
-    )
+    """The fewest metres between two junctions. Of two that are nearer, the one with more arms stays."""
+    min_building_share: float | None = Field(default=None, ge=0, le=1)
+    """The share of a junction's arms along which a building must be in view, within half the map's width. It judges the
+    whole junction, so it cannot hint at the answer. By default it is 1 for drawn views and 0 for photographs."""
     max_per_place: int | None = Field(default=625, ge=1)
+    """The most junctions to take from one place. `null` takes them all."""
     total: int | None = Field(default=None, ge=1)
+    """The most junctions in all, in equal shares. What one place lacks is taken from the others."""
     items_per_junction: Literal["auto", "one", "every_arm"] = "auto"
-    numbered_arms: bool = Field(default=False, description="Ids that tell the answer, to repeat a finished experiment")
+    """Whether a junction gives one item, or one for each arm. `auto` takes every arm if there are under 300 usable
+    junctions in all."""
+    numbered_arms: bool = False
+    """End each id with the right arm's number, which gives the answer away. It is only for repeating an experiment
+    whose items were fixed that way."""
 
     split_by: Literal["auto", "place", "strips"] = "auto"
+    """`place` puts whole places in each split, and `strips` cuts each place. `auto` prefers `place` from 8 places up;
+    if neither way fills every split, it puts all items in test and says so."""
     train_share: float = Field(default=0.5, ge=0, le=1)
+    """The share of junctions for training. The three shares add up to 1, and any may be 0."""
     validation_share: float = Field(default=0.1, ge=0, le=1)
+    """The share for choosing among checkpoints."""
     test_share: float = Field(default=0.4, ge=0, le=1)
+    """The share on which models are scored."""
 
     @property
     def shares(self) -> dict[str, float]:
@@ -73,13 +93,18 @@ class Sampling(Fetching):
 
 
 class Pairs(Settings):
-    """Ground and overhead images on disk. A bare path is a CSV file. docs/photographs.md explains each key."""
+    """Ground and overhead images on disk. A bare path is a CSV file."""
 
     layout: Literal["csv", "cvusa", "cvact", "vigor"] = "csv"
+    """A CSV file of your own, or the folder of one of these data sets."""
     path: Path
+    """The file or folder."""
     arrows: int = Field(4, ge=2, le=12)
+    """How many arrows an item has. No road is known, so they are evenly spread from a random start."""
     credit: str = ""
-    licence: str = Field("", description="Without one, the images are not exported")
+    """Who made the images."""
+    licence: str = ""
+    """The images' licence. Without one, they reach no export, report or executed notebook."""
 
     @property
     def folder(self) -> Path:
@@ -112,17 +137,24 @@ class Pairs(Settings):
 class Hub(Settings):
     """Where the images of the authors' items come from, and which of the items to ask."""
 
-    dataset: str = Field("yosubshin/m2sv-20k", description="A name on the Hugging Face hub, or the folder of a copy")
+    dataset: str = "yosubshin/m2sv-20k"
+    """A name on the Hugging Face hub, or the folder of a copy. Items that it lacks, or gives another answer, are left
+    out; over 5% of them stops the run."""
     items: Literal["table1", "all"] = "table1"
+    """The 1,000 items of the paper's Table 1, or all 10,000 validation items."""
 
 
 class PredictionsFile(Settings):
     """Answers made elsewhere, to be scored beside the rest. A bare path will do."""
 
     path: InputFile
+    """A CSV, JSON or JSON Lines file of ids and answers."""
     name: str = Field("", max_length=80)
-    prompt: str = Field("unknown", max_length=80, description="What to show as this run's prompt")
-    dataset: str | None = Field(None, description="By default, the data set that holds most of the file's ids")
+    """The run's name. By default, the file's."""
+    prompt: str = Field("unknown", max_length=80)
+    """What tables show as this run's prompt."""
+    dataset: str | None = None
+    """The data set or task that it answers. By default, the one that holds most of the file's ids."""
 
     @property
     def run(self) -> str:
@@ -138,16 +170,27 @@ class PredictionsFile(Settings):
 
 
 class Traces(Settings):
-    """Where reasoning traces come from, and which are kept. docs/training.md explains each key."""
+    """Where reasoning traces come from, and which are kept."""
 
     source: Literal["auto", "scene", "teacher", "file", "release", "hub"] = "auto"
+    """`scene` writes traces from what the drawings show; `release` and `hub` take the authors'. `auto` is `teacher` or
+    `file` if one is given, else `scene`, or `release` in a profile that has one."""
     teacher: AnyModel | None = None
+    """The model that writes the traces. Its `limit` caps the items that it is asked."""
     file: InputFile | None = None
-    dataset: str = Field("yosubshin/m2sv-sft-11k", description="For the source 'hub': a name there, or a folder")
-    brief: bool = Field(False, description="Scene traces give only the view and the conclusion")
+    """A CSV or JSON file of ids and whole replies, in the form of `predictions`."""
+    dataset: str = "yosubshin/m2sv-sft-11k"
+    """For `source: hub`, a name there or a folder, with the columns `id`, `trace` and `answer`. All its splits are
+    read."""
+    brief: bool = False
+    """Scene traces give only the view and the conclusion, in under half the tokens."""
     keep: Literal["correct", "all"] = "correct"
-    validation_share: float = Field(0.1, gt=0, lt=1, description="Held out where the items have no validation split")
-    avoid: list[str] = Field(default_factory=list, description="More evaluation sets: releases, or blueprint files")
+    """`all` also keeps traces that end in a wrong letter. One that is cut off or gives no letter is never kept."""
+    validation_share: float = Field(0.1, gt=0, lt=1)
+    """The share of junctions that is held out, where the items have no validation split."""
+    avoid: list[str] = Field(default_factory=list)
+    """More evaluation sets whose junctions must not be trained on: blueprint files, or releases by folder or
+    address."""
 
     def source_for(self, builds: bool) -> str:
         """The source, with 'auto' settled for a profile that `builds` its benchmark or else uses the authors'."""
@@ -180,16 +223,21 @@ MATCHER_RUN = "Cross-view matcher"
 class Matching(Settings):
     """How the cross-view matcher is trained."""
 
-    steps: int = Field(500, ge=0, le=1_000_000, description="Batches to train on; 0 leaves the matcher out")
-    extra_views: int = Field(600, ge=0, le=100_000, description="Drawn along the training roads, if rendered")
-    detail: Literal["coarse", "fine"] = Field("coarse", description="`fine` sees more of the road's shape")
+    steps: int = Field(500, ge=0, le=1_000_000)
+    """How many batches of 48 to train on. 0 leaves the matcher out."""
+    extra_views: int = Field(600, ge=0, le=100_000)
+    """How many more views to draw along the training roads. Photographs get none."""
+    detail: Literal["coarse", "fine"] = "coarse"
+    """`coarse` shrinks the images to 128 pixels. `fine` keeps 192, and sees more of the road's shape."""
 
 
 class Failures(Settings):
     """Which errors are tagged with failure modes, and by which models."""
 
-    per_run: int = Field(100, ge=1, le=20_000, description="The most errors of one run to tag")
+    per_run: int = Field(100, ge=1, le=20_000)
+    """The most errors of one run to tag. Raising it keeps those already chosen."""
     taggers: Annotated[list[AnyModel], BeforeValidator(listed)] = Field(default_factory=list)
+    """The models that tag errors. Each must write its reply, and takes no `prompt`."""
 
     @model_validator(mode="after")
     def _check_taggers(self) -> Self:
@@ -208,7 +256,9 @@ class OwnProbe(Settings):
     """A user's `function(items, context)`, which returns changed items, and what that should do to the answer."""
 
     function: Function
+    """`file.py:name` of a function that takes `items` and `context`, and returns the items changed."""
     expectation: Expectation = "no change"
+    """The group of probes in which it is shown, by what it should do to the answer."""
 
     @model_validator(mode="before")
     @classmethod
@@ -224,10 +274,16 @@ class Probing(Settings):
     """Which models are asked changed copies of which items. The matcher is, whenever it has been trained."""
 
     items: int = Field(200, ge=1, le=20_000)
-    models: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list, description="Run names")
-    only: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list, description="By default, all")
-    own: Annotated[list[OwnProbe], BeforeValidator(listed)] = Field(default_factory=list, description="file.py:name")
-    twin_steps: int | None = Field(None, ge=0, le=1_000_000, description="To train the second matcher briefly")
+    """How many items to probe. A model's own `limit` holds if it is lower."""
+    models: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list)
+    """The names of the runs in `models` to probe. The matcher is probed whenever it has been trained."""
+    only: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list)
+    """The names of the probes to run. By default, all."""
+    own: Annotated[list[OwnProbe], BeforeValidator(listed)] = Field(default_factory=list)
+    """Probes of your own. `file.py:name` alone will do."""
+    twin_steps: int | None = Field(None, ge=0, le=1_000_000)
+    """Train the second matcher, which sees the other wall colours, for just this many steps and with no extra views. 0
+    leaves it out. By default it is trained like the first."""
 
     @model_validator(mode="after")
     def _named_once(self) -> Self:
@@ -250,18 +306,28 @@ _NEED_ARROWS = ("few_shot", "heading_up")
 
 
 class Locating(Settings):
-    """Which cameras are to be found, on which maps, and by whom. docs/failures.md explains each key."""
+    """Which cameras are to be found, on which maps, and by whom."""
 
     widths_m: list[Annotated[int, Field(ge=60, le=5000)]] = Field(default=[100, 250, 500, 1000, 2000], min_length=1)
-    cameras: int = Field(50, ge=1, le=20_000, description="Each is asked about at every width")
-    metres_per_pixel: PositiveFloat = Field(0.625, description="The coarsest that a map may be")
-    max_turn_deg: float = Field(45, ge=0, le=90, description="How far a camera may face away from its road's line")
-    min_buildings: int = Field(2, ge=0, le=20, description="In sight, in a drawn view")
+    """The widths of the maps, in metres."""
+    cameras: int = Field(50, ge=1, le=20_000)
+    """How many cameras to find. Each is asked about at every width that fits."""
+    metres_per_pixel: PositiveFloat = 0.625
+    """The scale of a map. A map has at least `rendering.size` pixels a side, and at most 7,000."""
+    max_turn_deg: float = Field(45, ge=0, le=90)
+    """How many degrees a camera may face away from the line of its road. 90 allows any heading."""
+    min_buildings: int = Field(2, ge=0, le=20)
+    """The fewest buildings that a drawn view must show within half of `rendering.map_width_m`."""
     within_m: list[PositiveFloat] = Field(default=[1, 3, 5, 10, 20], min_length=1)
+    """The distances, in metres, at which recall is measured. Figures and `correct` use the one nearest to 10."""
     within_deg: list[Annotated[float, Field(gt=0, le=180)]] = Field(default=[1, 3, 5, 10, 20], min_length=1)
-    models: list[str] | None = Field(None, description="Run names; by default all that can write a position")
-    photographs: InputFile | None = Field(None, description="A CSV file with image, lat, lng, heading and perhaps fov")
+    """The same for the heading, in degrees."""
+    models: list[str] | None = None
+    """The names of the runs in `models` to ask. By default, all that can write a position; `[]` asks none."""
+    photographs: InputFile | None = None
+    """A CSV file of your own photographs, with `image`, `lat`, `lng`, `heading` and perhaps `fov`."""
     predictions: Annotated[list[PredictionsFile], BeforeValidator(listed)] = Field(default_factory=list)
+    """Files of answers that were made elsewhere."""
 
     @field_validator("widths_m", "within_m", "within_deg", mode="before")
     @classmethod
@@ -332,12 +398,16 @@ def _names(given: Any) -> Any:
 
 
 class Skills(Settings):
-    """Who climbs which rungs in notebook 15. docs/failures.md explains each key."""
+    """Who climbs which rungs in notebook 15."""
 
     rungs: list[RungName] = Field(default=list(LADDER), min_length=1)
-    items: int = Field(100, ge=4, le=20_000, description="The most test questions on a rung")
-    models: list[str] | None = Field(None, description="Run names; by default all that can be asked")
-    variants: bool = Field(False, description="Base, SFT and SFT+RL climb every rung, and not only those taught")
+    """Which of the ladder's questions to ask."""
+    items: int = Field(100, ge=4, le=20_000)
+    """The most questions on a rung. A model's own `limit` holds on each rung too."""
+    models: list[str] | None = None
+    """The names of the runs in `models` to ask. By default, all that can be asked."""
+    variants: bool = False
+    """Ask the Base, SFT and SFT+RL models every rung, and not only those that they were taught."""
 
     _rung_names = field_validator("rungs", mode="before")(_names)
 
@@ -348,18 +418,31 @@ class Skills(Settings):
 
 
 class Lessons(Settings):
-    """What notebooks 06 and 07 teach, and where else they test it. docs/training.md explains each key."""
+    """What notebooks 06 and 07 teach, and where else they test it."""
 
-    task: str = Field("", description="The name of one of the profile's `tasks`, to be taught in place of m2sv")
-    traces: bool = Field(True, description="Without rungs, SFT learns traces; or else the right letter alone")
-    photographs: str = Field("", description="The authors' release, on whose photographs the models are tested too")
-    other_seeds: list[str] = Field(default_factory=list, description="Profiles that are this one with another seed")
+    task: str = ""
+    """The name of one of the profile's `tasks`, to be taught in place of m2sv."""
+    traces: bool = True
+    """If false, and `sft` names no rung, SFT learns the right letter alone in place of traces."""
+    photographs: str = ""
+    """The authors' release, by address or folder. Notebook 07 then tests on its photographs too. Name it in
+    `traces.avoid` as well."""
+    other_seeds: list[str] = Field(default_factory=list)
+    """Profiles that are this one with another seed. Notebook 07 sets their gains beside its own, and leaves out any
+    with other settings."""
     sft: list[RungName] = Field(default_factory=list)
+    """The rungs that SFT teaches. With none, it teaches traces."""
     rl: list[RungName] = Field(default_factory=list)
-    examples: int = Field(1000, ge=4, le=200_000, description="The most training questions on a rung")
-    test_items: int = Field(100, ge=4, le=20_000, description="The most test questions on a rung")
+    """The rungs that GRPO teaches. With none, it teaches the whole task."""
+    examples: int = Field(1000, ge=4, le=200_000)
+    """The most training questions on a rung."""
+    test_items: int = Field(100, ge=4, le=20_000)
+    """The most test questions on a rung."""
     augment: list[Change] = Field(default_factory=list)
-    copies: int = Field(4, ge=1, le=64, description="Changed copies of each training item, if `augment` is set")
+    """How training items are changed to make more: `turn` the map by quarter turns, `mirror` both images, or deal the
+    `letters` again. Traces and test items are never changed."""
+    copies: int = Field(4, ge=1, le=64)
+    """How many changed copies of each training item `augment` adds."""
 
     _lists = field_validator("sft", "rl", "augment", mode="before")(_names)
 

@@ -14,12 +14,19 @@ ReleasedFile = Literal["eval_500.jsonl", "open_release.jsonl"]
 class Maps(Settings):
     """Which questions are taken, and where their maps come from."""
 
-    file: ReleasedFile = Field("eval_500.jsonl", description="Which of the release's two files is read")
-    limit: PositiveInt | None = Field(None, description="Take only this many questions, spread over the maps")
-    folder: InputFolder | None = Field(None, description="Maps fetched by hand; by default, a folder in the cache")
-    download: bool = Field(True, description="If false, only the maps that are already here are used")
-    longest_side: int = Field(6000, ge=100, le=15_000, description="Pixels, for a scan's copy or a PDF's page")
-    library: str = Field("https://www.loc.gov", pattern=r"^https?://[^/\s]+$", description="Or a stand-in for it")
+    file: ReleasedFile = "eval_500.jsonl"
+    """The 499 questions of the authors' leaderboard, or all 11,176."""
+    limit: PositiveInt | None = None
+    """Take only this many questions, spread over the maps, and fetch only their maps."""
+    folder: InputFolder | None = None
+    """Where you put maps that you fetched by hand. By default, `data/_downloads/maps-by-hand`."""
+    download: bool = True
+    """If false, only the maps that are already here are used."""
+    longest_side: int = Field(6000, ge=100, le=15_000)
+    """The most pixels on a side of a map from an IIIF server, a site's page or a PDF. Other files are kept as they
+    come."""
+    library: str = Field("https://www.loc.gov", pattern=r"^https?://[^/\s]+$")
+    """The Library of Congress's site, or a stand-in for it."""
 
     @property
     def dataset(self) -> str:
@@ -36,9 +43,13 @@ class Sheets(Settings):
     """How many map sheets are drawn from the extracts, and how many questions are asked of each."""
 
     count: int = Field(default=8, ge=1, le=200)
+    """How many sheets to draw, from the extracts in turn. Any two share under 5% of a sheet's ground."""
     questions: int = Field(default=10, ge=1, le=50)
+    """How many questions are asked of each sheet."""
     separate_legends: int = Field(default=2, ge=0)
-    hard: int = Field(default=0, ge=0, le=200, description="Further sheets, at the hard level")
+    """How many sheets come as two images, a chart and its legend."""
+    hard: int = Field(default=0, ge=0, le=200)
+    """How many more sheets to draw at the hard level. The others and their questions stay as they are."""
 
 
 View = Literal["tiles", "downscaled", "overview", "blind"]
@@ -61,26 +72,42 @@ Writer = Annotated[AnyModel, AfterValidator(require_writer)]
 class Calibrating(Settings):
     """How the judge is measured against people."""
 
-    ratings: int = Field(2000, ge=1, le=20_000, description="How many replies the study page offers people to rate")
-    min_ratings: int = Field(30, ge=4, description="Fewer rated replies than this give no calibration")
-    min_beta: float = Field(0.5, gt=0, le=1, description="A judge with a smaller slope cannot be inverted")
-    published: bool = Field(False, description="Use the paper's coefficients, which are for a GPT-4o judge")
+    ratings: int = Field(2000, ge=1, le=20_000)
+    """How many replies the study page offers people to rate."""
+    min_ratings: int = Field(30, ge=4)
+    """With fewer rated replies than this, there is no calibration."""
+    min_beta: float = Field(0.5, gt=0, le=1)
+    """With a smaller slope than this, the judge follows people too loosely to be corrected."""
+    published: bool = False
+    """Use the paper's coefficients. They hold only for its judge, `gpt-4o`, and are refused for any other."""
 
 
 class Curating(Settings):
     """Who proposes questions, who may answer them, and which models cull them."""
 
     proposer: Writer | None = None
-    view: Literal["tiles", "downscaled", "overview"] = Field("tiles", description="How the proposer sees a map")
-    per_map: int = Field(30, ge=1, le=200, description="How many questions are asked for on each map")
-    examples: int = Field(50, ge=1, le=500, description="How many seeds of the map's type the proposer is shown")
-    maps: PositiveInt | None = Field(None, description="Propose on no more than this many maps")
-    new_maps: dict[str, InputFolder] = Field(default_factory=dict, description="By map type, maps with no seeds")
-    topics: list[str] = Field(default_factory=list, description="Propose and serve only these map types")
-    quiz: int = Field(120, ge=1, le=2000, description="How many seeds of a map type a person answers to qualify")
-    min_quiz: int = Field(20, ge=1, description="Fewer seeds than this qualify nobody, and give no quintiles")
-    pass_mark: float = Field(0.95, ge=0, lt=1, description="The calibrated accuracy that a person must exceed")
-    blind: list[Writer] = Field(default_factory=list, description="The first model culls, and a later one confirms")
+    """The model that writes questions."""
+    view: Literal["tiles", "downscaled", "overview"] = "tiles"
+    """How the proposer sees a map."""
+    per_map: int = Field(30, ge=1, le=200)
+    """How many questions it is asked to write on each map."""
+    examples: int = Field(50, ge=1, le=500)
+    """How many existing questions (seeds) of the same map type it is shown, from other maps where possible."""
+    maps: PositiveInt | None = None
+    """The most maps to propose on, taken from each map type in turn. By default, all."""
+    new_maps: dict[str, InputFolder] = Field(default_factory=dict)
+    """Maps that have no seeds, as a folder for each map type: `{Urban: scans/cities}`. They come first."""
+    topics: list[str] = Field(default_factory=list)
+    """The map types to propose on and to put to people. By default, all."""
+    quiz: int = Field(120, ge=1, le=2000)
+    """How many seeds of a map type a person answers to qualify, or all of them if there are fewer."""
+    min_quiz: int = Field(20, ge=1)
+    """A map type with fewer seeds than this qualifies nobody, and fewer timed seeds give no difficulty."""
+    pass_mark: float = Field(0.95, ge=0, lt=1)
+    """The calibrated accuracy that a person must exceed to qualify."""
+    blind: list[Writer] = Field(default_factory=list)
+    """Different models that answer without the map. The first culls the questions that it gets right, and a later one
+    confirms the rest."""
 
     @field_validator("topics", "blind", mode="before")
     @classmethod

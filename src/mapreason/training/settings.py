@@ -1,4 +1,4 @@
-"""The `sft` and `rl` blocks of a profile. docs/training.md explains each key."""
+"""The `sft` and `rl` blocks of a profile."""
 
 from importlib.util import find_spec
 from typing import Any, ClassVar, Literal, Self
@@ -15,10 +15,15 @@ class Lora(Settings):
     """The shape of a new adapter. `targets` are layers of the language model, never of the vision tower."""
 
     rank: int = Field(16, ge=1, le=1024)
+    """The adapter's rank."""
     alpha: PositiveInt = 32
+    """Its scale is this divided by the rank."""
     dropout: float = Field(0.05, ge=0, lt=1)
+    """The share of its inputs that is dropped in SFT."""
     targets: list[str] = PROJECTIONS
-    connector: bool = Field(False, description="Adapt the layers between the vision tower and the language model")
+    """The layers of the language model to adapt. The vision tower is always frozen."""
+    connector: bool = False
+    """Also adapt the layers between the vision tower and the language model. With `targets: []`, only those."""
 
     @model_validator(mode="after")
     def _adapts_something(self) -> Self:
@@ -31,8 +36,12 @@ class Curriculum(Settings):
     """In what order, or how often, examples are met. Training reads their `difficulty`; `by` says how it is found."""
 
     by: Literal["rung", "symmetry", "pass_rate"] = "rung"
+    """What makes an example hard: a higher `rung`, of two or more in `lessons`; more evenly spread arms (`symmetry`);
+    or a lower `pass_rate` of the starting model, which is asked every example first."""
     prefer: Literal["easy_first", "easy", "middle", "hard"] = "easy_first"
-    samples: int = Field(4, ge=2, le=64, description="Replies that measure a pass rate, unless letters are scored")
+    """`easy_first` orders the examples from easy to hard. The others draw those examples up to ten times as often."""
+    samples: int = Field(4, ge=2, le=64)
+    """How many replies measure a pass rate. A model that is scored by letters gives a probability instead."""
 
     @model_validator(mode="before")
     @classmethod
@@ -44,9 +53,13 @@ class Vllm(Settings):
     """vLLM draws GRPO's replies: on the training GPUs, or on the server at `url`."""
 
     url: str | None = Field(None, pattern=r"^https?://[^\s/@]+/?$")
-    gpu_share: float = Field(0.3, gt=0, lt=1, description="Of each training GPU's memory")
+    """A vLLM server with GPUs of its own. Without one, vLLM runs on the training GPUs."""
+    gpu_share: float = Field(0.3, gt=0, lt=1)
+    """The share of each training GPU's memory that vLLM takes. It must hold a second copy of the weights."""
     tensor_parallel: PositiveInt = 1
-    sleep: bool = Field(False, description="Give the memory back during each optimiser step")
+    """Over how many GPUs vLLM splits the model. It must divide `processes` × `nodes`."""
+    sleep: bool = False
+    """Give that memory back during each optimiser step."""
 
 
 class Stage(Settings):
@@ -59,27 +72,47 @@ class Stage(Settings):
     }
 
     learning_rate: PositiveFloat
-    warmup: float = Field(ge=0, lt=1, description="The share of the steps over which the rate rises")
+    """The peak of a cosine schedule."""
+    warmup: float = Field(ge=0, lt=1)
+    """The share of the steps over which the learning rate rises."""
     weight_decay: NonNegativeFloat = 0
+    """The optimiser's weight decay."""
     epochs: PositiveFloat
-    max_steps: PositiveInt | None = Field(None, description="Takes the place of `epochs`")
-    max_hours: PositiveFloat | None = Field(None, description="End at a checkpoint after this much training")
+    """How many times to pass over the examples."""
+    max_steps: PositiveInt | None = None
+    """A number of steps, in place of `epochs`."""
+    max_hours: PositiveFloat | None = None
+    """End at a checkpoint after this many hours of training, over all attempts. Raise it, and training goes on from
+    there."""
     batch_size: PositiveInt = 4
+    """How many examples, or in GRPO replies, one process takes in one pass."""
     accumulation: PositiveInt = 1
-    trial: bool | None = Field(None, description="First find a batch size that fits. By default, on a GPU only")
-    check_every: PositiveInt = Field(50, description="Steps from one checkpoint to the next")
+    """How many passes make one step."""
+    trial: bool | None = None
+    """First try two steps on the longest example, and lower `batch_size` until they fit in memory. By default, only on
+    a GPU."""
+    check_every: PositiveInt = 50
+    """The steps from one checkpoint to the next."""
     validation_limit: PositiveInt | None = None
-    max_length: PositiveInt = Field(8192, description="Tokens of images, prompt and reply together")
+    """The most validation items to use at each checkpoint. By default, all."""
+    max_length: PositiveInt = 8192
+    """The most tokens of images, prompt and reply together. A longer example is refused by name, never cut."""
     lora: Lora = Lora()
+    """The shape of a new adapter. GRPO trains a copy of SFT's adapter, so it reads this only after `method: full`."""
     curriculum: Curriculum | None = None
-    balance: bool = Field(False, description="Spread each `answer` evenly over the batches")
+    """The order in which examples are met. `curriculum: rung` is short for `{by: rung}`."""
+    balance: bool = False
+    """Spread each answer evenly over the batches. A small batch that leans to one answer mostly teaches that letter."""
     report_to: list[Literal["tensorboard", "trackio", "wandb"]] = Field(default_factory=list)
-    activation_checkpointing: bool | None = Field(None, description="By default, on a GPU only")
+    """The trackers to report to. You install them yourself."""
+    activation_checkpointing: bool | None = None
+    """Save memory at the cost of time. By default, only on a GPU."""
     processes: int = Field(1, ge=1, le=64)
+    """How many processes train on each node, one for each GPU. Each holds a whole copy of the model."""
     nodes: int = Field(1, ge=1, le=1024)
-    launcher: list[str] = Field(
-        ["srun", "--ntasks-per-node=1"], min_length=1, description="Runs a command on each node"
-    )
+    """How many machines train. They need the same paths to the project, the run and the Hugging Face cache."""
+    launcher: list[str] = Field(["srun", "--ntasks-per-node=1"], min_length=1)
+    """The command that starts a program on each node."""
 
     @property
     def world_size(self) -> int:
@@ -121,11 +154,15 @@ class Sft(Stage):
     """Supervised fine-tuning. The defaults are the m2sv paper's, where it gives them."""
 
     method: Literal["lora", "full"] = "lora"
+    """`full` trains the whole language model. Give the student `dtype: float32` for that if memory allows, since small
+    updates are lost in bfloat16."""
     learning_rate: PositiveFloat = 2e-4
     warmup: float = Field(0.03, ge=0, lt=1)
     epochs: PositiveFloat = 4
-    patience: PositiveInt | None = Field(3, description="Stop after this many checks without a lower validation loss")
-    keep_all: bool = Field(False, description="Keep every checkpoint, and not only the best and the last")
+    patience: PositiveInt | None = 3
+    """Stop after this many checks without a lower validation loss. `null` never stops early."""
+    keep_all: bool = False
+    """Keep every checkpoint, for a learning curve, and not only the best and the last."""
 
 
 class Rl(Stage):
@@ -135,16 +172,29 @@ class Rl(Stage):
     warmup: float = Field(0.02, ge=0, lt=1)
     epochs: PositiveFloat = 1
     generations: int = Field(4, ge=2)
-    generation_batch_size: PositiveInt | None = Field(None, description="By default, the replies of one step")
-    beta: NonNegativeFloat = Field(0.03, description="The weight of the KL term")
+    """How many replies are drawn for each prompt."""
+    generation_batch_size: PositiveInt | None = None
+    """How many replies are drawn at once; by default, those of one step. Both `generations` and `batch_size` ×
+    `processes` × `nodes` must divide it."""
+    beta: NonNegativeFloat = 0.03
+    """The weight of the KL term, which keeps the model near the one that SFT made."""
     loss: Literal["dapo", "grpo", "dr_grpo"] = "dapo"
+    """The `loss_type` that trl uses."""
     max_tokens: PositiveInt = 2048
+    """The longest reply. One that is cut off earns 0."""
     temperature: PositiveFloat = 0.7
+    """The temperature at which replies are drawn."""
     top_p: float = Field(0.8, gt=0, le=1)
+    """Replies are drawn from the likeliest tokens that hold this share of the probability."""
     repetition_penalty: PositiveFloat = 1
-    drop_ties: bool = Field(False, description="Leave out a prompt whose replies all earn the same reward")
+    """Above 1, replies repeat themselves less."""
+    drop_ties: bool = False
+    """Leave out of the loss a prompt whose replies all earn the same reward. No other is drawn in its place."""
     vllm: Vllm | None = None
+    """Have vLLM draw the replies: `true` on the training GPUs, or a server's address. It needs an environment of its
+    own."""
     export: bool = True
+    """Write a merged copy of the chosen checkpoint."""
 
     @property
     def replies_at_once(self) -> int:

@@ -38,6 +38,7 @@ class RandomModel(Model):
 
     backend: Literal["random"] = "random"
     seed: NonNegativeInt = 0
+    """Decides its picks."""
 
     def describe(self) -> dict[str, Any]:
         return self._description("Random", "baseline", "none")
@@ -51,6 +52,7 @@ class ConstantModel(Model):
 
     backend: Literal["constant"] = "constant"
     letter: str = Field("A", pattern="^[A-Z]$")
+    """The letter that it gives."""
 
     def describe(self) -> dict[str, Any]:
         return self._description(f"Always {self.letter}", "baseline", "none")

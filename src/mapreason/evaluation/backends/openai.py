@@ -35,7 +35,7 @@ TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
 class OpenAIModel(PricedModel):
-    """A model behind an OpenAI-compatible server. Prices are in dollars for a million tokens."""
+    """A model behind any OpenAI-compatible server. A setting that you leave out is not sent."""
 
     _NEUTRAL: ClassVar[set[str]] = PricedModel._NEUTRAL | {
         *("api_key_env", "concurrency", "attempts", "timeout_s", "rebuys", "batch")
@@ -43,19 +43,37 @@ class OpenAIModel(PricedModel):
 
     backend: Literal["openai"] = "openai"
     model: str
+    """The server's name for the model. Pin a dated name, since replies are reused by this name alone."""
     base_url: str = OPENAI_URL
+    """The server's address."""
     api_key_env: str | None = None
+    """The environment variable that holds the key. By default it is `OPENAI_API_KEY` for OpenAI, and other servers get
+    no key."""
     max_tokens: PositiveInt | None = None
+    """The longest reply, hidden reasoning included, so be generous. It is sent as `max_completion_tokens`; for a server
+    that knows only the older field, set `extra_body: {max_tokens: N}`."""
     temperature: NonNegativeFloat | None = None
+    """The sampling temperature."""
     reasoning_effort: str | None = None
+    """How long a reasoning model thinks, such as `low`, `medium` or `high`."""
     detail: Literal["auto", "low", "high", "original"] | None = None
+    """How closely the server looks at an image."""
     image_size: Annotated[int, Field(ge=32, le=8192)] | None = None
+    """A larger image is shrunk to this many pixels on its longer side before it is sent."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
+    """More fields for the request, such as `{seed: 1}`. `stream`, `messages`, function tools and an `n` above 1 are
+    refused, since their output cannot be scored."""
     concurrency: int = Field(8, ge=1, le=512)
+    """How many requests are in flight at once."""
     attempts: int = Field(5, ge=1, le=20)
+    """How often a request is tried. A wait that the server asks for is kept, up to 120 seconds."""
     timeout_s: PositiveFloat = 600
-    batch: bool = Field(False, description="Ask through the batch API, at half of the prices given")
-    rebuys: NonNegativeInt = Field(0, description="How often to buy again what was billed, failed and was set aside")
+    """The seconds that one attempt may take in all."""
+    batch: bool = False
+    """Ask through OpenAI's batch API, at half of the prices given. Under `max_dollars` give `max_tokens` too, or the
+    jobs will be small and many."""
+    rebuys: NonNegativeInt = 0
+    """How many more times to buy an item that was set aside because its replies were billed but unusable."""
 
     @field_validator("base_url")
     @classmethod

@@ -100,15 +100,20 @@ class ClassBackend(PythonBackend):
 
 
 class PythonModel(PricedModel):
-    """A `function` that is called with a `Request` and the `settings`. Change `version` to have it asked afresh."""
+    """A function of your own, from a `Request` to text. `backend: "file.py:Class"` names a `Backend` class instead."""
 
     _NEUTRAL: ClassVar[set[str]] = PricedModel._NEUTRAL | {"function", "concurrency"}
 
     backend: Literal["python"] = "python"
     function: Function
+    """The function, as `file.py:name` or `package.module:name`."""
     settings: dict[str, Any] = Field(default_factory=dict)
+    """Its keyword arguments. If one names a file or folder, a change in that has the function asked afresh."""
     version: str = ""
+    """Any text. Change it to have the function asked afresh after a change that we cannot see, such as in a server or
+    an installed package."""
     concurrency: int = Field(1, ge=1, le=512)
+    """How many threads call it at once."""
 
     def describe(self) -> dict[str, Any]:
         return self._description(function_name(self.function), "generate", "as stored")

@@ -35,22 +35,38 @@ class TransformersModel(Model):
 
     backend: Literal["transformers"] = "transformers"
     model: str = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    """A name on the hub, with safetensors weights, or a folder. It is downloaded on first use, into `HF_HOME`."""
     revision: str | None = None
+    """The branch, tag or commit on the hub."""
     adapter: InputFolder | None = None
-    trained: str = Field(
-        "", pattern=r"^([^:/\\]+:(base|sft|rl))?$", description="PROFILE:base, PROFILE:sft or PROFILE:rl"
-    )
-    parameters_b: PositiveFloat | None = Field(None, description="Billions, for a plan without the model's config")
+    """The folder of a peft adapter."""
+    trained: str = Field("", pattern=r"^([^:/\\]+:(base|sft|rl))?$")
+    """`PROFILE:base`, `PROFILE:sft` or `PROFILE:rl` takes the student of a profile with the same `out`. It is asked as
+    that student is, except where this entry says otherwise."""
+    parameters_b: PositiveFloat | None = None
+    """The model's billions of parameters. A training plan uses it if the model's `config.json` cannot be fetched."""
     scoring: Literal["generate", "letters"] = "generate"
+    """`generate` lets it write. `letters` starts the reply for it and takes the most probable option, in one forward
+    pass and with no reasoning."""
     image_size: Annotated[int, Field(ge=32, le=8192)] | None = None
+    """The longer side of an image, in pixels; by default, the model's own. SmolVLM needs a multiple of 64, and its
+    tiling is always off."""
     max_tokens: PositiveInt = 1024
+    """The longest reply."""
     temperature: NonNegativeFloat = 0
+    """0 always takes the likeliest token. Above 0, items are asked one at a time, each with its own seed."""
     repetition_penalty: PositiveFloat = 1
+    """Above 1, replies repeat themselves less."""
     seed: NonNegativeInt = 0
+    """Decides what is sampled at a temperature above 0."""
     load_in_4bit: bool = False
+    """Load the weights as NF4, through bitsandbytes. For a student, this makes the training QLoRA."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """`auto` is float32 on a CPU, and the checkpoint's own type on a GPU."""
     device: str = "auto"
+    """Where it runs, such as `cpu` or `cuda:1`. `auto` uses a GPU if there is one."""
     batch_size: PositiveInt = 4
+    """How many items are asked at once."""
 
     # Why the weights that `trained` names are not at hand. Reading a profile looks for them, and sets this.
     _not_trained: str = PrivateAttr("only a profile's `models`, `experiments` and `student` can name one")

@@ -58,11 +58,17 @@ def jittered(image: Image.Image, amount: float, seed: str) -> Image.Image:
 
 
 class Vote(Solver):
+    """Takes the majority of several replies, with the share that agrees as its confidence. A tie goes to the
+    earliest."""
+
     _function = vote
 
     name: Literal["vote"] = "vote"
     samples: int = Field(5, ge=1, le=256)
-    jitter: float = Field(0, ge=0, le=0.3, description="How much the last image changes from sample to sample")
+    """How many replies vote."""
+    jitter: float = Field(0, ge=0, le=0.3)
+    """For a model that always says the same: the largest share that is cut off each edge of the last image, and by
+    which its brightness changes."""
 
     def label(self) -> str:
         return f"vote of {self.samples}{' jittered' * bool(self.jitter)}"
@@ -81,12 +87,17 @@ def few_shot(
 
 
 class FewShot(Solver):
+    """Shows answered items first. They come from the train split, and in MapQA from other maps."""
+
     _function = few_shot
 
     name: Literal["few_shot"] = "few_shot"
     examples: int = Field(3, ge=1, le=100)
+    """How many items are shown."""
     seed: NonNegativeInt = 0
-    worked: InputFile | None = Field(None, description="Replies to training items, to show in place of bare answers")
+    """Decides which."""
+    worked: InputFile | None = None
+    """For m2sv, a file of whole replies to show in place of bare answers, such as notebook 05's `traces.parquet`."""
 
     def label(self) -> str:
         return f"{self.examples}-shot"
@@ -107,6 +118,8 @@ def heading_up(request: Request, task: SolverContext) -> Solving:
 
 
 class HeadingUp(Solver):
+    """Adds the map once for each arrow, turned so that this arrow points up. It needs an m2sv benchmark built here."""
+
     _function = heading_up
 
     name: Literal["heading_up"] = "heading_up"
@@ -149,16 +162,21 @@ def own_confidence(reply: Reply) -> float | None:
 
 
 class Escalate(Solver):
-    """A try is sure if the model's own confidence, or else the agreement of `tries` samples, reaches `threshold`."""
+    """Keeps the first reply if it is sure, and otherwise votes or asks a stronger model."""
 
     _function = escalate
 
     name: Literal["escalate"] = "escalate"
     threshold: float = Field(0.9, gt=0, le=1)
+    """The confidence at which a reply is sure."""
     tries: int = Field(2, ge=1, le=256)
-    samples: int = Field(7, ge=2, le=256, description="In all, for an item that is in doubt")
+    """For a model that states no confidence, how many replies are drawn. Their agreement is its confidence."""
+    samples: int = Field(7, ge=2, le=256)
+    """How many replies vote, in all, on an item that is in doubt."""
     jitter: float = Field(0, ge=0, le=0.3)
-    model: Any = Field(None, description="A stronger model, to ask in place of more samples")
+    """As for `vote`."""
+    model: Any = None
+    """A stronger model to ask in place of voting, written like an entry of `models`."""
 
     @field_validator("model")
     @classmethod
@@ -206,11 +224,13 @@ def _watched_steps(solving: Any, watch: Watch, request: Request) -> Solving:
 
 
 class OwnSolver(Solver):
-    """A generator `function`, which is called with a request, a task and the `settings`."""
+    """A solver of your own. `solver: file.py:name` is short for it."""
 
     name: Literal["python"] = "python"
     function: Function
+    """`file.py:name` of a generator function, which is called with a request and a task."""
     settings: dict[str, Any] = Field(default_factory=dict)
+    """Its keyword arguments."""
 
     def starter(self) -> Any:
         function, _, watch = load_function(self.function)

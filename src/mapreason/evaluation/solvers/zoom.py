@@ -213,13 +213,22 @@ def continued(request: Request, turns: list[Turn], prompt: str) -> Request:
 
 
 class Zoom(Solver):
+    """Lets the model call `crop` and `turn` on any image. In MapQA it starts from downscaled sheets, and crops the
+    originals."""
+
     _function = zoom
 
     name: Literal["zoom"] = "zoom"
     max_calls: int = Field(4, ge=1, le=40)
-    size: int = Field(768, ge=32, le=8192, description="The longer side of a crop, in pixels")
+    """The most calls on one item. A model that still calls after that is cut off, and so wrong."""
+    size: int = Field(768, ge=32, le=8192)
+    """The longer side of a crop, in pixels."""
     protocol: Literal["auto", "text"] = "auto"
-    first: str = Field("", description="Calls that are made for the model before it is asked, written as it would")
+    """`auto` offers the tools natively to a hosted model, and goes on in text if the server refuses them. In `text` the
+    model ends its reply with a call."""
+    first: str = ""
+    """Calls to make before the model is asked, as in `crop(image=1, left=300, top=300, right=700, bottom=700)`. Edges
+    run from 0 to 1000."""
 
     @field_validator("first")
     @classmethod

@@ -25,15 +25,22 @@ from ...osm import Cues, metres_per_degree
 class Rendering(Settings):
     """How the two images of an item are made."""
 
-    size: int = Field(640, ge=64, le=2048, description="Side of both square images, in pixels")
-    map_width_m: float = Field(160, ge=40, le=1000, description="Ground that the map covers from side to side")
-    fov: float = Field(120, ge=30, le=140, description="The street view's field of view, in degrees")
+    size: int = Field(640, ge=64, le=2048)
+    """The side of both square images, in pixels."""
+    map_width_m: float = Field(160, ge=40, le=1000)
+    """The metres of ground that the map covers from side to side. Sampling uses it too."""
+    fov: float = Field(120, ge=30, le=140)
+    """The street view's field of view, in degrees."""
     jpeg_quality: int = Field(90, ge=30, le=100)
-    workers: int | None = Field(None, ge=1, le=256, description="Drawing processes; by default one a core, up to 8")
+    """The quality at which images are saved."""
+    workers: int | None = Field(None, ge=1, le=256)
+    """How many processes draw. By default one for each core, up to 8. The images do not depend on it."""
     cues: Cues = Cues()
-    # A data set that is already built sets these two, so that its pictures and their names stay. See _migrations.
+    """What each drawn image shows. Changing one cue leaves all else in the picture as it was."""
     short_fingerprints: bool = False
+    """Leave this out. A data set that is already built sets it, so that its files keep their names."""
     kept_underground: bool = False
+    """Leave this out. A data set that is already built sets it, so that its pictures stay the same."""
 
     @field_validator("cues", mode="before")
     @classmethod
@@ -319,7 +326,9 @@ class Credited(SourceSettings):
     """A source whose credit and licence a profile may state."""
 
     credit: str = ""
-    licence: str = Field("", description="Without one, the images are not exported")
+    """Who made the images."""
+    licence: str = ""
+    """The images' licence. Without one, they reach no export or report."""
 
 
 # The default source, which takes no photograph.

@@ -52,9 +52,13 @@ ZOOM_0_METRES_PER_PIXEL = 156_543.034
 class _Google(SourceSettings):
     source: Literal["google"] = "google"
     url: Url = "https://maps.googleapis.com"
+    """The address of Google's API."""
     key_env: Variable = "GOOGLE_MAPS_API_KEY"
+    """The environment variable that holds your key."""
     secret_env: Variable = "GOOGLE_MAPS_SIGNING_SECRET"
+    """The environment variable that holds your secret for signing addresses, if you have one."""
     requests_per_second: PositiveFloat = 400
+    """The rate limit, which shards divide."""
 
     def check(self, sources: Consent, rendering: Rendering) -> None:
         if not sources.accept_google_terms:
@@ -67,8 +71,12 @@ class _Google(SourceSettings):
 
 
 class GoogleStreet(_Google):
+    """Google Street View's outdoor panoramas, of at most 640 pixels and 120°. They are never exported."""
+
     dollars_per_1000: float = Field(7, ge=0)
-    contributed: bool = Field(True, description="Whether panoramas that users uploaded may be taken")
+    """The price of a thousand images."""
+    contributed: bool = True
+    """Whether panoramas that users uploaded may be taken."""
 
     def check(self, sources: Consent, rendering: Rendering) -> None:
         super().check(sources, rendering)
@@ -80,8 +88,14 @@ class GoogleStreet(_Google):
 
 
 class GoogleOverhead(_Google):
+    """Google's satellite maps. They are never exported, and are reported to be refused to projects billed in the
+    EEA."""
+
     dollars_per_1000: float = Field(2, ge=0)
-    zoom: int | None = Field(None, ge=15, le=21, description="A fixed zoom, in place of a fixed width on the ground")
+    """The price of a thousand images."""
+    zoom: int | None = Field(None, ge=15, le=21)
+    """A fixed zoom, in place of a fixed width on the ground. 19 gives the authors' maps, which are 191 m ×
+    cos(latitude) wide."""
 
     def check(self, sources: Consent, rendering: Rendering) -> None:
         super().check(sources, rendering)

@@ -64,20 +64,32 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 class GeoTiff(Credited):
+    """An orthophoto of your own, which is turned to true north."""
+
     source: Literal["geotiff"] = "geotiff"
     path: InputFile
+    """An 8-bit raster in any projection. Join several with `gdalbuildvrt`."""
 
     def open(self, rendering: Rendering, cache: Path) -> "OverheadSource":
         return LocalOrthophoto(self, rendering)
 
 
 class Orthophotos(Credited):
+    """Orthophotos from a `tiles` or `wms` (1.3.0, EPSG:3857) server. A country's name fills in the keys of its national
+    service. Japan's terms for this use are unknown, so it has no licence until you set one."""
+
     source: Literal["tiles", "wms", "usa", "france", "spain", "netherlands", "switzerland", "japan"]
     url: Url
+    """A WMS address; or Web Mercator tiles, with `{z}`, `{x}` and `{y}` or `{-y}`; or one picture, with `{bbox}` and
+    `{size}`. Changing a country's `url` or `layer` drops its licence."""
     layer: str = ""
+    """The layer of a WMS."""
     max_zoom: int = Field(19, ge=14, le=23)
+    """The server's deepest level of tiles."""
     key_env: Variable | None = None
+    """The environment variable whose value replaces `{key}` in `url`."""
     requests_per_second: PositiveFloat = 20
+    """The rate limit, which shards divide."""
 
     @model_validator(mode="before")
     @classmethod

@@ -129,19 +129,28 @@ def _blend(pixels: np.ndarray, places: np.ndarray, step: int, weights: np.ndarra
 
 
 class Panoramax(SourceSettings):
+    """360° pictures from Panoramax that have a heading and a licence. It needs no key."""
+
     source: Literal["panoramax"] = "panoramax"
     url: Url = "https://api.panoramax.xyz/api"
+    """The federated catalogue, or one instance's `/api`."""
     requests_per_second: PositiveFloat = 10
+    """The rate limit, which shards divide."""
 
     def open(self, rendering: Rendering, cache: Path) -> "StreetSource":
         return PanoramaxViews(self, rendering, cache)
 
 
 class Mapillary(SourceSettings):
+    """360° pictures from Mapillary, at their reconstructed pose where there is one. They are CC BY-SA 4.0."""
+
     source: Literal["mapillary"] = "mapillary"
     url: Url = "https://graph.mapillary.com"
+    """The address of its API."""
     key_env: Variable = "MAPILLARY_ACCESS_TOKEN"
+    """The environment variable that holds your token."""
     requests_per_second: PositiveFloat = 100
+    """The rate limit, which shards divide."""
 
     def open(self, rendering: Rendering, cache: Path) -> "StreetSource":
         return MapillaryViews(self, rendering, cache)
@@ -352,10 +361,17 @@ class MapillaryViews(_Panoramas):
 
 
 class Folder(Credited):
+    """Your own equirectangular panoramas, each with a GPS position and a heading in its tags."""
+
     source: Literal["folder"] = "folder"
     path: InputFolder
+    """A folder of JPEG, PNG, WebP or TIFF files. Subfolders are read too."""
     heading_from: Literal["auto", "exif", "xmp"] = "auto"
-    declination_deg: float | None = Field(None, ge=-90, le=90, description="Magnetic north, east of true north")
+    """Which tag holds the heading: EXIF's `GPSImgDirection` or XMP's `GPano:PoseHeadingDegrees`. `auto` skips a file if
+    they differ by over 10°, and takes exactly 0 for unknown, since cameras write that."""
+    declination_deg: float | None = Field(None, ge=-90, le=90)
+    """How many degrees magnetic north lies east of true north. Without it, a file with a magnetic heading is
+    skipped."""
 
     def open(self, rendering: Rendering, cache: Path) -> "StreetSource":
         return FolderViews(self, rendering)

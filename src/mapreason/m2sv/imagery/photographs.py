@@ -51,16 +51,25 @@ else:
 
 
 class Sources(Settings):
-    """Where an item's two images come from, and what may be spent on them. docs/photographs.md explains each key."""
+    """Where an item's two images come from, and what may be spent on them."""
 
     street: Street = Drawn()
+    """Where street views come from: one of the sources below, or `file.py:Class` for your own."""
     overhead: Overhead = Drawn()
+    """Where maps come from, in the same way."""
     overhead_by_place: dict[str, Overhead] = Field(default_factory=dict)
+    """Another source of maps for some places, as in `{"Madrid, Spain": spain}`."""
     accept_google_terms: bool = False
+    """A Google source runs only if this is true. Its terms are reported to forbid storing its imagery, and training or
+    testing models on it."""
     max_dollars: float = Field(0, ge=0)
+    """The most that one build may still have to pay for images, at list price and with no free allowance."""
     max_requests: PositiveInt | None = None
+    """The most requests for images that one build may send."""
     concurrency: int = Field(32, ge=1, le=256)
+    """How many requests are in flight at once."""
     export: bool = False
+    """Notebook 02 writes a copy to publish, in `data/PROFILE/export`."""
 
     def for_shard(self, shard: str) -> Self:
         """The same sources with each rate limit divided, so that n shards together keep to it."""
