@@ -1,6 +1,7 @@
 """A program that follows the README and the manual keeps working: their examples run, and their names exist."""
 
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -55,3 +56,7 @@ def test_every_name_that_it_shows_exists(page, capsys):
     for package, name in re.findall(rf"(?<![\w./-])(?:mapreason\.)?({packages})\.(?!py\b|md\b|yml\b|pbf\b)(\w+)", code):
         is_key = package in keys and name in keys[package].model_fields
         assert is_key or hasattr(getattr(mapreason, package), name), f"{package}.{name}"
+
+
+def test_the_reference_of_keys_is_up_to_date():
+    assert PAGES["keys"] == runpy.run_path(ROOT / "tools/keys.py")["page"](), "run: python tools/keys.py"

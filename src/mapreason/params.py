@@ -151,59 +151,119 @@ SOURCE_KEYS = {"extracts", "places", "pairs", "blueprint", "release", "questions
 
 
 class _Analysis(Settings):
-    min_bin: int = Field(10, ge=2, description="Bins with fewer items are listed but not drawn")
-    min_items: PositiveInt = Field(20, description="Sets of fewer items are left out of the difficulty analyses")
-    expert: str = Field("Expert", description="The person whose times define difficulty")
-    parameters_b: dict[str, PositiveFloat] = Field(default_factory=dict, description="Billions, by a model's name")
+    min_bin: int = Field(10, ge=2)
+    """A bin with fewer junctions, or MapQA questions, is listed in the CSV file but not drawn."""
+    min_items: PositiveInt = 20
+    """A set of fewer items is left out of notebook 09."""
+    expert: str = "Expert"
+    """The person, by name or pseudonym, whose times define difficulty. Without them, the group's median does."""
+    parameters_b: dict[str, PositiveFloat] = Field(default_factory=dict)
+    """Each model's billions of parameters, by its name, for MapQA's Figure 6."""
 
 
 class Run(Settings):
-    """A checked profile, and the folders of its run. docs/running.md explains each key."""
+    """A checked profile, and the folders of its run."""
 
     profile: str = "quickstart"
+    """Names the run's folders, `data/PROFILE` and `figures/PROFILE`. Left out, it is the file's name."""
     out: Path = Field(Path(), validate_default=True)
+    """The folder under which `data/` and `figures/` are written."""
     benchmark: Literal["m2sv", "mapqa"] = "m2sv"
+    """Which benchmark's notebooks are run."""
     notebooks: list[str] = Field(default_factory=list)
+    """The notebooks to run, by number. By default, all of the benchmark's."""
     on_request: list[str] = Field(default_factory=list)
     """Notebooks that are left out until `--only` or `notebooks` names them. Once one has run, it is kept current."""
     seed: NonNegativeInt = 0
+    """Decides the sampling, the order of the items, and each volunteer's order."""
     extracts: list[InputFile] = Field(default_factory=list)
+    """OpenStreetMap files to build a benchmark from. Each is a place, named after its file."""
     places: list[str] = Field(default_factory=list)
+    """Names of places to download from OpenStreetMap, or a file of up to 1,000: a `.txt` file with one on each line, or
+    a CSV file with a `city` or `place` column and perhaps `state` and `country`."""
     pairs: Pairs | None = None
+    """Ground and overhead images that you already have, in place of `extracts` and `imagery`. A bare path is a CSV
+    file."""
     sampling: Sampling = Sampling()
+    """Which junctions become items, how they are split, and how named `places` are downloaded."""
     rendering: Rendering = Rendering()
+    """The size and content of an item's two images."""
     imagery: Sources = Sources()
+    """Photographs in place of either drawn image, and what may be spent on them. `street: panoramax` is short for
+    `street: {source: panoramax}`."""
     blueprint: dict[Literal["train", "validation", "test", "all"], InputFile] = Field(default_factory=dict)
+    """A file of items to build, in place of sampling; or a file for each split, as in
+    `{train: a.jsonl, test: b.jsonl}`."""
     shard: str = ""
+    """`i/n` makes this process do the i-th of n parts of notebook 02, 04, 14 or 21, counting from 1."""
     release: str = ""
+    """The authors' files, as an address or a folder laid out like their repository. It cannot be combined with
+    `extracts` or `places`."""
     hub: Hub = Hub()
+    """The images of the m2sv authors' items, for asking your own models in a profile that has a `release`."""
     prompt: InputFile | None = None
+    """A text file that replaces our prompt. In m2sv, `{options}` becomes "A, B or C" and `{question}` the item's
+    question. In MapQA it replaces the instruction after the question."""
     models: list[AnyModel] = Field(default=[RandomModel(), ConstantModel()])
+    """The models to ask. Each entry is one run on the leaderboard. By default m2sv has the `random` and `constant`
+    baselines, and MapQA has none."""
     experiments: list[AnyModel] = Field(default_factory=list)
+    """More models, which only notebook 13 asks. They stay off the leaderboard."""
     comparisons: list[tuple[str, str]] = Field(default_factory=list)
+    """The pairs of runs that notebooks 04 and 23 test, as in `[[first run, second run]]`. The correction for several
+    tests then covers just these."""
     predictions: list[PredictionsFile] = Field(default_factory=list)
+    """Files of answers that were made elsewhere, to be scored beside the models. A bare path will do."""
     extractor: Writer | None = None
+    """A model that reads the letter in replies that our parser could not."""
     traces: Traces = Traces()
+    """The written reasoning that the student learns from, which notebook 05 gathers."""
     student: TransformersModel | None = None
+    """The `transformers` model that notebooks 06 and 07 train. Its `scoring`, `max_tokens`, `batch_size` and `limit`
+    only say how it is evaluated; its other keys hold for training too."""
     lessons: Lessons = Lessons()
+    """What notebooks 06 and 07 teach, and where else they test it."""
     sft: Sft = Sft()
+    """Supervised fine-tuning, in notebook 06. The defaults are the m2sv paper's, where it gives them."""
     rl: Rl | None = None
+    """Reinforcement learning by GRPO, in notebook 07. Leave it out to stop after SFT."""
     transfer: Transfer = Transfer()
+    """Other benchmarks on which notebook 12 scores the student before and after training."""
     tasks: Entries = Field(default_factory=list)
+    """Your own tasks, for notebook 30. Each has a `path` or a `function`. The keys from `subset` on are for a `path`,
+    since a function sets them in the Task that it returns."""
     study: Study = Study()
+    """The page on which people answer items."""
     matcher: Matching = Matching()
+    """The small network that notebook 08 trains to match street views to maps."""
     failures: Failures = Failures()
+    """How notebook 10 tags errors with the paper's failure modes."""
     probes: Probing = Probing()
+    """The changed copies of items that notebook 11 asks about."""
     locate: Locating | None = None
+    """Finding the camera, in notebook 14. Without this block no model is asked and no photograph is fetched;
+    `locate: {}` turns it on."""
     skills: Skills | None = None
+    """The ladder of simpler questions, in notebook 15. Without this block only the baselines are asked; `skills: {}`
+    asks every model."""
     analysis: _Analysis = _Analysis()
+    """What the analyses of difficulty and of model size take in."""
     questions: InputFile | None = None
+    """A file of your own MapQA questions. Without one, sheets are drawn from `extracts`, or else the `release` is
+    read."""
     sheets: Sheets = Sheets()
+    """The MapQA sheets that are drawn from `extracts`."""
     maps: Maps = Maps()
+    """Which of MapQA's released questions are taken, and where their maps come from."""
     views: list[View] = Field(default=["tiles", "blind"], min_length=1)
+    """The ways in which each model is shown a MapQA map: cut into `tiles`, `downscaled` to one tile, both (`overview`),
+    or not at all (`blind`)."""
     judge: Writer | None = None
+    """The model that judges MapQA's answers. By default, rules do."""
     calibration: Calibrating = Calibrating()
+    """How MapQA's judge is measured against people."""
     curation: Curating = Curating()
+    """Making new MapQA questions, in notebook 24."""
 
     @property
     def data(self) -> Path:

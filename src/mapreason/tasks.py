@@ -54,41 +54,75 @@ TRANSFER_PROMPT = '{question}\n{options}\nEnd with "Final answer: \\boxed{X}", w
 
 
 class Entry(Settings):
-    """One of a profile's `tasks`. docs/tasks.md explains each key."""
+    """One of a profile's `tasks`."""
 
     name: str = Field(min_length=1, max_length=80)
-    path: str = Field("", description="A CSV, JSON, JSON Lines or Parquet file, a data set's folder, or a hub name")
-    function: Function | None = Field(None, description="FILE.py:NAME of a function that returns a Task")
-    settings: dict[str, Any] = Field(default_factory=dict, description="The function's keyword arguments")
+    """The task's name, which is its `dataset` on the leaderboard."""
+    path: str = ""
+    """A CSV, JSON, JSON Lines or Parquet file, a data set's folder, or a name on the Hugging Face hub. Paths of images
+    start from the file's folder."""
+    function: Function | None = None
+    """`file.py:name` of a function that returns a Task. If it takes `folder` or `seed`, it gets the run's."""
+    settings: dict[str, Any] = Field(default_factory=dict)
+    """The function's keyword arguments."""
     limit: PositiveInt | None = None
+    """Ask a seeded sample of this many items. A smaller sample is part of a larger one."""
     models: Annotated[list[AnyModel], BeforeValidator(listed)] = Field(default_factory=list)
     """Who is asked this task, in place of the profile's `models`. Each is asked directly, with no solver or sweep."""
     no_image_control: bool = True
-    by: Columns = Field(default_factory=list, description="The columns by which scores are broken down")
+    """Ask each model again without the images, to see what it can guess. This costs more requests."""
+    by: Columns = Field(default_factory=list)
+    """The columns by which scores are broken down. By default, those with few values."""
     scoring: Literal["generate", "letters"] | None = None
+    """Replaces the `scoring` of every model that has one."""
     max_tokens: PositiveInt | None = None
+    """Replaces the `max_tokens` of every model that has one."""
     image_size: int | None = Field(None, ge=32, le=8192)
+    """Replaces the `image_size` of every model that has one."""
 
     subset: str | None = None
+    """The data set's configuration, as for `datasets.load_dataset`."""
     split: str | None = None
+    """The split to ask. By default, the `test` rows of a file that has a `split` column."""
     id: str | None = None
+    """The column of ids. By default `id`, or else the row's number."""
     images: Columns | None = None
+    """The column or columns of images. By default `images` or `image`; `[]` means that there are none."""
     question: str = "question"
+    """The column of questions."""
     answer: str = "answer"
-    options: Columns | None = Field(None, description="The column that lists the options, or a column for each")
-    first_option: Literal[0, 1] | None = Field(None, description="The number of the first, if answers count them")
-    n_options: int | None = Field(None, ge=2, le=26, description="Where neither a column nor the text lists them")
-    cluster: str | None = Field(None, description="By default, questions on the same images form a cluster")
+    """The column of right answers."""
+    options: Columns | None = None
+    """The column of options, which holds a list, or texts with `|` between them; or a column for each, as in
+    `[A, B, C, D]`. By default, `options`."""
+    first_option: Literal[0, 1] | None = None
+    """The number of the first option, if the answers are numbers that count the options."""
+    n_options: int | None = Field(None, ge=2, le=26)
+    """How many letters there are, if only the image shows the options. Those that a question lists as `A.`, `A)`, `(A)`
+    or `A:` are counted for you."""
+    cluster: str | None = None
+    """The column that groups items which are not independent. By default `cluster`, or else items with the same images
+    are grouped."""
 
-    prompt: InputFile | None = Field(None, description="Text in which {COLUMN} stands for a row's value")
+    prompt: InputFile | None = None
+    """A text file in which `{question}`, `{options}` and any `{COLUMN}` stand for an item's own."""
     system: str = ""
+    """The system prompt."""
     instructions: Columns = Field(default_factory=list)
+    """What volunteers are told on the study page."""
     source: str = ""
+    """What the images are, for tables and captions."""
     match: Literal["auto", "letter", "text"] = "auto"
-    tolerance: NonNegativeFloat = Field(0, description="The share by which a number may be off")
+    """How answers are compared when there is no column of options. `auto` is `letter` if all the answers are letters,
+    and otherwise `text`."""
+    tolerance: NonNegativeFloat = 0
+    """The share of the true value by which a number may be off."""
     absolute_tolerance: NonNegativeFloat = 0
+    """How far a number may be off, in its unit."""
     unit: str = ""
+    """The unit of the answers, to which replies are converted. By default, the one that the question names."""
     judge: AnyModel | None = None
+    """The model that judges written answers. By default, rules do."""
 
     @model_validator(mode="after")
     def _file_or_function(self) -> Self:
