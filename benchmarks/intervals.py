@@ -1,9 +1,9 @@
 """How often the 95% intervals of `stats` hold the truth, and how wide they are. The target is 93% in every cell.
 
-    python benchmarks/intervals.py [accuracy] [paired] [regression] [calibrated] [--draws N] [--correlations R ...]
+    python benchmarks/intervals.py [accuracy] [paired] [regression] [calibrated] [crowd] [crowd_lead] [difficulty]
 
 Each cluster draws its own rates around the truth, with a given correlation between its items. Accuracies above a half
-mirror those below, so they are not drawn again.
+mirror those below, so they are not drawn again. For a crowd, each draw has new people as well as new items.
 """
 
 import argparse
@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
-from mapreason import InputError, mapqa, stats
-from mapreason.stats import Clusters, lead_high, wilson_high
+from mapreason import InputError, evaluation, mapqa, stats
+from mapreason.stats.limits import Clusters, lead_high, wilson_high
 
 SIZES = {
     "5 of 20": [20] * 5,
@@ -35,6 +36,20 @@ CORRELATIONS = (0, 0.05, 0.2, 0.5)
 WON_AND_LOST = ((0.01, 0.01), (0.15, 0.01), (0.1, 0.1), (0.3, 0.1), (0.3, 0.3), (0.8, 0.02))
 MEASURED = 100  # How many draws of a cell give an accuracy's width.
 UNCLUSTERED = {"20 items": [1] * 20, "200 items": [1] * 200}
+
+# How many items each person answers, the number of items, and how many of those share a junction.
+CROWDS = {
+    "5 people, all of 100 items": ([100] * 5, 100, 1),
+    "10 people, all of 300": ([300] * 10, 300, 1),
+    "12 people, 50 of 200 each": ([50] * 12, 200, 1),
+    "40 people, 10 of 100 each": ([10] * 40, 100, 1),
+    "40 people, 15 of 120 at 30 junctions": ([15] * 40, 120, 4),
+    "100 people, 10 of 1,000 each": ([10] * 100, 1000, 1),
+    "20 people, from 150 of 200 to 7": ([150 // rank for rank in range(1, 21)], 200, 1),
+}
+# The standard deviation of people's skill in log odds, and the share of them who only guess among three options.
+PEOPLE = {"alike": (0, 0), "unlike": (1, 0), "a fifth guess": (0.5, 0.2)}
+LEVELS = (0.5, 2)  # The log odds that an average person gets an average item right.
 
 
 def draw(random, sizes, shares, correlation, draws):
@@ -114,6 +129,76 @@ def calibrated(random, draws, patterns=("10 of 24", "10, from 120 to 2", "40, fr
         yield {"sizes": name, "truth": truth} | held(*np.transpose(ends), truth)
 
 
+def chance_of_right(log_odds, guesses):
+    return np.where(guesses, 1 / 3, expit(log_odds))
+
+
+def crowd_truth(people, level):
+    """The accuracy of all such people on all such items, whose ease has a standard deviation of 1."""
+    (spread, guessers), (points, weights) = PEOPLE[people], np.polynomial.hermite_e.hermegauss(40)
+    return guessers / 3 + (1 - guessers) * np.average(expit(level + np.hypot(spread, 1) * points), weights=weights)
+
+
+def draw_crowd(random, design, people, level):
+    """A crowd's scores, with the items dealt evenly, and each item's true difficulty for these people."""
+    (loads, size, per_junction), (spread, guessers) = design, PEOPLE[people]
+    junctions = np.arange(size) // per_junction
+    ease = level + (random.normal(size=size) + random.normal(size=size)[junctions]) / np.sqrt(2)
+    skill, guesses = random.normal(0, spread, len(loads)), random.random(len(loads)) < guessers
+    given, items = np.zeros(size), []
+    for load in loads:
+        items.append(np.argsort(given + random.random(size))[:load])
+        given[items[-1]] += 1
+    person, item = np.repeat(range(len(loads)), loads), np.concatenate(items)
+    correct = random.random(len(item)) < chance_of_right(skill[person] + ease[item], guesses[person])
+    answers = pd.DataFrame({"person": person, "id": item, "cluster": junctions[item], "correct": correct, "chance": 0})
+    return evaluation.pool_people(answers, "Crowd"), 1 - chance_of_right(ease[:, None] + skill, guesses).mean(axis=1)
+
+
+def crowd(random, draws, designs=CROWDS, kinds=PEOPLE, levels=LEVELS):
+    """`items_only` is the coverage of the interval that takes the people as given."""
+    for (name, design), people, level in product(designs.items(), kinds, levels):
+        drawn = [draw_crowd(random, design, people, level)[0].assign(run=run) for run in range(draws // 5)]
+        answers, truth = pd.concat(drawn), crowd_truth(people, level)
+        ours, plain = (stats.accuracy_table(answers.assign(is_crowd=flag), ["run"]) for flag in (True, False))
+        yield {"sizes": name, "people": people, "truth": truth} | {
+            **held(ours.low, ours.high, truth),
+            "needed": np.ptp(ours.accuracy.quantile([0.025, 0.975])),
+            "items_only": held(plain.low, plain.high, truth)["coverage"],
+        }
+
+
+def crowd_lead(random, draws, designs=CROWDS, kinds=("unlike", "a fifth guess"), level=1):
+    """A model that is as good as such people are on average. `false_leads` is how often p is under 0.05."""
+    for (name, design), people in product(designs.items(), kinds):
+        rows = []
+        for _ in range(draws // 5):
+            answers, _ = draw_crowd(random, design, people, level)
+            model = answers.drop_duplicates("id")[["id", "cluster"]]
+            model["correct"] = random.random(len(model)) < crowd_truth(people, level)
+            rows.append(stats.compare_runs(answers, model))
+        found = pd.DataFrame(rows)
+        yield {"sizes": name, "people": people} | held(found.low, found.high, 0) | {"false_leads": (found.p < 0.05).mean()}
+
+
+def difficulty(random, draws, designs=CROWDS, kinds=PEOPLE, level=1):
+    """Coverage is over items, and `hardest` over their truly hardest tenth. Errors are root mean squares."""
+    for (name, design), people in product(designs.items(), kinds):
+        tables = []
+        for _ in range(max(draws // 200, 1)):
+            answers, truth = draw_crowd(random, design, people, level)
+            table = stats.item_difficulty(answers)
+            tables.append(table.assign(truth=truth[table.index]))
+        items = pd.concat(tables, ignore_index=True)
+        hardest = items[items.truth > items.truth.quantile(0.9)]
+        yield {"sizes": name, "people": people} | {
+            **held(items.low, items.high, items.truth),
+            "hardest": held(hardest.low, hardest.high, hardest.truth)["coverage"],
+            "error": np.sqrt(np.mean((items.difficulty - items.truth) ** 2)),
+            "error_of_share_wrong": np.sqrt(np.mean((items.wrong / items.answers - items.truth) ** 2)),
+        }
+
+
 def summary(cells):
     """For each pattern of sizes: the lowest and mean coverage, and the mean of everything else."""
     groups = cells.groupby("sizes", sort=False)
@@ -123,7 +208,7 @@ def summary(cells):
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (accuracy, paired, regression, calibrated)}
+    parts = {each.__name__: each for each in (accuracy, paired, regression, calibrated, crowd, crowd_lead, difficulty)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; all by default")
     parser.add_argument("--draws", type=int, default=2000)

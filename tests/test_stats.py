@@ -13,7 +13,7 @@ from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.proportion import proportion_confint
 
 from mapreason import stats
-from mapreason.stats import Clusters, lead_high
+from mapreason.stats.limits import Clusters, lead_high
 
 outcomes = st.lists(st.booleans(), min_size=5, max_size=200)
 FIVE_TIES = [(True, True, cluster) for cluster in range(5)]

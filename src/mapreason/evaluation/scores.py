@@ -22,12 +22,12 @@ TYPES = {
     **dict.fromkeys(["run", "model", "prompt", "scoring", "image_size", "served_model"], "str"),
     **dict.fromkeys(["status", "raw", "reasoning", "error", "pred"], "str"),
     **dict.fromkeys(["chance", "seconds", "input_tokens", "output_tokens", "dollars"], "float"),
-    **dict.fromkeys(["correct", "reused"], "boolean"),
+    **dict.fromkeys(["correct", "reused", "is_crowd"], "boolean"),
     **dict.fromkeys(["sample", "confidence", "calls", "tool_errors"], "float"),
-    **dict.fromkeys(["transcript", "note"], "str"),
+    **dict.fromkeys(["transcript", "note", "person"], "str"),
 }
-# A table has these only if some run of it has repeats, a solver, or a `note` of what its server could not do.
-EXTRAS = ("sample", "confidence", "calls", "tool_errors", "transcript", "note")
+# A table has these only if some run of it has repeats, a solver, people, or a `note` of what its server could not do.
+EXTRAS = ("sample", "confidence", "calls", "tool_errors", "transcript", "note", "person", "is_crowd")
 
 
 def as_scores(table: pd.DataFrame) -> pd.DataFrame:
@@ -44,6 +44,18 @@ def combine(runs: Iterable[pd.DataFrame]) -> pd.DataFrame:
         dataset, run = twice[["dataset", "run"]].iloc[0]
         raise InputError(f"two runs on {dataset} are called '{run}'; give yours another `name`")
     return table
+
+
+def pool_people(answers: pd.DataFrame, run: str, is_crowd: bool = False) -> pd.DataFrame:
+    """Several people's `answers`, each with its `person` and `id`, as one `run`. Those to an item are its samples.
+
+    A crowd stands for people in general, so its intervals allow for who happened to take part. Five or more people
+    are always taken as one. The intervals of a few colleagues speak of them alone.
+    """
+    from ..stats import MIN_CLUSTERS
+
+    is_crowd = is_crowd or answers["person"].nunique() >= MIN_CLUSTERS
+    return answers.assign(run=run, sample=answers.groupby("id").cumcount().astype(float), is_crowd=is_crowd)
 
 
 def with_extras(columns: Iterable[str], table: pd.DataFrame) -> list[str]:
@@ -87,8 +99,9 @@ def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
     requests (`errors`) and replies without a verdict (`undecided`) are unknown outcomes, which widen the interval.
     Some columns are there only when a row needs them: `undecided`, `extracted` for the letters that an extractor model
     read, `tool_errors` for the tool calls that could not be carried out, and `note`, which says why a row has
-    no interval, and repeats any `note` of the run's scores. Where answers are numbers, `mean_error` and
-    `median_error` are over the replies from which one was read. Judged answers in free text get `most_common`.
+    no interval, repeats any `note` of the run's scores, and counts pooled people. Where answers are numbers,
+    `mean_error` and `median_error` are over the replies from which one was read. Judged answers in free text get
+    `most_common`.
     """
     from ..stats import accuracy_table, has_few_clusters
 
@@ -111,6 +124,12 @@ def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
         for *run, note in scores[[*RUN_COLUMNS, "note"]].dropna().drop_duplicates().itertuples(index=False):
             own = (board[RUN_COLUMNS] == run).all(axis="columns")
             board.loc[own, "note"] = (board["note"][own] + "; " + note).str.strip("; ")
+    if "person" in scores and "sample" in scores:
+        pooled = scores.dropna(subset=["person", "sample"]).groupby(RUN_COLUMNS)["person"].nunique()
+        for run, people in pooled.items():
+            own = (board[RUN_COLUMNS] == run).all(axis="columns")
+            words = "1 person" if people == 1 else f"{people:,} people"
+            board.loc[own, "note"] = (board["note"][own] + "; " + words).str.strip("; ")
     errors = []
     if "abs_error" in scores and scores["abs_error"].notna().any():
         errors = ["mean_error", "median_error"]

@@ -1,4 +1,5 @@
 from .answers import export, pseudonym_of, pseudonyms, read_answers, read_ids, read_items, write_answers
+from .counting import counted_scores
 from .database import DECLARED, SERVED, editing, get_value, may_be, put_value, recall, remember, renumber
 from .forms import ChoiceTask, Form, Item, OpenTask, ReviewTask, TaggingTask, VerdictTask
 from .images import Pyramids
@@ -19,6 +20,7 @@ __all__ = [
     "Study",
     "TaggingTask",
     "VerdictTask",
+    "counted_scores",
     "database_named",
     "database_of",
     "editing",

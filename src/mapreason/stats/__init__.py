@@ -1,7 +1,7 @@
 """Intervals, paired tests and bins for right-or-wrong answers whose items may come in clusters.
 
 Two rules hold throughout. A missing outcome is unknown: scores leave it out, and intervals and p-values take the
-worst that it could be. With fewer than MIN_CLUSTERS clusters, limits and p-values are NaN.
+worst that it could be. With fewer than five clusters, or a crowd of fewer people, limits and p-values are NaN.
 """
 
 import math
@@ -10,7 +10,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
+
+from .crowd import PeopleError, crowd_size, item_difficulty, people_error
+from .limits import MIN_CLUSTERS, Clusters, Z, contrast_errors, lead_high, t_interval, wilson_high
 
 __all__ = [
     "MIN_CLUSTERS",
@@ -23,9 +25,11 @@ __all__ = [
     "compare_runs",
     "comparison",
     "contrast_errors",
+    "crowd_size",
     "has_few_clusters",
     "holm",
     "interval_kind",
+    "item_difficulty",
     "paired_difference",
     "paired_test",
     "quantile_bins",
@@ -33,152 +37,9 @@ __all__ = [
     "t_interval",
 ]
 
-# The arithmetic of 95% intervals over few or unequal clusters. docs/scores.md gives the reasons.
-#
-# `hits` and `sizes` have a last axis of clusters, and `repeats` says how many clusters each entry stands for. `hits`
-# may have further axes before it, so that a simulation scores all its draws at once.
-
-Z = float(special.ndtri(0.975))
-Array = NDArray[np.float64]
-_SCORES_AT_ONCE = 32
-_TINY = 1e-15
-
-
-def wilson_high(share: Array | float, n: Array | float) -> Array:
-    """Wilson's upper limit. The lower one is 1 less this for 1 less the share, here and for every limit below."""
-    shrink = Z**2 / n
-    high = (share + shrink / 2 + np.sqrt(shrink * share * (1 - share) + shrink**2 / 4)) / (1 + shrink)
-    return np.clip(high, share, 1)
-
-
-class Clusters:
-    """Upper limits for the share of hits in clusters of fixed sizes."""
-
-    def __init__(self, sizes: Array, repeats: Array | None = None) -> None:
-        self._sizes, self._repeats = sizes, np.ones(len(sizes)) if repeats is None else repeats
-        self._n = float(sizes @ self._repeats)
-        leverage = sizes / self._n
-        self._weights = 1 / (1 - leverage) / self._n**2  # CR2
-        # Kish's effective number: what the items are worth if each cluster's are copies of one.
-        self._fewest = 1 / float(leverage**2 @ self._repeats)
-        # Bell and McCaffrey take items as independent, which flatters a long tail of sizes. Imbens and Kolesár allow
-        # a correlation, here the worst. Going below five equal clusters' 4 on that account would only add width.
-        freedom = self._freedom(leverage, leverage)
-        if freedom > 4:
-            freedom = np.clip(self._freedom(leverage, leverage**2), 4, freedom)
-        self._discount = (Z / special.stdtrit(freedom, 0.975)) ** 2
-
-    def variance(self, totals: Array) -> Array:
-        """Of the mean over all items, from each cluster's total."""
-        mean = totals @ self._repeats / self._n
-        return (totals - self._sizes * mean[..., None]) ** 2 @ (self._weights * self._repeats)
-
-    def effective_n(self, of_one_item: Array, of_the_mean: Array | float) -> Array:
-        """Korn and Graubard's, from two variances. It is at most the number of items, and at least Kish's."""
-        measured = np.minimum((of_one_item + _TINY) / (of_the_mean + _TINY / self._n), self._n)
-        return np.maximum(measured * self._discount, self._fewest)
-
-    def high(self, hits: Array) -> Array:
-        """The limit from the spread between clusters, and at least the one for no hit at all.
-
-        No hit shows nothing of the correlation, so the worst is then assumed.
-        """
-        measured = self._limit(hits @ self._repeats / self._n, self.variance(hits))
-        return np.maximum(measured, wilson_high(0.0, self._fewest))
-
-    def rising_high(self, hits: Array) -> Array:
-        """`high`, raised to that of any outcome with some of these hits taken away, so that no hit can lower it."""
-        total, high = (hits @ self._repeats)[..., None], self.high(hits)
-        for first in range(1, int(total.max()), _SCORES_AT_ONCE):
-            share = np.maximum(total - first - np.arange(_SCORES_AT_ONCE), 0) / self._n
-            if (self._limit(share[..., 0], np.inf) <= high).all():
-                break
-            variance = self._most_variance(hits[..., None, :], share[..., None], total - share * self._n)
-            high = np.maximum(high, self._limit(share, variance).max(axis=-1))
-        return high
-
-    def _freedom(self, leverage: Array, variances: Array) -> float:
-        """Satterthwaite's degrees of freedom for CR2, if the clusters' totals have these `variances`."""
-        # The residuals' covariance is a diagonal plus a part of rank two, so no large matrix is needed.
-        diagonal, sides = variances / (1 - leverage), np.stack([leverage, variances]) / np.sqrt(1 - leverage)
-        left = np.array([[variances @ self._repeats, -1], [-1, 0]]) @ (sides * self._repeats)
-        core = left @ sides.T
-        squares = diagonal**2 @ self._repeats + 2 * np.trace(left * diagonal @ sides.T) + np.trace(core @ core)
-        return float((diagonal @ self._repeats + np.trace(core)) ** 2 / squares)
-
-    def _limit(self, share: Array, variance: Array | float) -> Array:
-        n = self.effective_n(share * (1 - share), variance)
-        # Wilson's limit is too tight where there is one miss, in effect, so Poisson's one-sided limit takes over.
-        poisson = np.where((1 - share) * n <= 1 + 1e-9, 1 + (1 - share) * math.log(0.95), 0)
-        return np.maximum(wilson_high(share, n), poisson)
-
-    def _most_variance(self, hits: Array, share: Array, taken: Array) -> Array:
-        """A bound, which rises with `hits`, on the variance that is left by taking hits away to leave `share`.
-
-        The exact maximum is a knapsack problem. With each cluster's parabola replaced by its chord, it is solved by
-        taking from the clusters in order of the variance gained for each hit.
-        """
-        excess, spare = hits - self._sizes * share, np.minimum(hits, taken[..., None])
-        gain = self._weights * (spare - 2 * excess)
-        order = np.argsort(-gain, axis=-1)
-        gain, spare = (np.take_along_axis(each, order, -1) for each in (gain, spare * self._repeats))
-        took = np.clip(taken[..., None] - (spare.cumsum(axis=-1) - spare), 0, spare)
-        return excess**2 @ (self._weights * self._repeats) + (gain * took).sum(axis=-1)
-
-
-def lead_high(won: Array, lost: Array, sizes: Array) -> Array:
-    """The upper limit of the share won less the share lost, from Wilson's limits of each (Zou and Donner's MOVER)."""
-    items = sizes.sum()
-    wins, losses, n = won.sum(axis=-1) / items, lost.sum(axis=-1) / items, items
-    if len(sizes) < items:
-        clusters = Clusters(sizes)
-        n = clusters.effective_n(wins + losses - (wins - losses) ** 2, clusters.variance(won - lost))
-    most, least = wilson_high(wins, n), 1 - wilson_high(1 - losses, n)
-    # No item is both won and lost, so the two shares are correlated.
-    tie = np.minimum(np.sqrt(most * least / np.maximum((1 - most) * (1 - least), _TINY)), 1)
-    up, down = most - wins, np.maximum(losses - least, 0)
-    high = wins - losses + np.sqrt(up**2 + down**2 + 2 * tie * up * down)
-    # Few differences show little of their correlation: a kind of cluster that is all won may not have come up.
-    unseen = wilson_high(0.0, len(sizes))
-    return np.clip(high, unseen - (1 - unseen) * losses, 1)
-
-
-def contrast_errors(
-    design: Array, residuals: Array, inverse: Array, contrasts: Array, clusters: NDArray[np.intp]
-) -> tuple[Array, Array]:
-    """The CR2 standard error of each row of `contrasts`, and its degrees of freedom (Bell and McCaffrey).
-
-    `design` and `residuals` are weighted so that the model takes the residuals to have equal variance. `inverse` is
-    that of `design`'s cross-product, plus any prior's precision. No matrix is as large as a cluster is.
-    """
-
-    def totals(values: Array) -> Array:
-        return np.column_stack([np.bincount(clusters, column) for column in values.T])
-
-    scales, axes = np.linalg.eigh(inverse)
-    root = axes * np.sqrt(np.maximum(scales, 0))
-    white = design @ root
-    leverage = np.stack([totals(white * column[:, None]) for column in white.T], axis=1)
-    shares, axes = np.linalg.eigh(leverage)
-    # A cluster that alone fixes some coefficient leaves no residual in that direction.
-    inflation = np.where(shares < 1 - 1e-9, np.maximum(1 - shares, 1e-9) ** -0.5, 0)
-    adjusted = (axes * inflation[:, None, :]) @ axes.mT @ (contrasts @ root).T
-    errors = np.sqrt((np.einsum("gp,gpc->gc", totals(white * residuals[:, None]), adjusted) ** 2).sum(axis=0))
-    moved = leverage @ adjusted
-    own, shared = (adjusted * moved).sum(axis=1), (moved**2).sum(axis=1)
-    squares = (own**2 - 2 * own * shared).sum(axis=0) + (np.einsum("gpc,gqc->pqc", moved, moved) ** 2).sum(axis=(0, 1))
-    return errors, np.maximum((own - shared).sum(axis=0) ** 2 / np.maximum(squares, np.finfo(float).tiny), 1)
-
-
-def t_interval(estimates: Array, errors: Array, freedom: Array) -> tuple[Array, Array, Array]:
-    """The low and high ends, and the two-sided p-value."""
-    reach = special.stdtrit(freedom, 0.975) * errors
-    p = 2 * special.stdtr(freedom, -np.abs(estimates) / np.maximum(errors, 1e-12))
-    return estimates - reach, estimates + reach, p
-
-
-MIN_CLUSTERS = 5
 _FEW_CLUSTERS = "no interval: fewer than five clusters"
+_FEW_PEOPLE = "no interval: fewer than five people"
+_CROSSED = "people and items"
 
 
 class Interval(NamedTuple):
@@ -244,7 +105,8 @@ def accuracy_table(scores: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
     `n` counts the items with a known outcome, and `unknown` those with a missing `correct`. `clusters`, `chance` and
     the interval are of all the items. `interval` says how clusters were treated.
-    An item that has a row for each `sample` counts once, with its share of right replies.
+    An item that has a row for each `sample` counts once, with its share of right replies. The interval of a crowd
+    (see `evaluation.pool_people`) allows for the choice of people as well as of items.
     """
     rows = []
     for keys, group in scores.groupby(by, sort=False, observed=True):
@@ -252,11 +114,23 @@ def accuracy_table(scores: pd.DataFrame, by: list[str]) -> pd.DataFrame:
         clusters = items["cluster"].nunique()
         codes = _cluster_codes(items["cluster"], len(items)) if clusters >= MIN_CLUSTERS else np.zeros(len(items), int)
         counts = (*_known_and_unknown(outcomes), clusters)
-        treatment = interval_kind(clusters, len(items))
-        rows.append((*keys, *counts, *_accuracy(outcomes, codes), items["chance"].mean(), treatment))
+        score, treatment = _accuracy(outcomes, codes), interval_kind(clusters, len(items))
+        if crowd_size(group) and clusters >= MIN_CLUSTERS:
+            score, treatment = _crowd_accuracy(group, outcomes, score)
+        rows.append((*keys, *counts, *score, items["chance"].mean(), treatment))
     return pd.DataFrame(
         rows, columns=[*by, "n", "unknown", "clusters", "accuracy", "low", "high", "chance", "interval"]
     )
+
+
+def _crowd_accuracy(answers: pd.DataFrame, outcomes: pd.DataFrame, of_items: Interval) -> tuple[Interval, str]:
+    """The interval `of_items`, widened for the choice of people, and its kind."""
+    if crowd_size(answers) < MIN_CLUSTERS:
+        return Interval(of_items.value, math.nan, math.nan), _FEW_PEOPLE
+    each = _outcomes(answers["correct"])
+    low = 1 - people_error(answers, each["worst"]).raise_share(1 - outcomes["worst"].mean(), 1 - of_items.low)
+    high = people_error(answers, each["best"]).raise_share(outcomes["best"].mean(), of_items.high)
+    return _around(of_items.value, low, high), _CROSSED
 
 
 def caveat(table: pd.DataFrame) -> str:
@@ -264,9 +138,11 @@ def caveat(table: pd.DataFrame) -> str:
     few = has_few_clusters(table)
     if not few.any():
         return ""
+    kinds = {"clusters": _FEW_CLUSTERS, "people": _FEW_PEOPLE}
+    lacking = " or ".join(name for name, text in kinds.items() if _says(table, text).any())
     if few.all():
-        return "With fewer than five clusters there is no interval."
-    return f"In {few.sum():,} of {len(few):,} rows there are fewer than five clusters, and so no interval."
+        return f"With fewer than five {lacking} there is no interval."
+    return f"In {few.sum():,} of {len(few):,} rows there are fewer than five {lacking}, and so no interval."
 
 
 def span(low: float, high: float, form: str = "{:.1%}") -> str:
@@ -312,7 +188,7 @@ def compare_runs(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, Any]:
     """`comparison` of two runs' scores, on the items that both were asked. Each has `id`, `cluster` and `correct`.
 
     An item that has a row for each `sample` counts once, with its share of right replies. Of other rows that share an
-    id, such as several people's answers, the first takes part.
+    id, the first takes part. With a crowd, the interval and `p` allow for the choice of people too.
     """
     sides, most_samples = [], 1
     for scores in (first, second):
@@ -321,7 +197,30 @@ def compare_runs(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, Any]:
         sides.append(side[~side.index.duplicated()])
         most_samples = max(most_samples, scores["sample"].nunique() if "sample" in scores else 1)
     ours, theirs = sides[0].align(sides[1], join="inner", axis="index")
-    return _comparison(_leads(ours, theirs), _cluster_codes(ours["cluster"], len(ours)), most_samples)
+    leads = _leads(ours, theirs)
+    row = _comparison(leads, _cluster_codes(ours["cluster"], len(ours)), most_samples)
+    crowds = [scores[scores["id"].isin(ours.index)] for scores in (first, second) if crowd_size(scores)]
+    if crowds and row["clusters"] >= MIN_CLUSTERS:
+        return row | _crowd_comparison(crowds, leads, row)
+    return row
+
+
+def _crowd_comparison(crowds: list[pd.DataFrame], leads: pd.DataFrame, of_items: dict[str, Any]) -> dict[str, Any]:
+    """What changes in a comparison if one run, or each, is the answers of a crowd."""
+    if min(map(crowd_size, crowds)) < MIN_CLUSTERS:
+        return {"low": math.nan, "high": math.nan, "p": math.nan, "interval": _FEW_PEOPLE}
+    errors = []
+    for answers in crowds:
+        each = _outcomes(answers["correct"])
+        errors.append(max(people_error(answers, each[way]) for way in ("worst", "best")))
+    error = PeopleError(sum(each.variance for each in errors), min(each.freedom for each in errors))
+    worst, best = leads["worst"].mean(), leads["best"].mean()
+    return {
+        "low": -error.raise_lead(-worst, -of_items["low"]),
+        "high": error.raise_lead(best, of_items["high"]),
+        "p": error.raise_p(max(worst, -best, 0), of_items["p"]),
+        "interval": _CROSSED,
+    }
 
 
 def _comparison(leads: pd.DataFrame, codes: NDArray[np.intp], steps: int = 1) -> dict[str, Any]:
@@ -478,6 +377,11 @@ def interval_kind(clusters: int, n: int) -> str:
 
 
 def has_few_clusters(table: pd.DataFrame) -> pd.Series:
-    """Which rows say so, under the name that an accuracy table or a leaderboard gives that column."""
+    """Which rows say that they have no interval, for want of clusters or of a crowd's people."""
+    return _says(table, _FEW_CLUSTERS) | _says(table, _FEW_PEOPLE)
+
+
+def _says(table: pd.DataFrame, words: str) -> pd.Series:
+    """An accuracy table and a leaderboard give that column different names."""
     texts = table.loc[:, table.columns.isin(["interval", "note"])]
-    return texts.map(lambda text: _FEW_CLUSTERS in str(text)).any(axis="columns")
+    return texts.map(lambda text: words in str(text)).any(axis="columns")
