@@ -156,11 +156,12 @@ def draw_crowd(random, design, people, level):
 
 
 def crowd(random, draws, designs=CROWDS, kinds=PEOPLE, levels=LEVELS):
-    """`items_only` is the coverage of the interval that takes the people as given."""
+    """`items_only` is the coverage, in the first draws, of the interval that takes the people as given."""
     for (name, design), people, level in product(designs.items(), kinds, levels):
         drawn = [draw_crowd(random, design, people, level)[0].assign(run=run) for run in range(draws // 5)]
         answers, truth = pd.concat(drawn), crowd_truth(people, level)
-        ours, plain = (stats.accuracy_table(answers.assign(is_crowd=flag), ["run"]) for flag in (True, False))
+        ours = stats.accuracy_table(answers, ["run"])
+        plain = stats.accuracy_table(answers[answers.run < MEASURED].assign(is_crowd=False), ["run"])
         yield {"sizes": name, "people": people, "truth": truth} | {
             **held(ours.low, ours.high, truth),
             "needed": np.ptp(ours.accuracy.quantile([0.025, 0.975])),
@@ -178,7 +179,11 @@ def crowd_lead(random, draws, designs=CROWDS, kinds=("unlike", "a fifth guess"),
             model["correct"] = random.random(len(model)) < crowd_truth(people, level)
             rows.append(stats.compare_runs(answers, model))
         found = pd.DataFrame(rows)
-        yield {"sizes": name, "people": people} | held(found.low, found.high, 0) | {"false_leads": (found.p < 0.05).mean()}
+        yield (
+            {"sizes": name, "people": people}
+            | held(found.low, found.high, 0)
+            | {"false_leads": (found.p < 0.05).mean()}
+        )
 
 
 def difficulty(random, draws, designs=CROWDS, kinds=PEOPLE, level=1):

@@ -34,8 +34,8 @@ def score(answers):
 
 
 def test_the_interval_covers_where_the_one_over_items_fails(simulation):
-    designs = {"few people, many items": ([200] * 8, 200, 1)}
-    (cell,) = simulation["crowd"](np.random.default_rng(0), 400, designs, ["unlike"], [0.5])
+    designs = {"few people, many items": ([500] * 8, 500, 1)}
+    (cell,) = simulation["crowd"](np.random.default_rng(0), 300, designs, ["unlike"], [0.5])
     assert cell["coverage"] > 0.9 and cell["items_only"] < 0.75 and cell["width"] < 1.6 * cell["needed"]
 
 

@@ -299,6 +299,11 @@ def _statistics(scores: pd.DataFrame) -> Iterator[str]:
             if (table["interval"] == "clustered").any()
             else "."
         )
+    if any(stats.crowd_size(rows) for _, rows in scores.groupby(["dataset", "run"])):
+        yield (
+            "A crowd's intervals and tests also allow for the choice of people, by a two-way cluster-robust variance "
+            f"[@cameron2011], and need {stats.MIN_CLUSTERS} people."
+        )
     if few.any():
         yield (
             f"The scores of {_and(table['run'][few].unique())} rest on fewer than {stats.MIN_CLUSTERS} clusters, and "

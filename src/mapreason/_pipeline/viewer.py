@@ -29,7 +29,10 @@ OUTCOMES = ("right", "wrong", "unparsed", "truncated", "refused", "failed", "und
 FILTERS = ("item", "run", "outcome", "against", "relation", "tag", "search", "dataset")
 FOLDER, _STAMP = "items", "made-from.json"
 _WORDS = ("raw", "reasoning", "transcript", "judge_raw", "error")
-_SHOWN = (*_WORDS, "pred", "judge", "sample", "confidence", "tool_errors", "input_tokens", "output_tokens", "extracted")
+_SHOWN = (
+    *(*_WORDS, "pred", "judge", "sample", "person", "confidence"),
+    *("tool_errors", "input_tokens", "output_tokens", "extracted"),
+)
 _POSITION = ("pred_x", "pred_y", "pred_heading", "error_m", "error_deg")
 _IN_BROWSERS = {"JPEG": ".jpg", "PNG": ".png", "WEBP": ".webp"}
 

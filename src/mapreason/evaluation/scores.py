@@ -179,7 +179,6 @@ def on_shared_items(scores: pd.DataFrame, min_items: int = 1) -> pd.DataFrame:
     parts, titles = [], set()
     for dataset, rows in scores.groupby("dataset", sort=False):
         asked = {run: frozenset(ids) for run, ids in rows.groupby("run", sort=False)["id"]}
-        provenance = rows["provenance"].iloc[0] if "provenance" in rows else ""
         for items in sorted(dict.fromkeys(asked.values()), key=len, reverse=True):
             if len(items) < min_items:
                 break
@@ -189,5 +188,6 @@ def on_shared_items(scores: pd.DataFrame, min_items: int = 1) -> pd.DataFrame:
                 title += f" (those of {next(run for run in runs if asked[run] == items)})"
             titles.add(title)
             panel = rows[rows["run"].isin(runs) & rows["id"].isin(items)]
+            provenance = ". ".join(panel["provenance"].dropna().unique()) if "provenance" in panel else ""
             parts.append(panel.assign(panel=f"{title}\n{provenance}".strip()))
     return pd.concat(parts, ignore_index=True) if parts else scores.iloc[:0].assign(panel="")

@@ -19,6 +19,7 @@ from .imagery.photographs import Photographs, Sources
 from .imagery.rendered import RenderedImagery
 from .matcher import Matcher, extra_views, matcher_items
 from .pairs import PairImages, read_pairs, sample_pairs
+from .people import in_groups, read_left_out, save_left_out, sketch
 from .predictions import EXTRACTOR_SYSTEM, extract_letters, plan_extraction
 from .release import Release
 from .reviews import FURTHER_FILES, Gallery, may_share, saved_results
@@ -139,6 +140,7 @@ __all__ = [
     "extra_views",
     "extract_letters",
     "gather_traces",
+    "in_groups",
     "junctions",
     "matcher_items",
     "may_share",
@@ -149,6 +151,7 @@ __all__ = [
     "public_ids",
     "read_blueprint",
     "read_dataset",
+    "read_left_out",
     "read_pairs",
     "read_photographs",
     "read_scores",
@@ -160,6 +163,7 @@ __all__ = [
     "run_of_person",
     "sample",
     "sample_pairs",
+    "save_left_out",
     "save_scores",
     "save_traces",
     "saved_results",
@@ -168,6 +172,7 @@ __all__ = [
     "set_variant",
     "shortcut_baselines",
     "shuffled",
+    "sketch",
     "skill_models",
     "study_progress",
     "symmetry",

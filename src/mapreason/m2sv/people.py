@@ -1,14 +1,17 @@
 """People's answers to m2sv items, as notebooks show them."""
 
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from .._io.files import atomic_write
 from ..evaluation import pool_people
 from .tasks.arrows import combine
 
+LEFT_OUT = "scores/left_out.csv"
 RIGHT_COLOUR, OTHER_COLOUR = "#0072B2", "0.45"
 
 
@@ -24,6 +27,16 @@ def in_groups(scores: pd.DataFrame, expert: str) -> pd.DataFrame:
         name = f"1 {kind}" if people == 1 else f"{people} {kind}s"
         runs.append(pool_people(rows, name.lower()))
     return combine(runs)
+
+
+def save_left_out(people: pd.DataFrame, folder: Path | str) -> None:
+    """Keep the table of who does not count, by pseudonym, beside the scores in a run's `folder`."""
+    atomic_write(Path(folder) / LEFT_OUT, people.to_csv(index_label="run"))
+
+
+def read_left_out(folder: Path | str) -> pd.DataFrame:
+    path = Path(folder) / LEFT_OUT
+    return pd.read_csv(path, index_col="run") if path.exists() else pd.DataFrame()
 
 
 def sketch(answers: pd.DataFrame) -> Figure:

@@ -121,8 +121,8 @@ class MapTask(Task):
 
     def grade(self, replies: pd.DataFrame, folder: Path) -> pd.DataFrame:
         """Several people's answers to one question are its samples."""
-        if replies.filter(["run", "id", "sample"]).duplicated().any() and "person" in replies:
-            replies = replies.assign(sample=replies.groupby(["run", "id"]).cumcount())
+        if "person" in replies and replies["person"].nunique() > 1 and "sample" not in replies:
+            replies = evaluation.pool_people(replies, replies["run"].iloc[0])
         return judge_replies(replies, self.judge, folder)
 
     def left_out_of_scores(self) -> list[str]:

@@ -115,6 +115,8 @@ def _rasch(correct: Array, people: np.ndarray, items: np.ndarray) -> tuple[Array
 
     rows = np.flatnonzero(~np.isnan(correct))
     sizes = [people.max() + 1, items.max() + 1]
+    if len(set(correct[rows])) == 1:  # Nothing tells anyone apart, and statsmodels refuses to fit it.
+        return np.zeros(sizes[0]), np.full(sizes[1], special.logit(correct[rows[0]]))
     effects = sparse.eye_array(sum(sizes), format="csr")
     design, kinds = effects[people[rows]] + effects[sizes[0] + items[rows]], np.repeat([0, 1], sizes)
     model = BinomialBayesMixedGLM(correct[rows], np.ones((len(rows), 1)), design, kinds, vcp_p=0.5)

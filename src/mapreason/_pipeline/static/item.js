@@ -108,14 +108,8 @@ function replyView(source, reply, item, pattern, { isFolded, isChosen }) {
     `badge ${tone(reply.outcome)}`,
     [letter, named(reply.outcome)].filter(Boolean).join(": "),
   );
-  const head = [
-    badge,
-    element(
-      "small",
-      {},
-      [reply.sample !== undefined && `sample ${reply.sample + 1}`, ...facts].filter(Boolean).join(" · "),
-    ),
-  ];
+  const which = reply.sample !== undefined && (reply.person ?? `sample ${reply.sample + 1}`);
+  const head = [badge, element("small", {}, [which, ...facts].filter(Boolean).join(" · "))];
   const body = () => [
     reply.transcript &&
       fold(`Transcript, ${counted(reply.transcript.length, "turn")}`, isChosen || isFound(turnWords(reply)), () =>

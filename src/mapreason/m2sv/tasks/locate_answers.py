@@ -313,7 +313,8 @@ def median_errors(scores: pd.DataFrame, error: str, by: Sequence[str]) -> pd.Dat
     answer.
     """
     groups = scores.groupby(list(by), sort=False)
-    rows = [(*keys, *_median(group.filter(["id", "cluster", "sample"]), group[error])) for keys, group in groups]
+    needed = ["id", "cluster", "sample", "person", "is_crowd"]
+    rows = [(*keys, *_median(group.filter(needed), group[error])) for keys, group in groups]
     return pd.DataFrame(rows, columns=[*by, "n", "clusters", "median", "low", "high", "interval"])
 
 
