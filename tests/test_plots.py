@@ -1,4 +1,5 @@
 import os
+from itertools import pairwise
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -152,6 +153,22 @@ def test_a_pdf_fits_a_column_has_its_fonts_and_every_name_and_leaves_its_caption
     assert (tmp_path / "09_figure2_gain.txt").read_text() == caption
     about = read_about(tmp_path / "09_figure2_gain.png")
     assert (about.paper, about.shows) == ("Figure 2", "chart") and names[0] in about.alt
+
+
+def test_long_names_that_begin_alike_are_shown_whole_and_leave_room_for_the_title():
+    names = [f"Qwen3-VL-235B-A22B-Thinking, tuned on the drawings of 2026, with seed {seed}" for seed in range(5)]
+    title = "quickstart test (no shortcuts), the same 1,000 items. A substitute: the authors' training items"
+    table = pd.DataFrame({"run": names, "accuracy": 0.5, "low": 0.4, "high": 0.6, "chance": 0.3, "panel": title})
+    figure = plots.accuracies(table, "run", dict.fromkeys(names, "black"))
+    figure.set_layout_engine("constrained")
+    figure.canvas.draw()
+    labels = figure.axes[0].get_yticklabels()
+    assert {label.get_text().replace("\n", " ") for label in labels} == set(names)
+    boxes = [label.get_window_extent() for label in labels]
+    assert not any(one.overlaps(other) for one, other in pairwise(boxes))
+    ink = figure.get_tightbbox()
+    assert ink.x0 >= 0 and ink.x1 <= figure.get_figwidth()
+    plt.close(figure)
 
 
 def test_a_legend_keeps_a_name_that_starts_with_an_underscore():

@@ -33,8 +33,9 @@ from ._io import journal
 from ._io.display import About, say, title_and_number
 from ._io.files import atomic_write
 from ._io.journal import keep_last_leaderboard, mark_stale, with_lost_rows, write_headline
+from ._io.latex import write_latex, write_leaderboard_latex
 from ._io.pictures import jpeg, open_picture
-from ._io.tables import write_csv, write_latex, write_leaderboard_latex
+from ._io.tables import write_csv
 from .stats import caveat
 
 __all__ = [
@@ -74,7 +75,7 @@ NARROWEST_PANEL_IN = 1.1
 # At a screen's resolution small letters snap to whole pixels, and measure narrower than a PDF sets them.
 MEASURING_DPI = 300
 
-DPI, MAX_ALT_CHARACTERS = 150, 500
+DPI, MAX_ALT_CHARACTERS, NAME_CHARACTERS = 150, 500, 42
 _SOURCE_CAPTIONS = {
     "rendered": "Measured on views rendered from OpenStreetMap data, © OpenStreetMap contributors.",
     "photographs": "Measured on photographs.",
@@ -348,11 +349,20 @@ def dots(axes: Axes, table: pd.DataFrame, x: str, y: str, colours: dict[str, str
 def bars(axes: Axes, table: pd.DataFrame, y: str, x: str, colours: dict[str, str], legend: bool = False) -> None:
     """`dots` on its side, for categories with long names. The table's first row is at the bottom."""
     categories = _draw(axes, table, y, x, colours, upright=False)
-    axes.set_yticks(range(len(categories)), categories)
+    labels = [_folded(category) for category in categories]
+    axes.set_yticks(range(len(labels)), labels)
+    further_lines = max((label.count("\n") for label in labels), default=0)
+    figure: Any = axes.figure
+    figure.set_figheight(figure.get_figheight() + 0.12 * further_lines * len(labels))
     axes.set_ylim(-0.6, len(categories) - 0.4)
     axes.grid(axis="x", color="0.92")
     if legend:
         _legend(axes.figure)
+
+
+def _folded(name: object) -> str:
+    """A long name on several lines, so that it leaves room for the panel and its title."""
+    return "\n".join(textwrap.fill(line, NAME_CHARACTERS) for line in str(name).splitlines())
 
 
 def _draw(
@@ -397,8 +407,8 @@ def legend(holder: Figure | Axes, drawn_in: Axes | None = None, **options: Any) 
 
 def _legend(figure: Any, scale: float = 1) -> None:
     """Give the figure one legend for all its panels so far, with its text at `scale` of the usual size."""
-    entries = {bar.get_label(): bar for each in figure.axes for bar in each.containers}
-    fit = int(figure.get_figwidth() / scale / (0.7 + 0.07 * max(len(str(label)) for label in entries)))
+    entries = {_folded(bar.get_label()): bar for each in figure.axes for bar in each.containers}
+    fit = int(figure.get_figwidth() / scale / (0.7 + 0.07 * min(NAME_CHARACTERS, max(map(len, entries)))))
     size = FontProperties(size=plt.rcParams["legend.fontsize"]).get_size() * scale
     figure.legends.clear()
     options = {"loc": "outside upper center", "ncols": max(1, min(len(entries), fit)), "fontsize": size}

@@ -15,7 +15,7 @@ from PIL import Image
 from reported_run import LOOKER, TALKER, scored, talk
 
 from mapreason import evaluation, m2sv, params, plots
-from mapreason._io import tables
+from mapreason._io import latex
 from mapreason._io.files import atomic_write
 from mapreason._io.journal import NOT_DOWNLOADED, with_lost_rows
 from mapreason._io.tables import read_leaderboard, write_csv
@@ -124,7 +124,11 @@ def test_a_real_tex_compiles_tables_the_leaderboard_and_the_methods(first, said,
     figures.leaderboard(evaluation.leaderboard(first[2]))
     said("methods", "mine")
     shutil.copytree(first[0].data / "methods", tmp_path, dirs_exist_ok=True)
+    wide = evaluation.leaderboard(first[2]).assign(prompt="short_prompt f9cc", scoring="specialist", most_common=0.4)
+    wide["run"] = "Qwen3-VL-235B-A22B-Thinking, tuned on the drawings of 2026, with zoom " + wide["run"].str[:2]
+    plots.Figures(tmp_path / "wide", "04").leaderboard(wide)
     inputs = "\n\n".join(rf"\input{{{path.name}}}" for path in sorted(tmp_path.glob("*.tex")))
+    inputs += r"\sbox0{\input{wide/leaderboard}\unskip}\ifdim\wd0>\linewidth\errmessage{\the\wd0 wide}\fi"
     ending = r"\bibliographystyle{plain}\bibliography{methods}\end{document}"
     (tmp_path / "paper.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{inputs}{ending}"
@@ -165,7 +169,7 @@ def test_a_table_says_once_what_its_rows_share_and_the_leaderboard_names_failure
 @given(st.text('\\{}%$&#^_~\n[*-"<`|a é通≥\0'))
 def test_escaped_text_holds_no_command_group_or_comment_of_its_own(text):
     ours = r"\\anyscript\{[^\x00-\x7f]\}\{[0-9A-F]+\}|\\[&%$#_{}]|\\text[a-z]+\{\"?\}|\$(-|\\[a-z]+)\$|\{[\[*]?\}"
-    assert not set(re.sub(ours, "", tables.escape(text))) & set("\\{}%$&#^_~\n")
+    assert not set(re.sub(ours, "", latex.escape(text))) & set("\\{}%$&#^_~\n")
 
 
 def test_rows_that_only_a_failed_download_lacks_stay_on_the_leaderboard_marked(tmp_path):

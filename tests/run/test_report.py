@@ -75,6 +75,7 @@ def test_the_index_has_every_figure_with_its_caption_and_files_and_no_link_is_br
     assert "After Figure 9 of the paper.</b> All." in index and "<b>co" not in index
     for name in ("04_figure9_all.pdf", "04_figure9_all.csv", "04_table1_counts.tex", "leaderboard.tex"):
         assert f'href="figures/{name}"' in index
+    assert re.search(r'(?s)id="04_figure9_all".*?<details><summary>Its numbers.*?<td>.*?</figure>', index)
     assert "<code>mine</code> profile" in page and "released" not in page
     assert re.findall(r'data-to="[^"]*" href="([^"]*)"', page) == [
         "04_zero_shot_eval.html",

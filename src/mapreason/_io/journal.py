@@ -12,7 +12,8 @@ from typing import Any
 import pandas as pd
 
 from .files import atomic_write
-from .tables import read_leaderboard, write_csv, write_latex
+from .latex import write_latex
+from .tables import read_leaderboard, write_csv
 
 NOT_DOWNLOADED = "of the release's files could not be downloaded"
 KEPT_EARLIER_SCORES = "it keeps scores of an earlier run, as the release could not be downloaded"

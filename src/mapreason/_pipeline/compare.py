@@ -10,7 +10,8 @@ import pandas as pd
 from .. import stats
 from .._io.errors import InputError
 from .._io.files import file_digest
-from .._io.tables import write_csv, write_latex
+from .._io.latex import write_latex
+from .._io.tables import write_csv
 from ..notebook import count
 from . import benchmarks
 from .results import CAVEAT, SavedRun, aligned, as_text, for_people

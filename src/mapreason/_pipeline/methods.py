@@ -14,8 +14,8 @@ import pandas as pd
 
 from .. import stats
 from .._io.files import atomic_write, without_paths
+from .._io.latex import escape, standalone
 from .._io.settings import Settings
-from .._io.tables import escape, standalone
 from ..evaluation import ANSWERS, LOG, TransformersModel, as_scores, read_log, read_manifest
 from ..notebook import count
 from ..params import Run

@@ -18,8 +18,9 @@ from PIL import Image
 from .._io.display import read_about, title_and_number
 from .._io.errors import InputError
 from .._io.files import atomic_write
+from .._io.latex import write_leaderboard_latex
 from .._io.pictures import UNREADABLE
-from .._io.tables import as_typed, read_leaderboard, write_leaderboard_latex
+from .._io.tables import as_typed, read_leaderboard
 from . import status
 from .pages import NOT_COPIED, TEMPLATES, refresh_page, tidy_notebook, without_names
 from .plan import Plan
@@ -36,7 +37,7 @@ STALE_HEADING = "These figures and tables are stale. `mapreason status` gives th
 
 @dataclass
 class Entry:
-    """A figure if it has an `image`, and otherwise a table, of which `rows` are the first."""
+    """A figure if it has an `image`, and otherwise a table. `rows` are the first of its numbers."""
 
     name: str
     title: str
@@ -80,7 +81,7 @@ class Copies:
                 # The index has the caption as text. A chart has 150 dots to the inch, and a screen 100.
                 width, height = image.width, int(about.caption_at or image.height)
                 entry.size = (width * 2 // 3, height * 2 // 3) if ".pdf" in files else (width, height)
-        elif ".csv" in files:
+        if ".csv" in files:
             with suppress(csv.Error), files[".csv"].open(encoding="utf-8", errors="replace", newline="") as lines:
                 rows = list(islice(csv.reader(lines), SHOWN_ROWS + 2))
                 entry.rows = [list(map(_rounded, row)) for row in rows[: SHOWN_ROWS + 1]]
