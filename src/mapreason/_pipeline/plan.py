@@ -302,7 +302,7 @@ def _usual(notebooks: list[Path], run: Run) -> list[Path]:
     chosen = _numbered(notebooks, run.notebooks, run.benchmark)
     if not chosen:
         chosen = [each for each in notebooks if benchmarks.of_notebook(each.stem) == run.benchmark]
-        chosen = [each for each in chosen if each.stem != benchmarks.TASKS]
+        chosen = [each for each in chosen if each.stem not in (benchmarks.OVERVIEW, benchmarks.TASKS)]
         if run.tasks and not (run.builds_benchmark or run.release or run.questions):
             teaching = TRAINING if run.lessons.task else set()
             chosen = [each for each in chosen if each.stem in teaching or not benchmarks.is_ours(each.stem)]

@@ -1,9 +1,9 @@
 """The two benchmarks that a profile's `benchmark` key can name, and the notebooks of each."""
 
 from . import m2sv, mapqa
-from .base import TASKS, Benchmark
+from .base import OVERVIEW, TASKS, Benchmark
 
-__all__ = ["NAMES", "TASKS", "is_ours", "named", "of_notebook"]
+__all__ = ["NAMES", "OVERVIEW", "TASKS", "is_ours", "named", "of_notebook"]
 
 _BENCHMARKS = {"m2sv": m2sv.BENCHMARK, "mapqa": mapqa.BENCHMARK}
 NAMES = tuple(_BENCHMARKS)

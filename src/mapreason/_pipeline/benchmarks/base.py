@@ -31,6 +31,8 @@ class Stage:
     incidental: tuple[str, ...] = ()
 
 
+# It shows none of a profile's results, and so runs only where it is named.
+OVERVIEW = "00_start_here"
 # The notebook of users' own tasks, which is a stage of every benchmark.
 TASKS = "30_tasks"
 TASKS_STAGE = Stage(

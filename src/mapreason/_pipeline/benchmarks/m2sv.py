@@ -13,7 +13,19 @@ from ..._io.settings import unknown_key
 from ...m2sv import FURTHER_FILES, Prompt, may_share, read_blueprint, read_worked
 from ...training import RESULT, Curriculum, needs
 from ..teaching import taught_entry
-from .base import TASKS, TASKS_STAGE, Ask, Benchmark, Line, Planned, Stage, StudyTask, check_comparisons, least_of
+from .base import (
+    OVERVIEW,
+    TASKS,
+    TASKS_STAGE,
+    Ask,
+    Benchmark,
+    Line,
+    Planned,
+    Stage,
+    StudyTask,
+    check_comparisons,
+    least_of,
+)
 
 if TYPE_CHECKING:
     from ...params import Run
@@ -26,6 +38,7 @@ _SCENES = (*_STREETS, "sampling*", "rendering*")
 _ADAPTED = ("variants.json", "scores/adapted.parquet")
 _NO_RESULT = ("lessons.other_seeds*", "student.parameters_b", "*.trial")
 STAGES = {
+    OVERVIEW: Stage("seed"),
     "01_sampling": Stage(
         "seed extracts places pairs sampling rendering imagery blueprint release",
         writes=("blueprint.jsonl",),
