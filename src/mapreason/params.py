@@ -401,8 +401,9 @@ class Run(Settings):
         for role, entries in self._models_by_role().items():
             open_accounts(role, entries)
         runs = [model.describe()["run"] for model in self.models]
-        if unknown := [name for name in self.probes.models if name not in runs]:
-            raise ValueError(f"probes.models: no run in `models` is called '{unknown[0]}'; there are {', '.join(runs)}")
+        for key, named in {"probes.models": self.probes.models, "probes.photographs": self.probes.photographs}.items():
+            if unknown := [name for name in named if name not in runs]:
+                raise ValueError(f"{key}: no run in `models` is called '{unknown[0]}'; there are {', '.join(runs)}")
         for model in (model for model in self.models if model.describe()["run"] in self.probes.models):
             if model.solver and model.solver.name == "heading_up":
                 raise ValueError("probes.models: `heading_up` shows the unchanged map, and so undoes a probe")

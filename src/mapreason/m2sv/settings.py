@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, ValidationInfo, fiel
 from .._io.files import find
 from .._io.own_code import Function, function_name
 from .._io.settings import InputFile, Settings, listed, unknown_key
-from ..evaluation import AnyModel, Model
+from ..evaluation import AnyModel, Model, TransformersModel
 from ..osm import Fetching
 from .tasks.probe_kinds import PROBES, Expectation
 
@@ -278,12 +278,24 @@ class Probing(Settings):
     models: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list)
     """The names of the runs in `models` to probe. The matcher is probed whenever it has been trained."""
     only: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list)
-    """The names of the probes to run. By default, all."""
+    """Which of our probes to run, by name. By default, all. Those in `own` always run."""
     own: Annotated[list[OwnProbe], BeforeValidator(listed)] = Field(default_factory=list)
     """Probes of your own. `file.py:name` alone will do."""
     twin_steps: int | None = Field(None, ge=0, le=1_000_000)
     """Train the second matcher, which sees the other wall colours, for just this many steps and with no extra views. 0
     leaves it out. By default it is trained like the first."""
+    photographs: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list)
+    """The names of the runs in `models` that notebook 16 also asks about each photograph's drawn twin and two controls,
+    which is three more requests an item. Baselines, and `transformers` models without a solver, need no naming."""
+
+    def for_photographs(self, models: Sequence[Model]) -> list[Model]:
+        """Those of `models` that get twins and controls. A function or a solver may spend money that we cannot see."""
+
+        def is_free(model: Model) -> bool:
+            is_local = isinstance(model, TransformersModel) or model.describe()["scoring"] == "baseline"
+            return is_local and not model.solver
+
+        return [model for model in models if is_free(model) or model.describe()["run"] in self.photographs]
 
     @model_validator(mode="after")
     def _named_once(self) -> Self:
