@@ -15,7 +15,7 @@ SOURCE = Path(mapreason.__file__).parent
 BASE = {"_io", "_migrations"}
 SHARED = {"evaluation", "osm", "plots", "stats", "study", "tasks", "training", "transfer"}
 BENCHMARKS = {"m2sv", "mapqa"}
-FRONT_DOOR = {"", "__main__", "cli", "notebook", "params", "runner", "_integrations", "_pipeline"}
+FRONT_DOOR = {"", "__main__", "cli", "lessons", "notebook", "params", "runner", "_integrations", "_pipeline"}
 LAYERS = [BASE, SHARED, BENCHMARKS, FRONT_DOOR]
 # lmms-eval runs a copy of this module and of those that it names, without their packages.
 COPIED_OUT = "_integrations.marking"

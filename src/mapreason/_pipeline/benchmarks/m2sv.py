@@ -100,7 +100,12 @@ STAGES = {
         needs=("02", "08"),
         shows=("03", "04", "06", "07"),
     ),
-    "12_transfer": Stage("seed transfer", writes=("results/12",), needs=("02", "06", "07")),
+    "12_transfer": Stage(
+        "seed extracts places sampling rendering transfer",
+        writes=("results/12",),
+        needs=("02", "06", "07"),
+        incidental=_SCENES,
+    ),
     "13_ways_of_asking": Stage(f"{_ITEMS} prompt models experiments analysis", needs=("02", "08"), shows=("04",)),
     "14_locate": Stage(
         "seed extracts places sampling rendering imagery models locate analysis shard",
