@@ -1,6 +1,7 @@
 """A user's own task, from a DataFrame."""
 
 import re
+import runpy
 
 import numpy as np
 import pandas as pd
@@ -186,18 +187,20 @@ def test_a_models_prompt_for_another_benchmark_does_not_replace_the_question(tmp
     assert evaluate(model, Task("t", table(["x"])), "out").correct[0]
 
 
-def manual_examples(repository):
-    return re.findall(r"(?s)```python\n(.*?)```", (repository / "docs/tasks.md").read_text(encoding="utf-8"))
-
-
-def test_the_manuals_examples_run(repository, capsys):
-    exec("\n".join(manual_examples(repository)), {})
-    assert "rivers" in capsys.readouterr().out
+def test_the_manuals_examples_run(repository, tmp_path):
+    page = (repository / "docs/tasks.md").read_text(encoding="utf-8")
+    (tmp_path / "signs.csv").write_text(re.search(r"(?s)```csv\n(.*?)```", page)[1])
+    model, first, *others = re.findall(r"(?s)```python\n(.*?)```", page)
+    exec(model + first, names := {})
+    assert names["scores"][["topic", "pred", "correct"]].to_numpy().tolist() == [
+        ["water", "B", True],
+        ["land use", "B", False],
+    ]
+    exec("\n".join(others), names)
 
 
 def test_mapeval_with_its_quirks(repository, outside_data):
-    exec(manual_examples(repository)[-1], names := {})
-    task = names["mapeval"](outside_data / "mapeval")
+    task = runpy.run_path(repository / "examples/mapeval.py")["task"](outside_data / "mapeval")
     right = [options[ord(answer) - ord("A")] for options, answer in task.items[["options", "answer"]].to_numpy()]
     assert (len(right), task.items.cluster.nunique()) == (17, 12)
     assert right[:3] == ["Fourteen", "Five", "Eight (8)"] and right[-2:] == ["Unanswerable"] * 2

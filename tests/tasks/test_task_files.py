@@ -88,6 +88,7 @@ def test_a_function_gets_its_settings_and_the_entrys_name(tmp_path):
 def test_the_manuals_profile_reaches_the_leaderboard_with_a_number_task_and_imported_answers(repository, tmp_path):
     page = (repository / "docs/tasks.md").read_text(encoding="utf-8")
     (tmp_path / "signs.csv").write_text(re.search(r"(?s)```csv\n(.*?)```", page)[1])
+    (tmp_path / "my_model.py").write_text(re.search(r"(?s)```python\n(.*?)```", page)[1])
     (tmp_path / "signs.yml").write_text(re.search(r"(?s)```yaml\n(.*?)```", page)[1])
     rows = {"question": "How many metres?", "image": "river.png", "answer": range(10, 130, 10), "cluster": range(12)}
     pd.DataFrame(rows).assign(side=["left", "right"] * 6).to_csv("far.csv")
@@ -100,7 +101,7 @@ def test_the_manuals_profile_reaches_the_leaderboard_with_a_number_task_and_impo
     ]
     runner.run("signs.yml", None, changes, str(tmp_path))
     board = pd.read_csv("figures/signs/leaderboard.csv").set_index(["dataset", "run"]).accuracy
-    assert (board["signs", "theirs"], board["signs", "mine, no image"]) == (1, 0.5)
+    assert [board["signs", run] for run in ("My model", "theirs", "mine, no image")] == [0.5, 1, 0.5]
     assert (board["far", "mine"], board["far", evaluation.MOST_COMMON]) == pytest.approx((2 / 12, 3 / 12))
     assert set(pd.read_csv("figures/signs/30_breakdown.csv").group) == {"left", "right"}
     assert pd.read_csv("figures/signs/30_errors.csv").set_index("run").median_error["mine"] == 35
