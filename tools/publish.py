@@ -31,6 +31,12 @@ def is_tagged(cell, tag):
     return tag in cell.metadata.get("tags", [])
 
 
+def is_withheld(output):
+    """The runner leaves a link in place of imagery that has no licence, and that link would lead nowhere."""
+    is_imagery = output.get("metadata", {}).get("mapreason", {}).get("shows") == "imagery"
+    return is_imagery and not any(kind.startswith("image/") for kind in output.data)
+
+
 def with_outputs(source, run):
     """The notebook at `source` with the outputs of its copy in `run`, and nothing of one machine or one moment."""
     notebook = nbformat.read(source, 4)
@@ -43,7 +49,7 @@ def with_outputs(source, run):
     if [cell.source for cell in code] != [cell.source for cell in ran]:
         sys.exit(f"{source.name} has changed since {run.profile} ran it; run it again")
     for number, (cell, done) in enumerate(zip(code, ran, strict=True), start=1):
-        cell.execution_count, cell.outputs = number, done.outputs
+        cell.execution_count, cell.outputs = number, [each for each in done.outputs if not is_withheld(each)]
         for output in cell.outputs:
             if "execution_count" in output:
                 output.execution_count = number
@@ -100,11 +106,12 @@ def finished_with_photographs(out):
 
 
 def copy_figures(run):
-    """Only notebook 16's, since those of the others show the photographs."""
+    """Only notebook 16's charts, since the others show the photographs or are drawn from where they were taken."""
     shutil.rmtree(target := ROOT / "figures" / run.profile, ignore_errors=True)
     target.mkdir(parents=True)
     for path in [*run.figures.glob("16_*"), *run.figures.glob("photographs.*")]:
-        shutil.copy(path, target)
+        if path.stem != "16_twins":
+            shutil.copy(path, target)
 
 
 def main():
