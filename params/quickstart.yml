@@ -18,7 +18,7 @@ models:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     scoring: letters
     prompt: params/short_prompt.txt
-    image_size: 256
+    image_size: 192
   - backend: constant
     letter: B
   # A model that writes out its reasoning takes several seconds an item on a CPU:

@@ -77,7 +77,7 @@ def test_probes_and_the_ladder_are_counted_exactly_with_nothing_drawn(tmp_path, 
     with serving(lambda request: completion("Final answer: A")) as server:
         model = {"backend": "openai", "model": "m", "base_url": server.url, "limit": 3, **PRICES}
         keys = {"models": [model], "experiments": [], "probes": {"models": ["m"]}, "skills": {"rungs": ["left_of"]}}
-        bill("quickstart", **keys)
+        bill("quickstart", on_request=[], **keys)
         rows = re.findall(r"(?m)^(11|15) .*m +0 +(\d+) ", bill.text)
         run, ladder = params.load("quickstart", **keys), m2sv.Ladder(folder)
         evaluate(run.models[0], m2sv.Probes(items, folder, run.probes).task(3), folder)

@@ -16,6 +16,7 @@ from ..._io.errors import InputError
 from ..._io.files import fingerprint
 from ..._io.pictures import UNREADABLE, open_picture
 from ..request import Backend, Reply, Request, messages
+from .cpu import speed_up
 
 
 class Decoding(NamedTuple):
@@ -121,6 +122,7 @@ class TransformersBackend(Backend):
     def __init__(self, name: str, processor: Any, network: Any, settings: Decoding) -> None:
         self._name, self._processor, self._network, self._settings = name, processor, network, settings
         self._interrupted = threading.Event()
+        speed_up(network)
         # Samples drawn in a batch would depend on the batch, and so on where a run was resumed.
         self.batch_size = 1 if settings.temperature and settings.scoring == "generate" else settings.batch_size
 
