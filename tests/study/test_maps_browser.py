@@ -159,7 +159,7 @@ def test_the_clock_starts_once_the_pictures_are_drawn_and_typed_practice_gives_t
         enter(page, served, "Ann")
         at(page, "Practice 1 of 1")
         assert page.evaluate("drawn") == [1, 1]
-        expect(page.get_by_text("This is a bad question")).to_be_hidden()
+        expect(page.get_by_text("This is a bad question")).to_be_visible()
         page.keyboard.type("Oak Lane\n")
         expect(page.get_by_text("The answer is: Mill Road")).to_be_visible()
 

@@ -169,8 +169,6 @@ class CurationTask(OpenTask):
     `answered` counts each person's answers to seeds so far, by map type.
     """
 
-    closing = "There may be more for you later, once new questions are proposed."
-
     def __init__(
         self, data: Path, tests: pd.DataFrame, proposed: pd.DataFrame, answered: Counter, grader: Grader
     ) -> None:
@@ -217,6 +215,9 @@ class CurationTask(OpenTask):
         if self._grader.trouble:
             return "Your test cannot be graded just now, because the judge is not answering. It is being tried again."
         return "Your test is being graded."
+
+    def closing(self, person: str) -> str:
+        return "There may be more for you later, once new questions are proposed."
 
     def standing(self, person: str) -> str:
         found = {topic: self._status(person, topic) for topic in sorted(self._needed)}

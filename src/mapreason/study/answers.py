@@ -35,6 +35,8 @@ COLUMNS = {
     "task": "str",
     "kind": "str",
     "fingerprint": "str",
+    "flags": "str",
+    "note": "str",
 }
 
 # Nobody is ever removed from `people`, so whoever joins later changes no one's number.
@@ -44,7 +46,8 @@ QUERY = f"""
 SELECT * FROM (
     SELECT *,
         row_number() OVER (PARTITION BY person, task, practice ORDER BY turn) AS position,
-        (SELECT count(*) > 1 FROM showings s WHERE s.person = a.person AND s.turn = a.turn) AS reshown
+        (SELECT count(*) > 1 FROM showings s WHERE s.person = a.person AND s.turn = a.turn) AS reshown,
+        (SELECT value FROM memory WHERE name = 'flag ' || a.turn || ' ' || a.person) AS flag
     FROM answers a JOIN turns USING (person, turn) JOIN items USING (fingerprint) {{where}}
 ) JOIN ({PSEUDONYMS}) USING (person) ORDER BY person, turn"""
 
@@ -59,16 +62,24 @@ def read_answers(database: Path | str, task: Form | None = None, names: bool = F
     With a task, only the answers to exactly its items are kept: the same id, image bytes and content. An item that
     is known by its content alone gets the task's id for it. `position` counts from 1, and separately in practice.
     `reshown` marks an item painted more than once before its answer, whose `seconds` cover only one of those paintings.
+    `flags` has the faults that the person reported in the item, joined by "; ", and `note` their reason.
     """
     fields = list(COLUMNS) if names else ["pseudonym" if name == "person" else name for name in COLUMNS]
-    rows = [[row[name] for name in fields] for row in _rows(Path(database), QUERY.format(where=""))]
-    answers = pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
+    stored = map(with_flag, _rows(Path(database), QUERY.format(where="")))
+    answers = pd.DataFrame([[row[name] for name in fields] for row in stored], columns=list(COLUMNS)).astype(COLUMNS)
     if task is not None:
         answers = answers[answers["fingerprint"].isin(list(task.by_fingerprint))].reset_index(drop=True)
         answers["id"] = answers["fingerprint"].map(task.ids).astype("str")
     answers["response"] = pd.Series([json.loads(text) for text in answers["response"]])
     # statsmodels and numpy do not take pandas' nullable booleans, so those are kept only where they are needed.
     return answers if answers["correct"].hasnans else answers.astype({"correct": bool})
+
+
+def with_flag(stored: sqlite3.Row) -> Content:
+    """A row of QUERY with its `flags` and their `note`, which a typed answer has in its response."""
+    text = stored["response"] if stored["kind"] == OpenTask.kind else stored["flag"]
+    flag = json.loads(text) if text else {"flags": [], "why": ""}
+    return dict(stored) | {"flags": "; ".join(flag["flags"]), "note": flag["why"]}
 
 
 def pseudonyms(database: Path) -> dict[str, str]:
@@ -189,7 +200,8 @@ def _csv_rows(db: sqlite3.Connection) -> list[Content]:
 
 
 def _row(stored: sqlite3.Row) -> Content:
-    row, response = {name: stored[name] for name in _COLUMNS}, json.loads(stored["response"])
+    flagged = with_flag(stored)
+    row, response = {name: flagged[name] for name in _COLUMNS}, json.loads(stored["response"])
     row["response"] = response if isinstance(response, str) else json.dumps(response, ensure_ascii=False)
     row |= {name: bool(row[name]) for name in ("correct", "practice", "reshown") if row[name] is not None}
     return row | (KINDS[row["kind"]](json.loads(stored["content"]), response) if row["kind"] in KINDS else {})

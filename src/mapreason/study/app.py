@@ -15,7 +15,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 
 from .._io.errors import InputError
 from .auth import Auth, Guard, IfTaken
-from .forms import STATIC, Content, Form, Item
+from .forms import LONGEST_TEXT, STATIC, Content, Form, Item
 from .images import whole_image
 from .researcher import researcher_routes
 from .settings import Study
@@ -71,7 +71,8 @@ def build_app(store: Store, auth: Auth, settings: Study, about: Content) -> Guar
 
     @app.get("/api/me")
     def me(person: str = who) -> Content:
-        told = {"name": form.name, "instructions": form.instructions, "closing": form.closing}
+        told: Content = {"name": form.name, "instructions": form.instructions, "longest": LONGEST_TEXT}
+        told |= {"flags": [{"name": name, "definition": text} for name, text in form.flags.items()]}
         return store.progress(person) | {"person": person, "shows_answers": any(form.authors.values())} | told
 
     @app.post("/api/answered-as")

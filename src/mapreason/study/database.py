@@ -80,6 +80,8 @@ COMMIT;
 DECLARED = "answered as"
 # By task name, the ids of the scored items that were last served.
 SERVED = "items"
+# What a person reported in the item of a turn. A typed answer holds its own flags.
+FLAG = "flag {turn} {person}"
 
 LONGEST_NAME = 40
 LINK = re.compile(r"link-\d+")

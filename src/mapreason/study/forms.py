@@ -21,6 +21,13 @@ from .images import OVERVIEW, TILE, Pyramids, image_size
 STATIC = Path(__file__).with_name("static")
 LONGEST_TEXT = 1000
 POSE = ("x", "y", "heading")
+# What people may report in an item of a task that has no flags of its own.
+FLAGS = {
+    "Bad image or text": "Something is missing, unreadable or plainly wrong.",
+    "Vague or ambiguous": "It has more than one right answer, or its meaning is unclear.",
+    "Cannot be answered": "What is shown is not enough to tell.",
+    "Something else": "",
+}
 
 Content = dict[str, Any]
 
@@ -45,8 +52,8 @@ class Form(ABC):
     kind: ClassVar[str]  # stored with every item, so it can never be renamed
     columns: ClassVar[tuple[str, ...]]
     script: ClassVar[Path]  # the page also loads the .css file of the same name
-    closing: ClassVar[str] = ""  # said to someone who has nothing left to answer
     reveals: ClassVar[bool] = False  # whether it shows the right answers to another task's items
+    flags: Mapping[str, str] = FLAGS  # the faults that people may report in an item, each with its definition
 
     def __init__(
         self,
@@ -84,13 +91,19 @@ class Form(ABC):
     def mark(self, content: Content, response: Any) -> bool | None:
         """Whether a response is right, or None if this kind cannot tell. Raises ValueError if it is no response."""
 
+    def check_flag(self, flag: Content) -> None:
+        """Raise ValueError unless `flags` lists some of this form's, and `why` explains any that there are."""
+        if not isinstance(flag["flags"], list) or any(name not in [*self.flags] for name in flag["flags"]):
+            raise ValueError("that is not a choice among the flags")
+        _require_text(flag["why"], "the explanation", needed=bool(flag["flags"]))
+
     def feedback(self, item: Item) -> Content:
         """What the browser is told once a practice item is answered."""
         return {}
 
     @staticmethod
     def texts(content: Content, response: Any) -> dict[str, Any]:
-        """More columns of the CSV, so that a row can be read alone. One with `flags` is shown to the researcher."""
+        """More columns of the CSV, so that a row can be read alone."""
         return {}
 
     def gist(self, response: Any) -> str:
@@ -111,7 +124,6 @@ class Form(ABC):
         if self.maps:
             sizes = [self._sizes[path] for path in item.images]
             view["maps"] = [{"width": x, "height": y, "tile": TILE, "overview": OVERVIEW} for x, y in sizes]
-            view["longest"] = LONGEST_TEXT
         return view
 
     def priority(self, person: str, item: Item) -> float | None:
@@ -134,11 +146,18 @@ class Form(ABC):
     def opened(self, database: Path) -> None:  # noqa: B027
         """Called once the study's `database` exists, before anyone is let in."""
 
+    def closed(self) -> None:  # noqa: B027
+        """Called when the page has stopped."""
+
     def answered(self, person: str, item: Item) -> None:  # noqa: B027
         """Called once an answer is stored. The person's next item waits for it to return."""
 
     def waiting(self, person: str) -> str:
         """Why a person who has nothing to answer should stay on the page, if they should."""
+        return ""
+
+    def closing(self, person: str) -> str:
+        """What a person is told once nothing is left for them."""
         return ""
 
     def standing(self, person: str) -> str:
@@ -148,6 +167,18 @@ class Form(ABC):
     def trouble(self) -> str:
         """What the researcher must know is going wrong."""
         return ""
+
+    def verdicts(self) -> list[Content] | None:
+        """The answers that a judge marks while this is served, or None if there is no such judge.
+
+        Each has a `key`, what it is `about`, its `question`, `reference` and `answer`, whether that is `right` (None
+        while it waits), `by` whom, and what the judge `said`.
+        """
+        return None
+
+    def overrule(self, key: str, right: bool) -> None:
+        """Put the researcher's own verdict in place of one of `verdicts`."""
+        raise NotImplementedError
 
     def _read(self, frame: pd.DataFrame, practice: bool) -> Iterator[Item]:
         noun = "practice item" if practice else "item"
@@ -254,7 +285,7 @@ class OpenTask(MapForm):
         practice: pd.DataFrame | None = None,
         captions: Sequence[str] = (),
     ) -> None:
-        self.flags = dict(flags)
+        self.flags = dict(flags or FLAGS)
         super().__init__(name, instructions, items, practice, captions, maps)
 
     def content(self, row: dict[Any, Any]) -> Content:
@@ -263,20 +294,17 @@ class OpenTask(MapForm):
         return {"question": row["question"]}
 
     def view(self, content: Content) -> Content:
-        return content | {"flags": [{"name": name, "definition": text} for name, text in self.flags.items()]}
+        return content
 
     def mark(self, content: Content, response: Any) -> None:
         if not isinstance(response, dict) or response.keys() != {"answer", "flags", "why"}:
             raise ValueError("that is not an answer with its flags")
-        if not isinstance(response["flags"], list) or any(flag not in [*self.flags] for flag in response["flags"]):
-            raise ValueError("that is not a choice among the flags")
         _require_text(response["answer"], "the answer")
-        _require_text(response["why"], "the explanation", needed=bool(response["flags"]))
+        self.check_flag(response)
 
     @staticmethod
     def texts(content: Content, response: Any) -> dict[str, str]:
-        flagged = {"flags": "; ".join(response["flags"]), "note": response["why"]}
-        return {"question": content["question"], "reply": response["answer"]} | flagged
+        return {"question": content["question"], "reply": response["answer"]}
 
     def gist(self, response: Any) -> str:
         return " ".join(response["answer"].casefold().split()).rstrip(".")

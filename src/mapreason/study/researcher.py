@@ -7,11 +7,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Depends, Header, HTTPException, Response
 
-from .answers import PSEUDONYMS, QUERY, as_text
+from .answers import PSEUDONYMS, QUERY, as_text, with_flag
 from .auth import Auth
 from .database import DECLARED, get_value
-from .forms import Content, Form, Item
+from .forms import Content, Form, Item, OpenTask
 from .store import Store
+
+VERDICTS_SHOWN = 50
 
 
 def researcher_routes(store: Store, auth: Auth, about: Content) -> APIRouter:
@@ -32,6 +34,17 @@ def researcher_routes(store: Store, auth: Auth, about: Content) -> APIRouter:
         person = auth.add_link(answered_as, person)
         return {"person": person, "link": f"{about['url']}#{auth.links[person]}"}
 
+    @router.get("/verdicts")
+    def verdicts(search: str = "") -> Content:
+        return _verdicts(store.form.verdicts() or [], search)
+
+    @router.post("/verdicts")
+    def overrule(key: Annotated[str, Body()], right: Annotated[bool, Body(strict=True)]) -> Content:
+        if key not in {each["key"] for each in store.form.verdicts() or []}:
+            raise HTTPException(404, "That answer is no longer in the study.")
+        store.form.overrule(key, right)
+        return {}
+
     @router.get("/answers.csv")
     def answers() -> Response:
         with store.transaction() as db:
@@ -43,7 +56,7 @@ def researcher_routes(store: Store, auth: Auth, about: Content) -> APIRouter:
 def overview(store: Store, auth: Auth) -> Content:
     form = store.form
     with store.transaction() as db:
-        rows = [dict(row) for row in db.execute(QUERY.format(where="WHERE kind = ?"), (form.kind,))]
+        rows = [with_flag(row) for row in db.execute(QUERY.format(where="WHERE kind = ?"), (form.kind,))]
         names = dict(map(tuple, db.execute(PSEUDONYMS)))
         begun = {name for (name,) in db.execute("SELECT DISTINCT person FROM turns")}
         declared = get_value(db, DECLARED, {})
@@ -65,7 +78,8 @@ def overview(store: Store, auth: Auth) -> Content:
         "people": people,
         "items": [_item(form, item, by_item[key]) for key, item in form.by_fingerprint.items() if not item.practice],
         # A flag on a question that has since left the study is still worth reading.
-        "flags": [flag for row in rows if (flag := _flag(form, row))],
+        "flags": [_flag(form, row) for row in rows if row["flags"]],
+        "has_judge": form.verdicts() is not None,
         "authors": sorted(form.all_authors()),
         "troubles": [trouble for trouble in (form.trouble(), store.mirror.trouble) if trouble],
     }
@@ -114,6 +128,21 @@ def _right(answers: list[Content]) -> int | None:
     return sum(marks) if marks else None
 
 
-def _flag(form: Form, row: Content) -> Content | None:
-    texts = form.texts(json.loads(row["content"]), row["response"])
-    return {"id": row["id"], "person": row["person"]} | texts if texts.get("flags") else None
+def _flag(form: Form, row: Content) -> Content:
+    content, response = json.loads(row["content"]), row["response"]
+    reply = form.reply(response) if isinstance(form, OpenTask) else form.gist(response)
+    about = {"question": content.get("question") or content.get("context", ""), "reply": reply}
+    return {name: row[name] for name in ("id", "person", "flags", "note")} | about
+
+
+def _verdicts(verdicts: list[Content], search: str) -> Content:
+    """The first of the answers that wait, and of those with a verdict that hold every word of `search`."""
+    waiting = [each for each in verdicts if each["right"] is None]
+    given = []
+    for each in verdicts:
+        texts = [each[name] for name in ("about", "question", "reference", "answer", "by")]
+        text = " ".join([*texts, "right" if each["right"] else "wrong"]).casefold()
+        if each["right"] is not None and all(word in text for word in search.casefold().split()):
+            given.append(each)
+    lists = {"waiting": waiting, "given": given}
+    return {name: {"total": len(rows), "rows": rows[:VERDICTS_SHOWN]} for name, rows in lists.items()}

@@ -21,7 +21,7 @@ from pydantic import BaseModel, Field, JsonValue
 
 from . import database
 from .answers import Mirror
-from .database import DECLARED, SERVED, get_value, may_be, put_value
+from .database import DECLARED, FLAG, SERVED, get_value, may_be, put_value
 from .forms import Content, Form, Item
 
 SPACING = 5  # other items wanted between two of one group
@@ -35,8 +35,14 @@ class Showing(BaseModel, allow_inf_nan=False):
     showing: str = Field(pattern=r"^[0-9a-z-]{1,40}$")
 
 
+class Flag(BaseModel):
+    flags: list[str] = Field(min_length=1)
+    why: str
+
+
 class Answer(Showing):
     response: JsonValue
+    flag: Flag | None = None
     seconds: float = Field(ge=0)
     hidden_seconds: float = Field(ge=0)
     input: Literal["keyboard", "mouse", "touch"]
@@ -66,6 +72,7 @@ class Store:
         form.opened(path)
 
     def close(self) -> None:
+        self.form.closed()
         with closing(self._connection), self.transaction() as db:
             self.mirror.update(db)  # Lines were added in the order of their arrival.
 
@@ -83,13 +90,13 @@ class Store:
     def deal(self, person: str) -> Content:
         """The person's progress and present turn, which stays the same until it is answered. None at the end.
 
-        Then `waiting` says why there may yet be more.
+        Then `waiting` says why there may yet be more, and `closing` why there is no more.
         """
         waiting = self.form.waiting(person)  # Asked first, so that what ends the wait cannot slip between the two.
         with self.transaction() as db:
             progress, item = self._plan(db, person)
             if item is None:
-                return progress | {"turn": None, "waiting": waiting}
+                return progress | {"turn": None, "waiting": waiting, "closing": self._closing(db, person)}
             db.execute(
                 "INSERT OR IGNORE INTO items VALUES (?, ?, ?, ?, ?)",
                 (item.fingerprint, self.form.kind, item.id, json.dumps(item.digests), json.dumps(item.content)),
@@ -106,6 +113,16 @@ class Store:
             if item.fingerprint in self._assignments:
                 db.execute("INSERT OR REPLACE INTO holds VALUES (?, ?, ?)", (person, turn, time.time()))
         return progress | {"turn": turn, "images": len(item.images), "view": self.form.present(item)}
+
+    def _closing(self, db: sqlite3.Connection, person: str) -> str:
+        """The form's own words, and whether items were kept from this person because they show their answers."""
+        declared, taken = get_value(db, DECLARED, {}).get(person, ()), _assignments_taken(db, person)
+        for key, authors in self.form.authors.items():
+            is_open = taken.get(key, 0) < self._assignments.get(key, 1)
+            is_own = any(may_be(person, declared, author) for author in authors)
+            if is_open and is_own and self.form.priority(person, self.form.by_fingerprint[key]) is not None:
+                return "The items that are left show your own answers, so they go to someone else."
+        return self.form.closing(person)
 
     def _plan(self, db: sqlite3.Connection, person: str) -> tuple[Content, Item | None]:
         rows = db.execute(
@@ -167,6 +184,9 @@ class Store:
             if is_new := _stored(db, person, turn) is None:
                 try:
                     correct = self.form.mark(content, answer.response)
+                    if answer.flag:
+                        self.form.check_flag(flag := answer.flag.model_dump())
+                        put_value(db, FLAG.format(turn=turn, person=person), flag)
                 except ValueError as error:
                     raise RefusedError(f"The answer was not saved: {error}.") from None
                 db.execute("INSERT OR IGNORE INTO showings VALUES (?, ?, ?)", (person, turn, answer.showing))

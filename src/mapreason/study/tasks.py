@@ -113,14 +113,18 @@ def _reads_bare_answers(task: Task, items: pd.DataFrame) -> bool:
 def _form(task: Task, items: pd.DataFrame, practice: pd.DataFrame, folder: Path) -> Form:
     items, practice = (part.assign(group=part["cluster"]) for part in (items, practice))
     maps = Pyramids(folder / "zoom")
+    form: Form
     if task.kind == "position":
-        return PositionTask(task.name, task.instructions, items, practice, task.captions, maps)
-    if task.kind != "choice":
-        return OpenTask(task.name, task.instructions, items, maps, task.flags, practice, task.captions)
-    paths = {Path(path) for images in [*items["images"], *practice["images"]] for path in images}
-    is_large = any(max(image_size(path)) > LARGEST_UNZOOMED for path in paths)
-    items, practice = _lettered(items), _lettered(practice)
-    return ChoiceTask(task.name, task.instructions, items, practice, task.captions, maps if is_large else None)
+        form = PositionTask(task.name, task.instructions, items, practice, task.captions, maps)
+    elif task.kind == "choice":
+        paths = {Path(path) for images in [*items["images"], *practice["images"]] for path in images}
+        is_large = any(max(image_size(path)) > LARGEST_UNZOOMED for path in paths)
+        items, practice = _lettered(items), _lettered(practice)
+        form = ChoiceTask(task.name, task.instructions, items, practice, task.captions, maps if is_large else None)
+    else:
+        form = OpenTask(task.name, task.instructions, items, maps, task.flags, practice, task.captions)
+    form.flags = dict(task.flags or form.flags)
+    return form
 
 
 def _lettered(items: pd.DataFrame) -> pd.DataFrame:

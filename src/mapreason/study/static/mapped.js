@@ -30,7 +30,6 @@ export function showMaps(stage, images, { maps, captions }, children, buttons, {
     return figure;
   });
   const scrolled = element("div", { className: "scrolled" }, ...children);
-  stage.tabIndex = -1;
   stage.classList.add("mapped");
   stage.append(
     element("div", { className: "maps" }, ...figures),
@@ -51,7 +50,12 @@ export function showMaps(stage, images, { maps, captions }, children, buttons, {
   });
   let typedIn = null;
   stage.addEventListener("focusin", ({ target }) => isField(target) && (typedIn = target));
-  stage.addEventListener("keydown", (event) => {
+  // On the document, since a click beside the stage takes the focus out of it.
+  const listening = new AbortController();
+  stage.addEventListener("close", () => listening.abort());
+  document.addEventListener("keydown", onKey, { signal: listening.signal });
+
+  function onKey(event) {
     const factor = { PageUp: STEP, PageDown: 1 / STEP }[event.key];
     if (factor && !event.ctrlKey) {
       event.preventDefault();
@@ -60,7 +64,7 @@ export function showMaps(stage, images, { maps, captions }, children, buttons, {
       const inSight = typedIn && !typedIn.closest("[hidden], details:not([open])");
       (inSight ? typedIn : scrolled.querySelector("input"))?.focus();
     }
-  });
+  }
   return { viewers, ready: Promise.all(viewers.map(({ ready }) => ready)) };
 }
 

@@ -6,11 +6,13 @@
 // It calls respond(response, event) when the person answers. reveal marks a practice item and returns a sentence.
 // An element with the attribute data-focus gets the focus as the clock starts. A kind that takes time to draw also
 // returns the promise `ready`, and the stage gets the event "close" when it is done with.
+// The header offers to flag the item, unless the kind has put a flagBox of its own on the stage.
 
 import { Refusal, call, deliver, deliverUnsent, image, withStorage } from "./api.js";
 import { Clock, painted } from "./clock.js";
-import { element, isPlainPress, notice, sleep } from "./dom.js";
+import { button, element, isPlainPress, notice, sleep } from "./dom.js";
 import { askAnsweredAs, signUp, turnAway } from "./door.js";
+import { flagBox } from "./flag.js";
 import * as kind from "./kind.js";
 import { footer, header, main, paragraph, pressed, showText } from "./screen.js";
 
@@ -20,6 +22,8 @@ const WAIT_MILLISECONDS = 2000;
 
 const pause = document.querySelector("#pause");
 const pausing = () => pause.getAttribute("aria-pressed") === "true";
+const flagSlot = document.querySelector("#flag");
+const focusItem = () => (main.querySelector("[data-focus]") ?? main.querySelector(".stage"))?.focus({ preventScroll: true });
 let onKey = null;
 
 addEventListener("hashchange", () => location.reload());
@@ -28,9 +32,11 @@ addEventListener("keydown", (event) => {
   if (event.repeat && event.key === "Enter") event.preventDefault();
   if (isPlainPress(event)) onKey?.(event);
 });
-pause.addEventListener("click", (event) => {
+// What is typed next is meant for the item. A click leaves the focus where it was, and a key sends it back.
+pause.addEventListener("mousedown", (event) => event.preventDefault());
+pause.addEventListener("click", () => {
   setPausing(!pausing());
-  if (event.detail) pause.blur();
+  if (document.activeElement === pause) focusItem();
 });
 
 function setPausing(on) {
@@ -75,6 +81,23 @@ function showBlank() {
   footer.replaceChildren();
 }
 
+/** The flag in the header. It is sent with the answer. */
+function offerFlag(view) {
+  const close = () => (flag.box.open = false);
+  const advice = paragraph("Then answer as best you can. The flag is saved with your answer.", "aside");
+  const flag = flagBox("Flag", view, focusItem, advice, button("Done", close));
+  flag.box.addEventListener("keydown", (event) => {
+    if (!flag.box.open) return;
+    event.stopPropagation(); // A letter of the reason is not an answer.
+    if (event.key === "Escape" || (event.key === "Enter" && event.target === flag.why)) {
+      event.preventDefault();
+      close();
+    }
+  });
+  flagSlot.replaceChildren(flag.box);
+  return flag;
+}
+
 /** Show one item, time it, and deliver the answer. */
 async function ask(stage, turn, images) {
   const showing = crypto.getRandomValues(new Uint32Array(2)).join("-");
@@ -82,26 +105,32 @@ async function ask(stage, turn, images) {
   main.replaceChildren(stage);
   let clock = null;
   let item;
+  let flag = null;
   const answered = new Promise((resolve) => {
     item = kind.show(stage, turn.view, images, (response, event) => {
       if (!clock || event.timeStamp < clock.started) return;
+      const flagged = flag?.read();
+      if (flagged === null) return;
       const input = !event.detail ? "keyboard" : ["touch", "pen"].includes(event.pointerType) ? "touch" : "mouse";
-      resolve({ showing, response, input, window_width: innerWidth, ...clock.stop(event.timeStamp) });
+      const given = { response, flag: flagged?.flags.length ? flagged : undefined };
+      resolve({ showing, ...given, input, window_width: innerWidth, ...clock.stop(event.timeStamp) });
       clock = null;
     });
   });
+  if (!stage.querySelector(".flagging")) flag = offerFlag(turn.view);
   await item.ready;
   stage.classList.remove("drawing");
   await painted();
   clock = new Clock();
-  stage.inert = false;
-  main.querySelector("[data-focus]")?.focus({ preventScroll: true });
+  stage.inert = flagSlot.inert = false;
+  focusItem();
   onKey = item.onKey;
   deliver(`turns/${turn.turn}/shown`, { showing }).catch(() => {});
 
   const answer = await answered;
   onKey = null;
-  stage.inert = true;
+  stage.inert = flagSlot.inert = true;
+  if (flag) flag.box.open = false;
   notice("");
   if (!turn.practice) showBlank();
   const { kept, feedback } = await deliver(`turns/${turn.turn}/answer`, answer);
@@ -125,7 +154,7 @@ async function sit(open) {
     const blank = sleep(BLANK_MILLISECONDS);
     const turn = await call("turns", {});
     if (last.kind && last.kind !== turn.kind) return location.reload();
-    if (turn.turn === null && !turn.waiting) break;
+    if (turn.turn === null && !turn.waiting) return takeLeave(turn, signature(me, open));
     const [practised, waited] = [last.practice && !turn.practice, last.turn === null];
     last = turn;
     if (turn.turn === null) {
@@ -140,11 +169,15 @@ async function sit(open) {
       await pressed(main.firstChild, "Begin");
     } else {
       showProgress(turn);
-      await play(turn, blank);
+      await play({ ...turn, view: { flags: me.flags, longest: me.longest, ...turn.view } }, blank);
     }
   }
-  const closing = ["All your answers are saved. You can close this page.", me.closing].filter(Boolean);
-  showText("Thank you", ...closing.map((line) => paragraph(line)), signature(me, open));
+}
+
+function takeLeave({ answered, closing }, signed) {
+  const reason = closing ? paragraph(closing) : "";
+  if (answered) showText("Thank you", reason, paragraph("All your answers are saved. You can close this page."), signed);
+  else showText("Nothing to answer", reason || paragraph("Every item has been answered or is with someone else."), signed);
 }
 
 async function play(turn, blank) {
@@ -156,7 +189,7 @@ async function play(turn, blank) {
     return offerRetry("An image did not load", reason);
   }
   await blank;
-  const stage = element("div", { className: "stage drawing", inert: true });
+  const stage = element("div", { className: "stage drawing", inert: true, tabIndex: -1 });
   try {
     await ask(stage, turn, images);
   } catch (error) {

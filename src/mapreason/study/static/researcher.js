@@ -91,6 +91,34 @@ function showFlags({ flags }) {
   showTable("#flags", flags, columns, "Nothing has been flagged.");
 }
 
+async function overrule(key, right) {
+  await call("researcher/verdicts", { key, right }).catch(({ message }) => notice(message));
+  await refresh();
+}
+
+async function showVerdicts() {
+  const search = part("#judge input").value;
+  const { waiting, given } = await call(`researcher/verdicts?${new URLSearchParams({ search })}`);
+  if (search !== part("#judge input").value) return; // A later search is on its way.
+  const word = (right) => (right ? "right" : "wrong");
+  const rulings = ({ key, right }) =>
+    [true, false].filter((each) => each !== right).map((each) => button(`Mark ${word(each)}`, () => overrule(key, each)));
+  const columns = {
+    Question: ({ question, about }) => withNote(question, about),
+    Reference: ({ reference }) => reference,
+    Answer: ({ answer }) => answer,
+    Verdict: ({ right, by }) => (right === null ? "" : withNote(word(right), `by ${by}`)),
+    "The judge said": ({ said }) => said,
+    "Your verdict": (row) => element("span", { className: "actions" }, ...rulings(row)),
+  };
+  const lists = [["#waiting", waiting, "None."], ["#given", given, "None found."]];
+  for (const [selector, { rows, total }, otherwise] of lists) {
+    showTable(selector, rows, columns, otherwise);
+    part(selector).dataset.more = total > rows.length ? `These are the first ${rows.length} of ${total}.` : "";
+  }
+  part("#judge").hidden = false;
+}
+
 async function refresh() {
   const study = await call("researcher");
   const begun = study.people.filter(({ last_answer: last }) => last);
@@ -106,6 +134,7 @@ async function refresh() {
     Object.assign(part("select"), { hidden: false }).append(new Option("for someone who did not answer", ""), ...known);
   }
   for (const show of [showPeople, showFlags, showItems]) show(study);
+  if (study.has_judge) await showVerdicts();
   part("article").hidden = false;
 }
 
@@ -113,6 +142,7 @@ addEventListener("hashchange", () => location.reload());
 part("#invite").onclick = async (event) => {
   if (event.detail < 2) await invite({ answered_as: part("select").value });
 };
+part("#judge input").oninput = showVerdicts;
 part("#more").onclick = () => {
   everyItem = true;
   refresh();

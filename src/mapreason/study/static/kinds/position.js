@@ -100,7 +100,7 @@ export function show(stage, view, images, respond) {
     ready,
     onKey(event) {
       if (event.key === "Escape") restart();
-      if (event.key !== "Enter" || event.target.matches("button")) return;
+      if (event.key !== "Enter" || event.target.matches("button, summary")) return;
       event.preventDefault();
       if (isFixed) return save(event);
       [position, isFixed, heading] = [position ?? onMap(toMetres(viewport.getCenter())), true, 0];

@@ -76,7 +76,8 @@ export function show(stage, { context, text, tags, captions }, images, respond) 
   return {
     onKey(event) {
       const digit = /^(?:Digit|Numpad)(\d)$/.exec(event.code)?.[1];
-      if (event.key === "Enter" && !event.target.closest?.("button")) save(event);
+      // Enter presses a button or a tag that has the focus, but never takes back a tag that is chosen.
+      if (event.key === "Enter" && !event.target.matches("summary, button:not([aria-pressed=true]), #pause")) save(event);
       else if (digit === "0") toggle(null);
       else if (tags[digit - 1]) toggle(tags[digit - 1]);
       else return;
