@@ -108,6 +108,11 @@ def former_candidate(reply: str) -> str:
     return said.strip("*_` \t\r\n")[-4000:]
 
 
+def former_case_id(case: Any) -> str:
+    """The id under which a judge's verdict on this row was logged."""
+    return fingerprint(case.question, case.answer, former_candidate(str(case.raw)), case.description)
+
+
 def convert_verdicts(logs: Path, model_key: str, cases: "pd.DataFrame") -> None:
     """Copy a judge's former verdicts on these `cases` to a log of their own, under each one's `id` and request `key`.
 
@@ -124,8 +129,7 @@ def convert_verdicts(logs: Path, model_key: str, cases: "pd.DataFrame") -> None:
     rows = {row["key"]: row for row in _verdict_rows(log)}
     converted = len(rows)
     for case in cases[~cases["key"].isin(rows)].itertuples():
-        former_id = fingerprint(case.question, case.answer, former_candidate(str(case.raw)), case.description)
-        if given := paid.get(str(case.id)) or paid.get(former_id):
+        if given := paid.get(str(case.id)) or paid.get(former_case_id(case)):
             reply = {name: given[name] for name in ("raw", "status", "reasoning", "error", "date") if name in given}
             rows.setdefault(case.key, reply | {"id": case.id, "key": case.key, "billed": False})
     if len(rows) > converted:

@@ -28,7 +28,16 @@ from .imported import (
     without_repeats,
 )
 from .items import column_key, is_blank, listed_options, naming_row, unpacked
-from .judging import JUDGE_SYSTEM, judge_answers, judge_name, judge_prompt, parse_verdict, plan_judging, with_verdicts
+from .judging import (
+    JUDGE_SYSTEM,
+    judge_answers,
+    judge_name,
+    judge_prompt,
+    logged_verdicts,
+    parse_verdict,
+    plan_judging,
+    with_verdicts,
+)
 from .letters import parse_answer
 from .log import ANSWERS, LOG, MANIFEST, Row, read_log, read_manifest, standing_rows
 from .loop import NoReplyError, Reader, evaluate, model_key
@@ -55,6 +64,7 @@ from .scores import (
 from .solvers.base import SolverContext
 from .solvers.builtin import FewShot, OwnSolver
 from .task import ANSWER_PREFIX, Item, Task, fill, item_version
+from .time_limit import TimeLimit
 
 __all__ = [
     "ANSWERS",
@@ -89,6 +99,7 @@ __all__ = [
     "SavedTask",
     "SolverContext",
     "Task",
+    "TimeLimit",
     "TransformersModel",
     "Turn",
     "as_model",
@@ -118,6 +129,7 @@ __all__ = [
     "list_items",
     "listed_options",
     "load_images",
+    "logged_verdicts",
     "model_key",
     "most_common",
     "most_common_scores",

@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -11,6 +13,7 @@ from .. import _migrations
 from .._io.errors import InputError
 from .._io.files import fingerprint
 from .backends.python import as_model
+from .log import LOG, Row, read_log, read_manifest
 from .loop import Reader, model_key
 from .models import Model
 from .replies import REACH, clean_reply, unboxed
@@ -35,6 +38,8 @@ must counts.
 - A candidate that hedges between answers, lists many possibilities or declines to answer is incorrect.
 
 Explain in a sentence or two. Then end with one last line, either "Verdict: correct" or "Verdict: incorrect"."""
+# At temperature 0, the same request would get the same reply.
+_REMINDER = "\n\nKeep your reply short, and do not leave out that last line."
 _ABOUT = {"prompt": "judge", "prompt_text": JUDGE_SYSTEM}
 
 # A verdict inside a sentence, or in quotes, may be the judge repeating someone else.
@@ -46,14 +51,14 @@ _TICKS, _CROSSES = set("✅✓✔☑👍"), set("❌❎✗✘✖🚫👎")
 
 
 def judge_answers(
-    table: pd.DataFrame, model: Model | Callable | None, folder: Path | str | None = None
+    table: pd.DataFrame, model: Model | Callable | None, folder: Path | str | None = None, attempt: int = 0
 ) -> pd.DataFrame:
     """Judge each row's `pred` against its `answer` to `question`, by `model`, or by the rules if that is None.
 
     Without a column `pred`, it is the final answer of each `raw` reply. A judge model also gets any `description`.
     Adds `correct`, `verdict`, `judge`, and the judge's words as `judge_raw`. A reply with no answer is "wrong".
     It is "undecided" if its `status` is "error", if the rules cannot tell, or if the judge gave no readable verdict.
-    A judge's replies are logged under the profile's `folder`, and no case is put to it twice.
+    A judge's replies are logged under the profile's `folder`. It is asked once for each case and `attempt`.
     """
     cases = _cases(table)
     answered = cases[cases["pred"] != ""]
@@ -66,8 +71,8 @@ def judge_answers(
         raise InputError("a judge model needs a `folder`, in which its verdicts are kept")
     else:
         model, logs = as_model(model), Path(folder) / VERDICTS
-        for reply in solve(model, _requests(answered, model, logs), logs, _ABOUT).to_dict("records"):
-            verdicts[reply["id"]] = parse_verdict(reply["raw"]) if reply["status"] == "complete" else None
+        for reply in solve(model, _requests(answered, model, logs, attempt), logs, _ABOUT).to_dict("records"):
+            verdicts[reply["id"]] = _verdict_of(reply)
             said[reply["id"]] = reply["raw"] or reply["error"]
     correct = pd.Series([verdicts.get(case, False) for case in cases["id"]], table.index, "boolean")
     judged = table.assign(
@@ -77,6 +82,32 @@ def judge_answers(
         judge_raw=pd.array([said.get(case, "") for case in cases["id"]], dtype="str"),
     )
     return with_verdicts(judged)
+
+
+def logged_verdicts(table: pd.DataFrame, model: Model | None, folder: Path | str) -> pd.DataFrame:
+    """What judges have said of each row so far, as `correct`, `judge` and `judge_raw`. Nothing is asked.
+
+    A verdict of `model` comes before any other judge's, and else the latest. `attempts` is how many replies it gave.
+    """
+    cases = _cases(table)
+    ids = [{case.id, _migrations.former_case_id(case)} for case in cases.itertuples()]
+    wanted, own = set().union(*ids), f"-{model_key(model.local_identity())}-" if model else None
+    said: dict[str, list[Row]] = defaultdict(list)
+    for log in (Path(folder) / VERDICTS).glob(f"*/{LOG}"):
+        is_own = own is not None and own in log.parent.name
+        name = judge_name(model) if is_own else read_manifest(log.parent).get("run", "an earlier judge")
+        for row in read_log(log):
+            if row["id"] in wanted and row["status"] != "error":
+                said[row["id"]].append(row | {"judge": name, "is_own": is_own, "correct": _verdict_of(row)})
+    rows = []
+    for names in ids:
+        replies = [row for name in names for row in said[name] if row["is_own"] or row["correct"] is not None]
+        replies.sort(key=lambda row: (row["correct"] is not None, row["is_own"], row.get("date", "")))
+        best = replies[-1] if replies else {"correct": None, "judge": "", "raw": ""}
+        attempts = {row.get("sample", 0) for row in replies if row["is_own"]}
+        rows.append([best["correct"], best["judge"], best["raw"], len(attempts)])
+    types = {"correct": "boolean", "judge": "str", "judge_raw": "str", "attempts": "int64"}
+    return pd.DataFrame(rows, table.index, list(types)).astype(types)
 
 
 def plan_judging(table: pd.DataFrame, model: Model, folder: Path | str) -> list[Reader]:
@@ -113,6 +144,10 @@ def parse_verdict(reply: str) -> bool | None:
     return not found["negation"]
 
 
+def _verdict_of(reply: Mapping[Any, Any]) -> bool | None:
+    return parse_verdict(reply["raw"]) if reply["status"] == "complete" else None
+
+
 def _cases(table: pd.DataFrame) -> pd.DataFrame:
     """The texts that are judged of each row. Rows with the same texts have the same `id`."""
     texts = ["question", "answer", "pred", "description"]
@@ -123,7 +158,7 @@ def _cases(table: pd.DataFrame) -> pd.DataFrame:
     return cases.assign(id=[fingerprint(*case) for case in cases[texts].itertuples(index=False)])
 
 
-def _requests(cases: pd.DataFrame, model: Model, logs: Path) -> pd.DataFrame:
+def _requests(cases: pd.DataFrame, model: Model, logs: Path, attempt: int = 0) -> pd.DataFrame:
     model.require_direct("a judge gives one verdict on each answer")
     if model.describe()["scoring"] != "generate":
         raise InputError(
@@ -134,6 +169,8 @@ def _requests(cases: pd.DataFrame, model: Model, logs: Path) -> pd.DataFrame:
     texts = distinct[["question", "answer", "pred", "description"]].itertuples(index=False)
     prompts = [judge_prompt(*case)[1] for case in texts]
     requests = distinct[["id"]].assign(prompt=prompts, system=JUDGE_SYSTEM, images=[()] * len(distinct))
+    if attempt:
+        return requests.assign(system=JUDGE_SYSTEM + _REMINDER, sample=attempt)
     keys = {request.id: key for key, request in keyed(requests).items()}
     _migrations.convert_verdicts(logs, model_key(model.identity()), cases.assign(key=cases["id"].map(keys)))
     return requests

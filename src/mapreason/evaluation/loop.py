@@ -28,6 +28,7 @@ from .log import LOG, LogWriter, Row, asked, is_billed, logged, read_log, read_m
 from .models import Model
 from .request import SELDOM_SET, Backend, BilledReply, Reply, Request, keyed, logged_keys
 from .scores import EXTRAS, typed
+from .time_limit import LimitedBackend
 
 # What a run's replies show about its server, which the user must hear.
 
@@ -101,6 +102,8 @@ MAX_FAILURES_IN_A_ROW = 10
 
 def dispatch(model: Model, backend: Backend, pending: Mapping[str, Request], ledger: Ledger, log: LogWriter) -> str:
     """Ask `model` each of `pending`, adding its replies to `ledger` and `log`. Returns why any were left unsent."""
+    if limit := model.time_limit():
+        backend = LimitedBackend(backend, limit)
     keys, stopped = list(pending), threading.Event()
     batches = deque(keys[start : start + backend.batch_size] for start in range(0, len(keys), backend.batch_size))
 

@@ -26,6 +26,7 @@ from .._io.errors import InputError
 from .._io.settings import InputFile, Settings
 from .request import Backend
 from .solvers import AnySolver
+from .time_limit import TimeLimit
 
 # One entry of `models` as many: a run for each combination of some settings, and the run that asks directly.
 
@@ -152,6 +153,7 @@ class Model(Settings):
     sweep: Sweep = Field(default_factory=dict)
 
     _account: Account | None = PrivateAttr(None)
+    _time_limit: TimeLimit | None = PrivateAttr(None)
 
     def __eq__(self, other: object) -> bool:
         """By the settings alone, whichever entry pays."""
@@ -185,6 +187,15 @@ class Model(Settings):
         copy = self.model_copy()
         copy._account = account
         return copy
+
+    def within(self, limit: TimeLimit) -> Self:
+        """The same model, for a caller that must not hang on it."""
+        copy = self.model_copy()
+        copy._time_limit = limit
+        return copy
+
+    def time_limit(self) -> TimeLimit | None:
+        return self._time_limit
 
     def in_shard(self, shard: str) -> Self:
         """For one of several processes that divide the items, and so the money."""
