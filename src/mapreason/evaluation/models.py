@@ -144,13 +144,23 @@ class Model(Settings):
     _NEUTRAL: ClassVar[set[str]] = {"name", "limit", "prompt", "tile_size", "max_images", "solver", "repeats", "sweep"}
 
     name: str = Field("", max_length=200)
+    """The run's name, which must be unique in the profile. By default it is made from the model's."""
     limit: PositiveInt | None = None
+    """Ask only this many items. They are part of any larger number, so raising it pays only for the new ones."""
     prompt: InputFile | None = None
+    """A text file that replaces the profile's `prompt` for this model."""
     tile_size: Annotated[int, Field(ge=32, le=8192)] | None = None
+    """For MapQA, the side of a tile in pixels. By default it is `image_size`, or else the largest that the provider is
+    reported to keep, or else 2000."""
     max_images: int = Field(20, ge=1, le=3600)
+    """For MapQA, the most images of a map in one request. A map that needs more is scaled down."""
     solver: AnySolver | None = None
+    """A way of asking other than once and directly. `solver: vote` is short for `solver: {name: vote}`."""
     repeats: int = Field(1, ge=1, le=256, alias="samples")  # The matcher has a method called `samples`.
+    """How many times each item is asked. An item still counts once, with its share of right replies."""
     sweep: Sweep = Field(default_factory=dict)
+    """Lists of values by key, as in `{image_size: [256, 512]}`. Each combination is a run, up to 200, and they share
+    `max_dollars`. A key may be dotted, as `solver.samples` is."""
 
     _account: Account | None = PrivateAttr(None)
     _time_limit: TimeLimit | None = PrivateAttr(None)
@@ -304,8 +314,11 @@ class PricedModel(Model):
     _NEUTRAL: ClassVar[set[str]] = Model._NEUTRAL | {"input_price", "output_price", "max_dollars"}
 
     input_price: NonNegativeFloat | None = None
+    """Dollars for a million input tokens."""
     output_price: NonNegativeFloat | None = None
+    """Dollars for a million output tokens."""
     max_dollars: PositiveFloat | None = None
+    """The most that this entry may ever spend in the profile, over all notebooks and reruns. It needs both prices."""
 
     @model_validator(mode="after")
     def _priced_if_capped(self) -> Self:
