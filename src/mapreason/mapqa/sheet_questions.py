@@ -1,9 +1,15 @@
-"""Questions about a map sheet, with answers that come from its geometry."""
+"""Questions about a map sheet, with answers that come from its geometry.
+
+A standard sheet is asked for names, compass points, counts, distances and legend entries. A hard one is asked for
+walks by legend and scale, routes, counts over a region, and small print. Counts are of symbols, and not of what the
+town has. The answers used least so far are chosen first, so that no single guess does well.
+"""
 
 import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from itertools import combinations, islice, permutations
 from typing import NamedTuple
 
@@ -300,13 +306,20 @@ class Roads:
         self._tree = KDTree(self._points)
         self._touching = self._tree.query_pairs(TOUCHING, output_type="ndarray")
         self._in_data, self._to_the_eye = self._graph(self._ends), self._graph(self._touching)
+        # Thousands of routes are tried on a sheet, and they start from the same few junctions.
+        self._from = cache(self._search)
+        self.route = cache(self._route)
 
-    def route(self, start: shapely.Point, end: shapely.Point) -> Route | None:
+    def _search(self, first: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """To every point: the length in the data, the point before it on that route, and the length to the eye."""
+        lengths, before = dijkstra(self._in_data, False, first, return_predecessors=True)
+        return lengths, before, dijkstra(self._to_the_eye, False, first)
+
+    def _route(self, start: shapely.Point, end: shapely.Point) -> Route | None:
         """None if there is no route, or if bridges or near misses make a shorter one seem open."""
         first, last = self._nodes(start, end)
-        lengths, before = dijkstra(self._in_data, False, first, return_predecessors=True)
-        seeming = dijkstra(self._to_the_eye, False, first)[last]
-        if first == last or np.isinf(lengths[last]) or seeming < (1 - AGREEMENT) * lengths[last]:
+        lengths, before, seeming = self._from(first)
+        if first == last or np.isinf(lengths[last]) or seeming[last] < (1 - AGREEMENT) * lengths[last]:
             return None
         steps, at = [], last
         while at != first:
