@@ -2,6 +2,9 @@
 
 It knows the Library of Congress, web archives, IIIF (through which most libraries serve their scans) and the sites
 that have a way for programs to ask. What must be looked up is asked through functions that the caller gives.
+
+The addresses made for Yale, Rumsey, Harvard, Paris Musées, NPGallery and Reddit are unconfirmed: they follow those
+that other programs are seen to use.
 """
 
 import html

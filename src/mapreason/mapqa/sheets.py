@@ -1,4 +1,9 @@
-"""Drawing map sheets from OpenStreetMap extracts, and saving them with their questions."""
+"""Drawing map sheets from OpenStreetMap extracts, and saving them with their questions.
+
+A standard sheet is 1500 x 1100 pixels with its legend, spans 350 to 2,000 m, and has north up. A hard one is
+3240 x 2540, and may show the same ground as a standard one. How crowded it is depends on how much is mapped there.
+`sheets.json` holds a fingerprint of what shaped the set and a digest of each file. A set that differs is drawn again.
+"""
 
 import io
 import json
