@@ -10,6 +10,7 @@ import re
 import shutil
 import sqlite3
 import warnings
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -245,8 +246,9 @@ def former_prefixes(answer_prefix: str) -> list[float | None]:
 
 
 # A study's database. Format 1 may lack `holds` and `memory`, and knows the kinds of its forms only from its items.
+# Formats 1 and 2 hold no images and no settings, but may have the --set values and the items' ids of their last start.
 
-_STUDY_FORMAT_2 = """
+_STUDY_FORMAT_3 = """
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS holds (
     person TEXT NOT NULL,
@@ -257,8 +259,23 @@ CREATE TABLE IF NOT EXISTS holds (
 );
 CREATE TABLE IF NOT EXISTS memory (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 INSERT OR IGNORE INTO memory SELECT 'kinds', json_group_array(DISTINCT kind) FROM items;
-PRAGMA user_version = 2;
-COMMIT;
+INSERT OR IGNORE INTO memory VALUES ('items', '{}');
+CREATE TABLE IF NOT EXISTS study_items (
+    id TEXT PRIMARY KEY,
+    fingerprint TEXT NOT NULL REFERENCES items,
+    role TEXT NOT NULL,
+    cluster TEXT,
+    key TEXT NOT NULL,
+    row TEXT
+);
+CREATE TABLE IF NOT EXISTS images (digest TEXT PRIMARY KEY, width INTEGER, height INTEGER, bytes BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS visits (person TEXT PRIMARY KEY REFERENCES people, seen_at REAL NOT NULL, agreed_at TEXT);
+CREATE TABLE IF NOT EXISTS hands (
+    person TEXT NOT NULL REFERENCES people,
+    fingerprint TEXT NOT NULL REFERENCES items,
+    PRIMARY KEY (person, fingerprint)
+);
+PRAGMA user_version = 3;
 """
 
 
@@ -269,7 +286,8 @@ def convert_study(stored: sqlite3.Connection, path: Path, in_place: bool) -> sql
     copy in memory, since the file may be read-only, and changing it would make the notebook that reads it stale.
     """
     if in_place:
-        if not (original := path.with_name(f"{path.name}.format-1")).exists():
+        (version,) = stored.execute("PRAGMA user_version").fetchone()
+        if not (original := path.with_name(f"{path.name}.format-{version}")).exists():
             shutil.copy2(path, partial := original.with_suffix(".partial"))
             partial.replace(original)
         converted = stored
@@ -277,8 +295,53 @@ def convert_study(stored: sqlite3.Connection, path: Path, in_place: bool) -> sql
         converted = sqlite3.connect(":memory:", isolation_level=None)
         with closing(stored):
             stored.backup(converted)
-    converted.executescript(_STUDY_FORMAT_2)
+    converted.executescript(_STUDY_FORMAT_3)
+    converted.execute("INSERT OR IGNORE INTO memory VALUES ('serving', ?)", (json.dumps(_where_served(converted)),))
+    converted.execute("COMMIT")
     return converted
+
+
+def _remembered(db: sqlite3.Connection, name: str) -> Any:
+    row = db.execute("SELECT value FROM memory WHERE name = ?", (name,)).fetchone()
+    return row and json.loads(row[0])
+
+
+def _where_served(db: sqlite3.Connection) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for key, _, value in (change.partition("=") for change in _remembered(db, "changes") or ()):
+        with suppress(yaml.YAMLError, TypeError):
+            if key.strip() == "study":
+                settings = dict(yaml.safe_load(value))
+            elif key.strip().startswith("study."):
+                settings[key.strip().removeprefix("study.")] = yaml.safe_load(value)
+    return {key: settings[key] for key in ("host", "port", "people", "public_url", "contact") if key in settings}
+
+
+def former_study(
+    db: sqlite3.Connection, name: str, offered: list[str], count: int
+) -> tuple[dict[str, str | None], set[str] | None] | None:
+    """The items of a study of the task `name` that was begun in an earlier format, if one was.
+
+    First come its scored items' ids, each with its fingerprint if it was ever dealt. Then come the fingerprints of its
+    practice items, or None if nobody came. 75f01c0 did not note the ids. It served the first `count` of those that are
+    `offered`, or as many of them as somebody has finished.
+    """
+    last_served = _remembered(db, "items")
+    turns = db.execute(
+        "SELECT id, fingerprint, practice, person, response IS NOT NULL FROM turns JOIN items USING (fingerprint) "
+        "LEFT JOIN answers USING (person, turn) WHERE task = ? ORDER BY turns.rowid",
+        (name,),
+    ).fetchall()
+    if last_served is None or not (turns or name in last_served):
+        return None
+    dealt = {item: key for item, key, practice, _, _ in turns if not practice}
+    answers = {(person, item) for item, _, practice, person, is_done in turns if is_done and not practice}
+    answered = Counter(person for person, _ in answers)
+    if len(dealt) in answered.values() and dealt.keys() == set(offered[: len(dealt)]):
+        count = len(dealt)
+    ids = last_served.get(name) or offered[:count] or dealt
+    practised = {key for _, key, practice, _, _ in turns if practice}
+    return {item: dealt.get(item) for item in ids}, practised if turns else None
 
 
 def reward_run(folder: Path, named_by_text: Path, digest: str) -> Path:

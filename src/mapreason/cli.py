@@ -49,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
         "disputed ones",
     )
     annotate.add_argument("--forget", action="store_true", help="drop the --set values of this study's earlier starts")
+    annotate.add_argument("--new", action="store_true", help="begin a new study beside the last one, which is kept")
     export = commands.add_parser("export", help="write people's answers as CSV, a file for each study")
     export.set_defaults(command=_export)
     lmms = commands.add_parser("lmms-task", help="write a built benchmark, or a task of your own, for lmms-eval")
@@ -112,7 +113,7 @@ def _annotate(options: argparse.Namespace) -> int:
     from ._pipeline.annotate import annotate
 
     task = "tag" if options.tag_failures else options.task
-    annotate(options.profile, task, options.set, options.out, options.forget)
+    annotate(options.profile, task, options.set, options.out, options.forget, options.new)
     return 0
 
 

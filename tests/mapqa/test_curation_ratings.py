@@ -104,14 +104,11 @@ def test_an_open_answer_is_required_and_a_flag_needs_its_reason(tmp_path):
         assert visitor.answer(turn, flagged).json["kept"]
 
 
-def test_a_changed_map_or_a_tile_that_is_not_there_is_refused(tmp_path):
+def test_a_study_keeps_a_changed_map_and_refuses_a_tile_that_is_not_there(tmp_path):
     with serve(answering_task(tmp_path, save_seeds(tmp_path)), tmp_path) as page:
         visitor = Visitor(page.url, "Ann")
         visitor.deal()
-        original = (tmp_path / "Urban.png").read_bytes()
         Image.new("RGB", (9, 9)).save(tmp_path / "Urban.png")
-        assert "has changed" in visitor.send("/api/turns/1/images/0").json["detail"]
-        (tmp_path / "Urban.png").write_bytes(original)
         assert [visitor.send(f"/api/turns/1/images/{part}").status for part in ("0", "0/0/5/5", "1")] == [200, 400, 400]
 
 

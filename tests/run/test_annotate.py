@@ -7,7 +7,7 @@ import shutil
 import pandas as pd
 import pytest
 from curation_support import save_seeds, sit, typed
-from study_support import Visitor, make_items, overview
+from study_support import Visitor, join, make_items, overview
 
 from mapreason import cli, mapqa, params, study, tasks
 from mapreason._pipeline.plan import make_plan
@@ -55,16 +55,68 @@ def test_a_study_remembers_its_settings_and_prints_commands_that_keep_them(mapre
     )
     again, analysis = mapreason("annotate", meanwhile=look), "--set 'models=[]' study.items=2"
     assert f"mapreason run mapqa-quickstart --only 21,22,23 --out {shlex.quote(str(out))} {analysis}\n" in again
-    assert "Remembered" in again and "last start had" not in again
-    assert "4 scored items.\nIts last start had 2" in mapreason("annotate", "--set", "study.items=4", meanwhile=look)
+    assert "Remembered" in again and "Not applied" not in again
+    refused = mapreason("annotate", "--set", "study.items=4", meanwhile=look)
+    assert "2 scored items" in refused and "Not applied: study.items. For a new study: mapreason" in refused
+    assert "--set study.items=4 --new\n" in refused
     assert "--forget" in mapreason("annotate", "--set", "study.items=-1", status=2)
-    mapreason("annotate", meanwhile=look)
+    assert "Not applied" not in mapreason("annotate", meanwhile=look)
     mapreason("annotate", "--forget", "--set", "study.port=0", meanwhile=look)
     links = seen[0][1]
-    assert seen == [(2, links), (2, links), (4, links), (4, links), (5, {})] and len(links) == 1
+    assert seen == [(2, links)] * 4 + [(2, {})] and len(links) == 1
 
 
-def test_the_csv_has_the_texts_and_follows_new_ids(mapreason, data):
+def test_a_notebook_opens_the_same_study_and_a_new_one_is_begun_beside_it(mapreason, data):
+    task = mapqa.MapTask(save_seeds(data, each=5))
+
+    def answer(server):
+        visitor = Visitor(server.links["link-02"])
+        while (turn := visitor.deal())["turn"]:
+            visitor.answer(turn, typed("None"))
+
+    mapreason("annotate", "--set", "study.port=0", "study.items=2", "study.people=2", meanwhile=answer)
+    settings = study.Study(people=1)
+    with study.serve(
+        study.form_for(task, study.Study(practice=0), data), data / "annotations.sqlite", settings
+    ) as page:
+        assert len(page.links) == len(overview(page)["items"]) == 2
+        assert overview(page)["people"][1]["state"] == "finished"
+    assert "annotations.study-2.sqlite" in mapreason("annotate", "--new", "--set", "study.items=3", meanwhile=answer)
+    people = study.participants(task, data)
+    assert people[["person", "study", "answered", "finished"]].to_numpy().tolist() == [
+        ["P2", 1, 2, True],
+        ["S2-P2", 2, 3, True],
+    ]
+
+    for path in data.iterdir():
+        if path.suffix != ".sqlite":
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    said = mapreason("annotate", "--set", "study.people=1")
+    assert "3 scored items" in said and "link-01" in said and "link-02" not in said
+    said = mapreason("export")
+    assert "annotations.csv: 2 answers" in said and "annotations.study-2.csv: 3 answers" in said
+    assert "no questions" in mapreason("annotate", "--new", status=2)
+
+
+def test_a_crowd_is_listed_for_payment_and_nobodys_own_file_is_overwritten(mapreason, data):
+    save_seeds(data, each=5)
+    (data / "annotations.csv").write_text("my,notes\n")
+
+    def answer(server):
+        visitor = join(server, "5f1a")
+        while (turn := visitor.deal())["turn"]:
+            visitor.answer(turn, typed("None"))
+
+    crowd = "study.crowd={id_parameter: PROLIFIC_PID, completion_url: 'https://example.org/done?cc=C0DE'}"
+    said = mapreason("annotate", "--set", "study.port=0", "study.per_person=2", crowd, meanwhile=answer)
+    assert "/?PROLIFIC_PID={{%PROLIFIC_PID%}}" in said and "30 places" in said and "each person gets 2" in said
+    assert "left alone" in said and "left alone" in mapreason("export", status=2)
+    assert (data / "annotations.csv").read_text() == "my,notes\n"
+    paid = pd.read_csv(data / "annotations.people.csv")
+    assert paid[["person", "answered", "finished"]].to_numpy().tolist() == [["5f1a", 2, True]]
+
+
+def test_the_csv_has_the_texts_and_keeps_the_ids_that_were_served(mapreason, data):
     assert "There is no study" in mapreason("export") and not data.exists()
     questions = save_seeds(data)
 
@@ -78,13 +130,9 @@ def test_the_csv_has_the_texts_and_follows_new_ids(mapreason, data):
     stored = (data / "annotations.sqlite").read_bytes()
     mapqa.save_questions(questions.assign(id=questions.id + "x"), data)
     assert "annotations.csv: 3 answers from 1 person" in mapreason("export")
-    row = pd.read_csv(data / "annotations.csv").set_index("id").loc["Urban1x", ["question", "reply", "flags", "note"]]
+    row = pd.read_csv(data / "annotations.csv").set_index("id").loc["Urban1", ["question", "reply", "flags", "note"]]
     assert row.tolist() == ["Which Urban gate is by tower 1", "'=Gate", "Too difficult", "It is bad."]
     assert (data / "annotations.sqlite").read_bytes() == stored
-
-    mapqa.save_questions(questions.assign(id=questions.id.str[-1]), data)
-    mapreason("annotate", "--set", "study.items=1")
-    assert sorted(pd.read_csv(data / "annotations.csv")["id"]) == [0, 1, 2]
 
 
 def test_every_database_of_an_earlier_release_is_exported_whatever_another_is_like(mapreason, repository, out, data):

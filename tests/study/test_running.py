@@ -74,6 +74,14 @@ def test_a_new_link_and_the_researchers_own_outlive_a_restart_which_changes_no_b
     assert (tmp_path / "study.sqlite").read_bytes() == before
 
 
+def test_raising_people_hands_out_no_link_that_the_researcher_already_made(tmp_path):
+    with start(task := make_task(tmp_path), tmp_path, people=1) as server:
+        made = Visitor(server.researcher_link).send("/api/researcher/links", {}).json
+    with start(task, tmp_path, people=3) as again:
+        assert list(again.links) == ["link-01", "link-03", "link-04", "link-02"]
+        assert again.links["link-02"] == made["link"]
+
+
 def test_someone_who_signed_up_before_the_study_was_shared_can_be_let_back_in(tmp_path):
     with start(task := make_task(tmp_path), tmp_path) as server:
         token = Visitor(server.url).send("/api/join", {"name": "Bob"}).json["token"]

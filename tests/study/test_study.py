@@ -112,8 +112,6 @@ def test_images_lose_their_metadata_and_keep_their_pixels(tmp_path):
             sent = ada.send(f"/api/turns/1/images/{index}").data
             assert b"heading" in path.read_bytes() and b"heading" not in sent
             assert Image.open(io.BytesIO(sent)).tobytes() == Image.open(path).tobytes()
-        Image.new("RGB", (8, 8)).save(png)
-        assert "has changed" in ada.send("/api/turns/1/images/0").json["detail"]
 
 
 def test_answers_sent_at_once_or_again_are_kept_once(server, tmp_path):
@@ -137,48 +135,6 @@ def test_a_malformed_answer_is_refused(server, tmp_path, change):
     ada = Visitor(server.url, "Ada")
     assert ada.answer(ada.deal(), **change).status in (400, 413)
     assert saved(tmp_path).empty
-
-
-@pytest.mark.slow
-def test_raising_the_item_count_keeps_answers_and_a_late_answer_finds_its_item(tmp_path):
-    with start(make_task(tmp_path, 4, practice=1), tmp_path) as server:
-        ada = Visitor(server.url, "Ada")
-        for _ in range(3):
-            ada.answer(ada.deal())
-        waiting = ada.deal()
-        larger = make_task(tmp_path, 10, practice=2)
-        with start(larger, tmp_path, seed=5):
-            ada.answer(waiting, seconds=77)
-            assert ada.deal().items() >= {"answered": 3, "total": 10, "practice": False}.items()
-            ada.finish()
-    answers = saved(tmp_path, larger).query("not practice").merge(larger.items, on="id", validate="1:1")
-    assert answers["position"].tolist() == list(range(1, 11))
-    assert answers.query("seconds == 77")["question"].item() == waiting["view"]["question"]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("changed", ["image", "question", "options", "answer"])
-def test_a_changed_item_is_asked_again_and_the_old_answer_stays(tmp_path, changed):
-    items = make_items(tmp_path, range(2))
-    with start(study.ChoiceTask("t", [], items), tmp_path) as server:
-        Visitor(server.url, "Ada").finish()
-    if changed == "image":
-        Image.new("RGB", (8, 8)).save(items["images"][0][0])
-    else:
-        items.at[0, changed] = {"question": "Other", "options": ["A", "B"], "answer": "C"}[changed]
-    task = study.ChoiceTask("t", [], items)
-    assert saved(tmp_path, task)["id"].tolist() == ["node1-armB"]
-    with start(task, tmp_path) as server:
-        Visitor(server.url, "Ada").finish()
-    assert (len(saved(tmp_path, task)), len(saved(tmp_path))) == (2, 3)
-
-
-def test_an_item_whose_feedback_was_given_is_never_scored_for_that_person(tmp_path):
-    with start(make_task(tmp_path, 1, practice=1), tmp_path) as server:
-        Visitor(server.url, "Ada").finish()
-    with start(study.ChoiceTask("Which way?", [], make_items(tmp_path, [0, 1, 900])), tmp_path) as server:
-        Visitor(server.url, "Ada").finish()
-    assert saved(tmp_path).query("not practice")["id"].tolist() == ["node0-armA", "node1-armB"]
 
 
 def test_names(server):
@@ -247,11 +203,11 @@ def test_a_busy_port_is_named_and_harms_no_running_study(server, tmp_path):
 
 
 def test_serving_again_replaces_the_server(server, tmp_path):
-    with start(make_task(tmp_path, 7), tmp_path, port=urlsplit(server.url).port) as second:
+    with start(make_task(tmp_path, practice=1), tmp_path, port=urlsplit(server.url).port) as second:
         server.stop()
         server.wait()
         assert second.url == server.url
-        assert Visitor(second.url, "Ada").deal()["total"] == 7
+        assert Visitor(second.url, "Ada").deal()["turn"] == 1
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def serve(task, folder, settings):
 )
 def test_two_people_on_the_same_items_reach_the_leaderboard(tmp_path, make, right, wrong, feedback):
     task, settings = make(tmp_path, 8), study.Study(port=0, items=6, practice=1)
-    assert study.scores(task, tmp_path).empty and study.progress(task, settings, tmp_path).empty
+    assert study.scores(task, tmp_path).empty and study.participants(task, tmp_path).empty
     with serve(task, tmp_path, settings) as server:
         assert sit(server, "Ann", lambda view: right, 8) == [feedback or {"x": 30, "y": 70, "heading": 90}]
         sit(server, "Bo", lambda view: wrong, 8)
@@ -46,7 +46,8 @@ def test_two_people_on_the_same_items_reach_the_leaderboard(tmp_path, make, righ
     assert set(scores["id"]) == set("123456") and (scores["seconds"] == 2.5).all()
     board = evaluation.leaderboard(scores).set_index("run")[["n", "accuracy"]].sort_index()
     assert board.T.to_dict("list") == {"Volunteer P1": [6, 1], "Volunteer P2": [6, 0], "Volunteer P3": [2, 1]}
-    assert study.progress(task, study.Study(), tmp_path).to_numpy().tolist() == [[6, 6], [6, 6], [2, 6]]
+    people = study.participants(task, tmp_path)[["answered", "total", "left_out"]].to_numpy().tolist()
+    assert people == [[6, 6, ""], [6, 6, ""], [2, 6, "did not finish"], [0, 6, "did not finish"]]
     assert study.run_of_person(task, tmp_path, "bo") == "Volunteer P2"
 
 
@@ -56,7 +57,7 @@ def test_a_typed_answer_outlives_a_new_id_and_a_corrected_reference(tmp_path):
         sit(server, "Ann", lambda view: typed("Oak Lane"), 2)
     corrected = task.with_items(task.items.assign(id=["a", "b"], answer=["Oak Lane", "Mill Road"]))
     assert study.scores(corrected, tmp_path).set_index("id")["correct"].to_dict() == {"a": True, "b": False}
-    assert study.scores(task.with_items(task.items.assign(question="Another?")), tmp_path).empty
+    assert study.scores(task.with_items(task.items.assign(question="Another?")), tmp_path)["earlier"].all()
 
 
 def test_practice_costs_the_smallest_clusters_and_hints_at_no_scored_item(tmp_path):

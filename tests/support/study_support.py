@@ -108,6 +108,15 @@ class Visitor:
             assert self.answer(turn).status == 200
 
 
+def enter(server, query, agreed=False):
+    return Visitor(server.url).send("/api/crowd", {"query": query, "agreed": agreed}).json
+
+
+def join(server, name):
+    """Someone of a crowd, who has consented."""
+    return Visitor(f"{server.url}#{enter(server, f'PROLIFIC_PID={name}', agreed=True)['token']}")
+
+
 def overview(server):
     """What the researcher's page is told."""
     return Visitor(server.researcher_link).send("/api/researcher").json

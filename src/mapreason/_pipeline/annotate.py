@@ -1,8 +1,7 @@
 """The commands of a human study: `mapreason annotate` and `mapreason export`."""
 
 import shlex
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,21 +12,22 @@ from .. import study, tasks
 from .._io.errors import InputError
 from ..notebook import count
 from ..params import Run
-from ..study import SERVED, editing, is_loopback, recall, remember, renumber, write_answers
+from ..study import CHANGES, LAST_SERVED, is_loopback, recall, remember
 from . import benchmarks
 from .benchmarks.base import StudyTask
 from .plan import Plan, annotate_command, key_of, make_plan, still_standing, task_option
 from .records import Record
 
-CHANGES = "changes"
 # These say where the database is, so it cannot remember them.
 PLACING = ("profile", "out", "benchmark")
 # No notebook needs these, and a run would keep them in its profile, past any --forget.
-SERVING = ("study.host", "study.port", "study.people", "study.public_url")
+SERVING = ("host", "port", "people", "public_url", "crowd")
 
 
-def annotate(profile: str, task_name: str, changes: Sequence[str], out: str | None, forget: bool = False) -> None:
-    """Serve the page until Ctrl-C, with the `changes` of the study's earlier starts too, unless told to `forget`."""
+def annotate(
+    profile: str, task_name: str, changes: Sequence[str], out: str | None, forget: bool = False, new: bool = False
+) -> None:
+    """Serve the latest study, or a `new` one, until Ctrl-C. Unless told to `forget`, earlier `changes` apply too."""
     placing = [change for change in changes if key_of(change) in PLACING]
     try:
         plan = make_plan(profile, changes=changes, out=out)
@@ -35,49 +35,57 @@ def annotate(profile: str, task_name: str, changes: Sequence[str], out: str | No
         plan = make_plan(profile, changes=placing, out=out)
     task_name = _chosen(plan, task_name)
     task = _studies(plan)[task_name]
-    database = plan.run.data / task.database
-    recalled = [] if forget else still_standing(recall(database, CHANGES, []), changes)
-    reminder = f"Remembered from its last start: --set {shlex.join(recalled)}. Add --forget to drop that."
+    first = plan.run.data / task.database
+    latest = first if task.is_guest else [first, *study.studies_of(first).values()][-1]
+    recalled = [] if forget else recall(latest, CHANGES, [])
+    standing = still_standing(recalled, changes)
+    reminder = f"Remembered from its last start: --set {shlex.join(standing)}. Add --forget to drop that."
     try:
-        plan = make_plan(profile, changes=[*recalled, *changes], out=out)
-        made = task.make(plan.run)
-        _renumber(task, database)
-        before = recall(database, SERVED, {}).get(made.name)
-        server = study.serve(made, database, plan.run.study, plan.run.seed)
+        plan = make_plan(profile, changes=[*standing, *changes], out=out)
+        form = _form(task, plan.run, may_lack=study.has_begun(latest) and not (new or task.is_guest))
+        if not new:
+            _drop_serving(latest, forget, changes)
+        server = study.serve(form, first, plan.run.study, plan.run.seed, new)
     except InputError as error:
-        raise InputError(f"{error}\n  {reminder}" if recalled else str(error)) from None
+        raise InputError(f"{error}\n  {reminder}" if standing else str(error)) from None
     with server:
-        remember(database, CHANGES, [change for change in plan.changes if change not in placing])
-        _print_links(server, plan, task_name, database)
-        _print_items(recall(database, SERVED)[made.name], before)
-        if recalled:
+        applied = [each for each in changes if each not in placing and not _sets(each, server.unapplied)]
+        remember(server.database, CHANGES, [*still_standing(recalled, applied), *applied])
+        _print_links(server, plan, task_name)
+        _print_study(server, is_new=new and latest.exists() and latest != server.database)
+        if standing:
             print(reminder)
-        if trouble := made.trouble():
+        _print_unset(server, plan.run)
+        if server.unapplied:
+            keys = ", ".join(f"study.{key}" for key in server.unapplied)
+            print(f"Not applied: {keys}. For a new study: {annotate_command(plan, task_name, changes)} --new")
+        if trouble := server.form.trouble():
             print(trouble)
-        print(f"Each answer is saved as it is given, in {database.with_suffix('.csv')} too.")
+        print(f"Each answer is saved as it is given, in {server.database.with_suffix('.csv')} too.")
         print("Press Ctrl-C to stop.", flush=True)
         server.wait()
-    study.export(database, database.with_suffix(".csv"))
-    print(f"\nThe answers are in {database.with_suffix('.csv')}.")
-    print(f"To analyse them: {_for_analysis(plan).command(task.analysed_by.split(','))}")
+    print()
+    try:
+        _export(server.database)
+    except (InputError, OSError) as error:
+        print(f"Every answer is safe in {server.database}, but: {error}")
+    analysis = _for_analysis(
+        replace(plan, changes=[each for each in plan.changes if not _sets(each, server.unapplied)])
+    )
+    print(f"To analyse them: {analysis.command(task.analysed_by.split(','))}")
 
 
 def export(plan: Plan) -> None:
     """Write the CSV beside each database that there is. One that cannot be read holds up no other."""
-    studies = {plan.run.data / task.database: task for task in benchmarks.named(plan.run.benchmark).tasks.values()}
-    # A task that has since left the profile still has its answers.
-    databases = dict.fromkeys([*studies, *sorted(plan.run.data.glob("studies/*.sqlite"))])
-    found, problems = [database for database in databases if database.exists()], []
-    for database in found:
+    firsts = [plan.run.data / task.database for task in benchmarks.named(plan.run.benchmark).tasks.values()]
+    found = [path for first in firsts for path in study.studies_of(first).values()]
+    found += sorted(plan.run.data.glob("studies/*.sqlite"))  # A task that has left the profile still has its answers.
+    problems = []
+    for database in dict.fromkeys(found):
         try:
-            ids = _present_ids(studies[database], database) if database in studies else {}
-            rows = write_answers(database, database.with_suffix(".csv"), ids)
+            _export(database)
         except (InputError, OSError) as error:
             problems.append(str(error))
-        else:
-            people = len({row["person"] for row in rows})
-            who = "1 person" if people == 1 else f"{people:,} people"
-            print(f"{database.with_suffix('.csv')}: {count(len(rows), 'answer')} from {who}")
     if problems:
         raise InputError("\n  ".join(problems))
     if not found:
@@ -85,13 +93,35 @@ def export(plan: Plan) -> None:
         print(f"There is no study in {plan.run.data}. To start one: {start}")
 
 
-def _present_ids(task: StudyTask, database: Path) -> Mapping[str, str]:
-    """People's answers must come out even if the items that they belong to cannot be read."""
+def _export(database: Path) -> None:
+    if people_file := study.export_crowd(database):
+        print(f"{people_file}: who finished and who passed, for paying them")
+    answers, people = study.export_beside(database)
+    who = "1 person" if people == 1 else f"{people:,} people"
+    print(f"{database.with_suffix('.csv')}: {count(answers, 'answer')} from {who}")
+
+
+def _form(task: StudyTask, run: Run, may_lack: bool) -> study.Form | None:
+    """A study that has begun has its own items, so it can go on when the benchmark is gone."""
     try:
-        return task.ids(database)
-    except InputError as error:
-        warnings.warn(f"the items of {database.name} keep the ids that they were served with: {error}", stacklevel=2)
-        return {}
+        return task.make(run)
+    except (InputError, OSError):
+        if may_lack:
+            return None
+        raise
+
+
+def _drop_serving(database: Path, forget: bool, changes: Sequence[str]) -> None:
+    """A study keeps where it was served, and the `people` that --set gave it, unless it is told to here."""
+    if last := recall(database, LAST_SERVED):
+        if "study.people" in map(key_of, changes):
+            last.pop("people", None)
+        remember(database, LAST_SERVED, {} if forget else last)
+
+
+def _sets(change: str, keys: Sequence[str]) -> bool:
+    """Whether a --set value is for one of these `keys` of the study, or for a part of one."""
+    return f"{key_of(change)}.".startswith(tuple(f"study.{key}." for key in keys))
 
 
 def _for_analysis(plan: Plan) -> Plan:
@@ -99,7 +129,7 @@ def _for_analysis(plan: Plan) -> Plan:
     records = filter(None, (Record.read(plan.run, name) for name in plan.notebooks))
     last = max(records, key=lambda record: record.started, default=None)
     changes = [*still_standing(last.changes if last else [], plan.changes), *plan.changes]
-    return replace(plan, changes=[change for change in changes if key_of(change) not in SERVING])
+    return replace(plan, changes=[change for change in changes if not _sets(change, SERVING)])
 
 
 def _studies(plan: Plan) -> dict[str, StudyTask]:
@@ -140,29 +170,39 @@ def _chosen(plan: Plan, name: str) -> str:
     raise InputError(f"there is no task '{name}'; {listed}")
 
 
-def _renumber(task: StudyTask, database: Path) -> None:
-    """The page does this for its own items, but its CSV holds the others too."""
-    if database.exists() and (ids := _present_ids(task, database)):
-        with editing(database) as db:
-            renumber(db, ids)
+def _print_study(server: study.Server, is_new: bool) -> None:
+    if is_new:
+        print(f"This is a new study, in {server.database.name}. The earlier answers are kept, and still analysed.")
+    places, scored = server.places, len(server.form.scored)
+    share = f", of which each person gets {places.per_person:,}" if places.per_person < scored else ""
+    print(f"The study has {count(scored, 'scored item')}{share}.")
+    if needed := server.settings.answers_per_item:
+        print(f"For {count(needed, 'answer')} to each, at least {places.people_needed:,} people must finish.")
+    if server.crowd_link:
+        print(f"It has {count(places.count, 'place')}, which study.people can raise.")
 
 
-def _print_items(served: Sequence[str], before: Sequence[str] | None) -> None:
-    print(f"The study has {count(len(served), 'scored item')}.")
-    if before and len(before) != len(served):
-        print(f"Its last start had {len(before):,}. Who has finished is now judged by the new number.")
+def _print_unset(server: study.Server, run: Run) -> None:
+    """A key that was taken out of the profile, or that a notebook gave, may be keeping the page open to others."""
+    keys = sorted(recall(server.database, LAST_SERVED, {}).keys() - run.study.model_fields_set)
+    if kept := [f"study.{key}={getattr(server.settings, key)}" for key in keys]:
+        print(f"As it was last served: {shlex.join(kept)}. Add --forget to drop that.")
 
 
-def _print_links(server: study.Server, plan: Plan, task_name: str, database: Path) -> None:
-    answers = study.read_answers(database, names=True)["person"].value_counts()
-    print("Give each person one of these links:" if plan.run.study.shared else f"The study page is at {server.url}")
+def _print_links(server: study.Server, plan: Plan, task_name: str) -> None:
+    answers = study.read_answers(server.database, names=True)["person"].value_counts()
+    has_links = server.settings.shared and not server.crowd_link
+    if server.crowd_link:
+        print(f"Give the recruiting platform this link, with its own placeholder for the id: {server.crowd_link}")
+    else:
+        print("Give each person one of these links:" if has_links else f"The study page is at {server.url}")
     for person, link in server.links.items():
         in_use = "  (in use)" if person in answers else ""
         print(f"  {person}  {link}{in_use}")
-    if plan.run.study.shared and (left_out := answers.index.difference(list(server.links))).size:
+    if has_links and (left_out := answers.index.difference(list(server.links))).size:
         print(f"Your own page can give a link to {count(left_out.size, 'earlier volunteer')} with none.")
     print(server.reach)
-    if is_loopback(urlsplit(server.url).hostname or "") and not plan.run.study.public_url:
+    if is_loopback(urlsplit(server.url).hostname or "") and not server.settings.public_url:
         opened = ["study.host=0.0.0.0"]
         changes = [*still_standing(plan.changes, opened), *opened]
         print(f"  For example: {annotate_command(plan, task_name, changes)}")

@@ -37,6 +37,7 @@ _TRAINING = ("method", "lora", "learning_rate", "batch_size", "accumulation", "g
 _UNTOLD_KEYS = (
     *("models", "experiments", "predictions", "judge", "extractor", "tasks"),
     *("analysis.expert", "study.contact", "study.host", "study.port", "study.public_url"),
+    *("study.crowd.completion_url", "study.crowd.consent"),
 )
 
 

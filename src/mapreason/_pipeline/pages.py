@@ -48,6 +48,8 @@ def exporter() -> Any:
 def without_names(value: Any, run: Run) -> Any:
     """A text, or JSON values, less the people whom the profile names. Its settings reach notebooks and commands."""
     expert, names = run.analysis.expert, {"contact": (run.study.contact, "withheld")}
+    if run.study.crowd:  # Whoever knows it can claim to have finished.
+        names["completion_url"] = (run.study.crowd.completion_url, "withheld")
     if expert != type(run.analysis)().expert:
         names["expert"] = (expert, pseudonym_of(run.data / "annotations.sqlite", expert) or "withheld")
 

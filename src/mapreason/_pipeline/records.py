@@ -98,8 +98,10 @@ class Digests:
         return fingerprint(sorted(found)) if found else ABSENT
 
     def of_matching(self, pattern: str) -> str:
-        """The digest of what `pattern` matches in the run's folder."""
-        found = [digest for path in sorted(self._run.data.glob(pattern)) if (digest := self.of(path))]
+        """The digest of what `pattern` matches in the run's folder, and of any studies begun beside those."""
+        patterns = {pattern, pattern.replace(".sqlite", ".study-*.sqlite")}
+        paths = sorted({path for each in patterns for path in self._run.data.glob(each)})
+        found = [digest for path in paths if (digest := self.of(path))]
         return fingerprint(found) if found else ABSENT
 
     @cached_property

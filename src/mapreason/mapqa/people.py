@@ -18,13 +18,11 @@ from ..study import (
     may_be,
     pseudonyms,
     read_answers,
-    read_ids,
     read_items,
     recall,
 )
 from .calibration import BY_PEOPLE
 from .maps import map_digest
-from .questions import load_questions
 
 ANSWERS, RATINGS, REVIEWS = "annotations.sqlite", "ratings.sqlite", "reviews.sqlite"
 # Stored with each answer to a proposed question, so it can never be renamed.
@@ -109,30 +107,6 @@ def _authors(data: Path, answers: pd.DataFrame) -> set[tuple[str, str]]:
         reviewer = [each for each in everyone if may_be(review["person"], declared.get(review["person"], ()), each)]
         authors |= {(person, after) for person in [*curators.get(before, []), *reviewer]}
     return authors
-
-
-def question_ids(database: Path) -> dict[str, str]:
-    """The present id of each question in the set beside a `database` of typed answers, by its key."""
-    questions = load_questions(database.parent)
-    return dict(
-        zip(question_keys(questions["question"], digests_of(questions["images"])), questions["id"], strict=True)
-    )
-
-
-def rating_ids(database: Path) -> dict[str, str]:
-    """The present id of each item in a `database` of ratings, by its key: its question's id, and then that key."""
-    by_text: dict[str, dict[str, str]] = defaultdict(dict)
-    stored, ids = read_ids(database), {}
-    for name, question, answer in load_questions(database.parent)[["id", "question", "answer"]].to_numpy():
-        by_text[question][name] = answer
-    for key, (_, content) in read_items(database).items():
-        # Several maps may be asked the same question, and a reference may have been corrected.
-        alike = by_text[content["question"]]
-        names = [name for name, answer in alike.items() if answer == content["reference"]] or list(alike)
-        options = [f"{name}-{key}" for name in names]
-        if options and stored[key] not in options:
-            ids[key] = options[0]
-    return ids
 
 
 def _cases(scores: pd.DataFrame) -> pd.DataFrame:

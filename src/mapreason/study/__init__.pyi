@@ -1,15 +1,29 @@
-from .answers import export, pseudonym_of, pseudonyms, read_answers, read_ids, read_items, write_answers
+from .answers import export, export_beside, export_crowd, pseudonym_of, pseudonyms, read_answers, read_items
 from .counting import counted_scores
-from .database import DECLARED, SERVED, editing, get_value, may_be, put_value, recall, remember, renumber
+from .database import (
+    CHANGES,
+    DECLARED,
+    LAST_SERVED,
+    editing,
+    get_value,
+    may_be,
+    put_value,
+    recall,
+    remember,
+    studies_of,
+)
+from .fixed import has_begun
 from .forms import ChoiceTask, Form, Item, OpenTask, ReviewTask, TaggingTask, VerdictTask
 from .images import Pyramids
+from .results import participants, progress, run_of_person, scores
 from .server import Server, serve
 from .settings import Study, is_loopback
-from .tasks import database_named, database_of, form_for, progress, replies, run_of_person, scores
+from .tasks import database_named, database_of, form_for
 
 __all__ = [
+    "CHANGES",
     "DECLARED",
-    "SERVED",
+    "LAST_SERVED",
     "ChoiceTask",
     "Form",
     "Item",
@@ -25,23 +39,24 @@ __all__ = [
     "database_of",
     "editing",
     "export",
+    "export_beside",
+    "export_crowd",
     "form_for",
     "get_value",
+    "has_begun",
     "is_loopback",
     "may_be",
+    "participants",
     "progress",
     "pseudonym_of",
     "pseudonyms",
     "put_value",
     "read_answers",
-    "read_ids",
     "read_items",
     "recall",
     "remember",
-    "renumber",
-    "replies",
     "run_of_person",
     "scores",
     "serve",
-    "write_answers",
+    "studies_of",
 ]

@@ -1,12 +1,13 @@
 """What people answered: as a table, and as the CSV that is written on request and kept beside a served database."""
 
+import codecs
 import csv
 import io
 import json
 import logging
 import os
 import sqlite3
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from .._io import tables
 from .._io.errors import InputError
 from .._io.files import atomic_write
 from . import database as _database
-from .database import folded
+from . import fixed
+from .database import NUMBER, folded, studies_of
 from .forms import ChoiceTask, Content, Form, OpenTask, PositionTask, ReviewTask, TaggingTask, VerdictTask
+from .places import Standing, standings
 
 COLUMNS = {
     "person": "str",
@@ -37,17 +40,23 @@ COLUMNS = {
     "fingerprint": "str",
     "flags": "str",
     "note": "str",
+    "attention": "bool",
 }
 
 # Nobody is ever removed from `people`, so whoever joins later changes no one's number.
-PSEUDONYMS = "SELECT person, 'P' || row_number() OVER (ORDER BY rowid) AS pseudonym FROM people"
+# Those of a second study are S2-P1 and so on.
+PSEUDONYMS = f"""
+SELECT person, coalesce((SELECT 'S' || value || '-' FROM memory WHERE name = '{NUMBER}'), '')
+    || 'P' || row_number() OVER (ORDER BY rowid) AS pseudonym
+FROM people"""
 
 QUERY = f"""
 SELECT * FROM (
     SELECT *,
         row_number() OVER (PARTITION BY person, task, practice ORDER BY turn) AS position,
         (SELECT count(*) > 1 FROM showings s WHERE s.person = a.person AND s.turn = a.turn) AS reshown,
-        (SELECT value FROM memory WHERE name = 'flag ' || a.turn || ' ' || a.person) AS flag
+        (SELECT value FROM memory WHERE name = 'flag ' || a.turn || ' ' || a.person) AS flag,
+        fingerprint IN (SELECT fingerprint FROM study_items WHERE role = 'attention') AS attention
     FROM answers a JOIN turns USING (person, turn) JOIN items USING (fingerprint) {{where}}
 ) JOIN ({PSEUDONYMS}) USING (person) ORDER BY person, turn"""
 
@@ -88,21 +97,19 @@ def pseudonyms(database: Path) -> dict[str, str]:
 
 
 def pseudonym_of(database: Path, name: str) -> str | None:
-    """That of the person who has this name, in any letter case, or failing that this pseudonym."""
-    known = pseudonyms(database)
-    by_name = {each: each for each in known.values()} | {folded(person): each for person, each in known.items()}
-    return by_name.get(folded(name)) or by_name.get(name)
+    """That of the person who has this name, in any letter case, or this pseudonym, in the latest study with one."""
+    for path in reversed(studies_of(database).values()):
+        known = pseudonyms(path)
+        by_name = {each: each for each in known.values()} | {folded(person): each for person, each in known.items()}
+        if found := by_name.get(folded(name)) or by_name.get(name):
+            return found
+    return None
 
 
 def read_items(database: Path) -> dict[str, tuple[list[str], Content]]:
     """The image digests and content of every item that was ever dealt, by fingerprint."""
     rows = _rows(database, "SELECT fingerprint, images, content FROM items")
     return {key: (json.loads(images), json.loads(content)) for key, images, content in rows}
-
-
-def read_ids(database: Path) -> dict[str, str]:
-    """The id under which each item was last served, by fingerprint."""
-    return dict(map(tuple, _rows(database, "SELECT fingerprint, id FROM items")))
 
 
 def _rows(database: Path, query: str) -> list[sqlite3.Row]:
@@ -117,11 +124,19 @@ def export(database: Path | str, path: Path | str) -> None:
 
     It has each `person`'s name and their `pseudonym`, and so is the key to a report.
     """
-    write_answers(Path(database), Path(path), {})
+    _export(Path(database), Path(path))
 
 
-def write_answers(database: Path, path: Path, ids: Mapping[str, str]) -> list[Content]:
-    """`export`, with `ids` by fingerprint in place of the stored ones. Returns the rows."""
+def export_beside(database: Path) -> tuple[int, int]:
+    """Write the CSV that is kept beside a database. Returns how many answers there are, and from how many people."""
+    path = Mirror(database).path
+    if _is_another_file(path):
+        raise InputError(f"{path} is no export, so it is left alone; move it away to get the answers under that name")
+    rows = _export(database, path)
+    return len(rows), len({row["person"] for row in rows})
+
+
+def _export(database: Path, path: Path) -> list[Content]:
     if path.resolve() == database.resolve():
         raise InputError(f"{path}: that is the database itself; give another file for the CSV")
     if not database.exists():
@@ -129,12 +144,35 @@ def write_answers(database: Path, path: Path, ids: Mapping[str, str]) -> list[Co
     with closing(_database.connect(database, create=False)) as db:
         if os.access(database, os.W_OK):
             db.execute("BEGIN IMMEDIATE")  # A running page takes no answer between the reading and the writing.
-        rows = [] if _database.is_blank(db) else _csv_rows(db)
-        return _replace(path, [row | {"id": ids.get(row["fingerprint"], row["id"])} for row in rows])
+        return _replace(path, [] if _database.is_blank(db) else _csv_rows(db))
 
 
 def as_text(db: sqlite3.Connection) -> str:
     return _whole(_csv_rows(db))
+
+
+def people_as_text(db: sqlite3.Connection, people: dict[str, Standing]) -> str:
+    """Who finished and who passed, by their name or their platform's id, for paying them."""
+    known = dict(map(tuple, db.execute(PSEUDONYMS)))
+    header = ["person", "pseudonym", "agreed_at", *Standing(set(), set()).counts(), "left_out"]
+    rows = (
+        [name, known[name], each.agreed_at, *each.counts().values(), each.left_out] for name, each in people.items()
+    )
+    return _lines([header, *rows])
+
+
+def export_crowd(database: Path) -> Path | None:
+    """If the study in a database has a crowd, write its people beside it as NAME.people.csv."""
+    with closing(_database.connect(database, create=False)) as db:
+        study = None if _database.is_blank(db) else fixed.load(db, database)
+        if study is None or study.settings.crowd is None:
+            return None
+        text = people_as_text(db, standings(db, [item.fingerprint for item in study.form.scored], study.settings))
+    path = database.with_name(f"{database.stem}.people.csv")
+    if _is_another_file(path):
+        raise InputError(f"{path} is no export, so it is left alone; move it away to get the list of people to pay")
+    atomic_write(path, text)
+    return path
 
 
 def warning_beside(path: Path) -> Path:
@@ -157,7 +195,8 @@ class Mirror:
         (count,) = db.execute("SELECT count(*) FROM answers").fetchone()
         try:
             if not (added and self._written == (self._version(), count - 1) and self._append(db, *added)):
-                self._refuse_another_file()
+                if _is_another_file(self.path):
+                    raise OSError(0, "the file of that name is no export, so it is left alone")
                 self._header = _header(_replace(self.path, _csv_rows(db)))
             self._written, self.trouble = (self._version(), count), ""
         except OSError as error:
@@ -176,17 +215,20 @@ class Mirror:
     def _version(self) -> tuple[int, int] | None:
         return (self.path.stat().st_size, self.path.stat().st_mtime_ns) if self.path.exists() else None
 
-    def _refuse_another_file(self) -> None:
-        with suppress(FileNotFoundError), self.path.open("rb") as file:
-            if (header := file.readline(1000)) and not (b"person" in header and b"fingerprint" in header):
-                raise OSError(0, "the file of that name is no export, so it is left alone")
-
     def _complain(self, trouble: str) -> None:
         if trouble != self.trouble:
             logging.getLogger(__name__).warning("%s", trouble)
         self.trouble = trouble
         with suppress(OSError):
             atomic_write(warning_beside(self.path), f"{trouble} `mapreason export` writes it again.\n")
+
+
+def _is_another_file(path: Path) -> bool:
+    """Whether `path` holds something other than an export of answers or of people."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        header = file.readline(1000).removeprefix(codecs.BOM_UTF8).replace(b";", b",")  # as a spreadsheet saves it
+        return bool(header) and not header.startswith((b"person,id,position,", b"person,pseudonym,agreed_at,"))
+    return False
 
 
 def _replace(path: Path, rows: list[Content]) -> list[Content]:
@@ -203,7 +245,7 @@ def _row(stored: sqlite3.Row) -> Content:
     flagged = with_flag(stored)
     row, response = {name: flagged[name] for name in _COLUMNS}, json.loads(stored["response"])
     row["response"] = response if isinstance(response, str) else json.dumps(response, ensure_ascii=False)
-    row |= {name: bool(row[name]) for name in ("correct", "practice", "reshown") if row[name] is not None}
+    row |= {name: bool(row[name]) for name in ("correct", "practice", "reshown", "attention") if row[name] is not None}
     return row | (KINDS[row["kind"]](json.loads(stored["content"]), response) if row["kind"] in KINDS else {})
 
 

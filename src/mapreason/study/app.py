@@ -15,10 +15,10 @@ from fastapi.responses import HTMLResponse, JSONResponse
 
 from .._io.errors import InputError
 from .auth import Auth, Guard, IfTaken
-from .forms import LONGEST_TEXT, STATIC, Content, Form, Item
+from .crowd import crowd_routes
+from .forms import LONGEST_TEXT, STATIC, Content, Item
 from .images import whole_image
 from .researcher import researcher_routes
-from .settings import Study
 from .store import Answer, RefusedError, Showing, Store
 
 MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -26,11 +26,14 @@ MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript
 Number = Annotated[int, Path(ge=0, lt=2**31)]
 
 
-def build_app(store: Store, auth: Auth, settings: Study, about: Content) -> Guard:
+def build_app(store: Store, auth: Auth, about: Content) -> Guard:
     """The application. `about` is for the researcher's page."""
-    form, contact = store.form, settings.contact or "the person who sent you the link"
+    form, settings = store.form, store.settings
+    contact = settings.contact or "the person who sent you the link"
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.include_router(researcher_routes(store, auth, about))
+    if settings.crowd:
+        app.include_router(crowd_routes(store, auth, settings.crowd))
     files = {path.name: path for path in [*STATIC.iterdir(), *STATIC.glob("vendor/*")] if path.suffix in MEDIA_TYPES}
     files |= {"": STATIC / "index.html", "researcher": STATIC / "researcher.html"}
     files |= {"kind.js": form.script, "kind.css": form.script.with_suffix(".css")}
@@ -59,7 +62,7 @@ def build_app(store: Store, auth: Auth, settings: Study, about: Content) -> Guar
 
     @app.get("/api/door")
     def entrance(request: Request) -> Content:
-        return {"open": may_sign_up(request), "contact": contact}
+        return {"open": may_sign_up(request), "contact": contact, "crowd": settings.crowd is not None}
 
     @app.post("/api/join")
     def join(
@@ -71,6 +74,7 @@ def build_app(store: Store, auth: Auth, settings: Study, about: Content) -> Guar
 
     @app.get("/api/me")
     def me(person: str = who) -> Content:
+        store.arrive(person)
         told: Content = {"name": form.name, "instructions": form.instructions, "longest": LONGEST_TEXT}
         told |= {"flags": [{"name": name, "definition": text} for name, text in form.flags.items()]}
         return store.progress(person) | {"person": person, "shows_answers": any(form.authors.values())} | told
@@ -86,11 +90,11 @@ def build_app(store: Store, auth: Auth, settings: Study, about: Content) -> Guar
 
     @app.get("/api/turns/{turn}/images/{index}")
     def image(turn: Number, index: Number, person: str = who) -> Response:
-        return _picture(form, store.item(person, turn), index, None)
+        return _picture(store, store.item(person, turn), index, None)
 
     @app.get("/api/turns/{turn}/images/{index}/{level}/{column}/{row}")
     def tile(turn: Number, index: Number, level: Number, column: Number, row: Number, person: str = who) -> Response:
-        return _picture(form, store.item(person, turn), index, (level, column, row))
+        return _picture(store, store.item(person, turn), index, (level, column, row))
 
     @app.post("/api/turns/{turn}/shown")
     def shown(turn: Number, showing: Showing, person: str = who) -> Content:
@@ -114,11 +118,12 @@ def build_app(store: Store, auth: Auth, settings: Study, about: Content) -> Guar
     return Guard(app, auth.shared, prefix)
 
 
-def _picture(form: Form, item: Item, index: int, tile: tuple[int, int, int] | None) -> Response:
+def _picture(store: Store, item: Item, index: int, tile: tuple[int, int, int] | None) -> Response:
     """One of an item's images or, if people can zoom into it, its overview or a `tile`."""
+    form = store.form
     if index >= len(item.images) or (tile and not form.maps):
         raise RefusedError("This item has no such image.")
-    path, digest = item.images[index], item.digests[index]
+    path, digest = store.image(item, index), item.digests[index]
     try:
         if form.maps:
             return Response(form.maps.read(path, digest, tile), media_type="image/jpeg")

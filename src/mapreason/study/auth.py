@@ -25,11 +25,11 @@ from .database import (
     tidied_name,
 )
 from .forms import Content
-from .settings import Study, is_loopback
+from .places import DEFAULT_PEOPLE
+from .settings import is_loopback
 from .store import RefusedError, Store
 
 LARGEST_BODY = 64 * 1024
-DEFAULT_LINKS = 30
 
 IfTaken = Literal["resume", "ask", "new"]
 
@@ -89,7 +89,8 @@ class Guard:
             "state": {"prefixed": prefixed},
         }
         if path == self._prefix:  # The page's own addresses are relative, so they need the slash.
-            app = RedirectResponse(f"./{quote(path.rpartition('/')[2])}/")
+            query = scope["query_string"].decode("latin-1")
+            app = RedirectResponse(f"./{quote(path.rpartition('/')[2])}/?{query}".removesuffix("?"))
         if not self._shared and not is_local(Headers(scope=scope)):
             reason = "This study is open on its own computer only. To share it, set study.people or study.public_url."
             app = PlainTextResponse(reason, 403)
@@ -97,13 +98,14 @@ class Guard:
 
 
 class Auth:
-    """Who is let in: people by name or by link, and the researcher. `links` has the token of each working link.
+    """Who is let in: people by name, by link or in a crowd, and the researcher. `links` has each working link's token.
 
     A form that shows right answers has a `passage`: a secret part of its address, without which no browser signs up.
     """
 
-    def __init__(self, store: Store, settings: Study) -> None:
-        self._store, self.shared, form = store, settings.shared, store.form
+    def __init__(self, store: Store) -> None:
+        settings, form = store.settings, store.form
+        self._store, self.shared = store, settings.shared
         with store.transaction() as db:
             self.researcher = stored_secret(db, "researcher")
             secret = stored_secret(db, "passage") if form.reveals else ""
@@ -112,15 +114,20 @@ class Auth:
             put_value(db, "kinds", sorted(kinds))
             # In a database that another kind of form shares, that form's links must not open this one.
             self._salt = secret if len(kinds) > 1 else ""
-            count = (settings.people or DEFAULT_LINKS) if self.shared else 0
-            invited = [*map(_link_name, range(1, count + 1)), *get_value(db, "links", ())]
-            self.links = {name: self._token(db, name) for name in invited}
+            count = (settings.people or DEFAULT_PEOPLE) if self.shared and not settings.crowd else 0
+            made = [] if settings.crowd else get_value(db, "links", ())
+            # A link that the researcher's page made is somebody's already.
+            unused = (name for name in map(_link_name, itertools.count(1)) if name not in made)
+            self.links = {name: self.token(db, name) for name in [*itertools.islice(unused, count), *made]}
 
     def person(self, token: str) -> str | None:
         with self._store.transaction() as db:
-            people = {self._salted(stored): name for name, stored in db.execute("SELECT person, token FROM people")}
-        person = people.get(token)
-        return person if not self.shared or person in self.links else None
+            rows = db.execute("SELECT person, token, agreed_at FROM people LEFT JOIN visits USING (person)")
+            person = next((row for row in rows.fetchall() if self._salted(row["token"]) == token), None)
+        if person is None or bool(person["agreed_at"]) != bool(self._store.settings.crowd):
+            return None
+        is_let_in = person["agreed_at"] or not self.shared or person["person"] in self.links
+        return person["person"] if is_let_in else None
 
     def is_researcher(self, token: str) -> bool:
         return secrets.compare_digest(token.encode(), self.researcher.encode())
@@ -140,7 +147,7 @@ class Auth:
             taken = dict(map(tuple, db.execute("SELECT folded, person FROM people ORDER BY rowid")))
             if not name:
                 label = next(label for n in itertools.count(1) if (label := f"guest-{n:02}") not in taken)
-                return {"token": self._token(db, label)}
+                return {"token": self.token(db, label)}
             typed = name
             if name.casefold() in taken and if_taken == "ask":
                 alike = [person for person in taken.values() if name_stem(person) == name_stem(name)]
@@ -151,10 +158,12 @@ class Auth:
                 name = next(each for each in numbered if each.casefold() not in taken)
             if typed.casefold() in self._authors():  # A label that someone types is one that they were given.
                 _declare(db, taken.get(name.casefold(), name), typed)
-            return {"token": self._token(db, name)}
+            return {"token": self.token(db, name)}
 
     def add_link(self, answered_as: str = "", person: str = "") -> str:
         """Make a link for a `person` who has none, by default a new one, and return their label."""
+        if self._store.settings.crowd:
+            raise RefusedError("A crowd has one link for everybody.")
         with self._store.transaction() as db:
             taken = dict(map(tuple, db.execute("SELECT folded, person FROM people")))
             if person and person not in taken.values():
@@ -163,7 +172,7 @@ class Auth:
             if answered_as:
                 _declare(db, name, self._author(answered_as))
             put_value(db, "links", [*get_value(db, "links", ()), name])
-            token = self._token(db, name)
+            token = self.token(db, name)
         self.links[name] = token
         return name
 
@@ -181,7 +190,8 @@ class Auth:
             raise RefusedError("None of the answers here was given under that name. Correct it, or clear it.")
         return name
 
-    def _token(self, db: sqlite3.Connection, name: str) -> str:
+    def token(self, db: sqlite3.Connection, name: str) -> str:
+        """That of the person of this name, who is added if new."""
         db.execute("INSERT OR IGNORE INTO people VALUES (?, ?, ?)", (name, name.casefold(), secrets.token_hex(16)))
         return self._salted(db.execute("SELECT token FROM people WHERE folded = ?", (name.casefold(),)).fetchone()[0])
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from ..evaluation import Task
+from .results import progress, scores
 from .settings import Study
-from .tasks import progress, scores
 
 
 def counted_scores(task: Task, folder: Path | str) -> pd.DataFrame:

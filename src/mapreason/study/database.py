@@ -8,7 +8,7 @@ import re
 import secrets
 import sqlite3
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -70,6 +70,21 @@ CREATE TABLE IF NOT EXISTS holds (
     PRIMARY KEY (person, turn),
     FOREIGN KEY (person, turn) REFERENCES turns
 );
+CREATE TABLE IF NOT EXISTS study_items (
+    id TEXT PRIMARY KEY,
+    fingerprint TEXT NOT NULL REFERENCES items,
+    role TEXT NOT NULL,
+    cluster TEXT,
+    key TEXT NOT NULL,
+    row TEXT
+);
+CREATE TABLE IF NOT EXISTS images (digest TEXT PRIMARY KEY, width INTEGER, height INTEGER, bytes BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS visits (person TEXT PRIMARY KEY REFERENCES people, seen_at REAL NOT NULL, agreed_at TEXT);
+CREATE TABLE IF NOT EXISTS hands (
+    person TEXT NOT NULL REFERENCES people,
+    fingerprint TEXT NOT NULL REFERENCES items,
+    PRIMARY KEY (person, fingerprint)
+);
 CREATE TABLE IF NOT EXISTS memory (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {formats.STUDY.version};
@@ -78,10 +93,14 @@ COMMIT;
 
 # Names in `memory`. By person, the folded names under which they answered in another database.
 DECLARED = "answered as"
-# By task name, the ids of the scored items that were last served.
-SERVED = "items"
 # What a person reported in the item of a turn. A typed answer holds its own flags.
 FLAG = "flag {turn} {person}"
+# The --set values of `mapreason annotate`.
+CHANGES = "changes"
+# The settings that said where it was served, as far as they were set.
+LAST_SERVED = "serving"
+# Which of its task's studies this is, if not the first.
+NUMBER = "number"
 
 LONGEST_NAME = 40
 LINK = re.compile(r"link-\d+")
@@ -93,10 +112,17 @@ def is_blank(connection: sqlite3.Connection) -> bool:
     return connection.execute("SELECT 1 FROM sqlite_master").fetchone() is None
 
 
-def renumber(connection: sqlite3.Connection, ids: Mapping[str, str]) -> None:
-    """Give items their present `ids`, by fingerprint."""
-    rows = ({"key": key, "id": name} for key, name in ids.items())
-    connection.executemany("UPDATE items SET id = :id WHERE fingerprint = :key AND id != :id", rows)
+def study_file(database: Path, number: int) -> Path:
+    """A task's first study is in its `database`, and each later one in a file beside that."""
+    return database if number == 1 else database.with_name(f"{database.stem}.study-{number}{database.suffix}")
+
+
+def studies_of(database: Path | str) -> dict[int, Path]:
+    """The files of the study in `database` and of those that were begun beside it, by their numbers from 1."""
+    database = Path(database)
+    later = re.compile(rf"{re.escape(database.stem)}\.study-(\d+){re.escape(database.suffix)}")
+    numbers = [int(found[1]) for path in database.parent.glob("*") if (found := later.fullmatch(path.name))]
+    return {number: path for number in sorted([1, *numbers]) if (path := study_file(database, number)).exists()}
 
 
 def connect(path: Path, create: bool) -> sqlite3.Connection:

@@ -10,13 +10,16 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pandas as pd
 
 from .._io.errors import InputError
 from .._io.files import file_digest, fingerprint
 from .images import OVERVIEW, TILE, Pyramids, image_size
+
+if TYPE_CHECKING:
+    from ..evaluation import Task
 
 STATIC = Path(__file__).with_name("static")
 LONGEST_TEXT = 1000
@@ -41,6 +44,7 @@ class Item:
     group: str | None
     practice: bool
     fingerprint: str
+    expected: str | None = None  # the answer to an item that checks attention
 
 
 class Form(ABC):
@@ -54,6 +58,9 @@ class Form(ABC):
     script: ClassVar[Path]  # the page also loads the .css file of the same name
     reveals: ClassVar[bool] = False  # whether it shows the right answers to another task's items
     flags: Mapping[str, str] = FLAGS  # the faults that people may report in an item, each with its definition
+    # Set by `form_for`: the task that the items are from, and the ids of those among them that check attention.
+    task: "Task | None" = None
+    attention: Sequence[str] = ()
 
     def __init__(
         self,
@@ -70,12 +77,32 @@ class Form(ABC):
         self.instructions = [instructions] if isinstance(instructions, str) else list(instructions)
         self.items = items
         self.practice = items.iloc[:0] if practice is None else practice
-        self._sizes: dict[Path, tuple[int, int]] = {}
+        self.sizes: dict[Path, tuple[int, int]] = {}
         self._digests: dict[Path, str] = {}
-        self.entries = [*self._read(self.practice, practice=True), *self._read(items, practice=False)]
-        _refuse_overlap(self.entries)
-        self.by_fingerprint = {item.fingerprint: item for item in self.entries}
+        self._take([*self._read(self.practice, practice=True), *self._read(items, practice=False)])
+
+    @classmethod
+    def restored(
+        cls,
+        about: Content,
+        entries: list[Item],
+        practice: pd.DataFrame,
+        sizes: dict[Path, tuple[int, int]],
+        maps: Pyramids | None,
+    ) -> Self:
+        """A form from a study's database. No file is read, and `practice` has only each item's id and feedback."""
+        form = cls.__new__(cls)
+        form.name, form.instructions, form.captions = about["name"], about["instructions"], about["captions"]
+        form.flags, form.practice, form.sizes, form.maps = about["flags"], practice, sizes, maps
+        form._take(entries)
+        return form
+
+    def _take(self, entries: list[Item]) -> None:
+        _refuse_overlap(entries)
+        self.entries = entries
+        self.by_fingerprint = {item.fingerprint: item for item in entries}
         self.ids = {key: item.id for key, item in self.by_fingerprint.items()}
+        self.scored = [item for item in self.by_fingerprint.values() if not item.practice and item.expected is None]
         # By fingerprint, the people of another database whose answers an item shows. It is never dealt to them.
         self.authors: dict[str, Collection[str]] = {}
 
@@ -110,7 +137,8 @@ class Form(ABC):
         """A response in a few words. Two people agree if theirs are equal."""
         return response if isinstance(response, str) else json.dumps(response, sort_keys=True, ensure_ascii=False)
 
-    def reply(self, response: Any) -> str:
+    @staticmethod
+    def reply(response: Any) -> str:
         """A response as a model would have written it, for a task to read."""
         return str(response)
 
@@ -122,7 +150,7 @@ class Form(ABC):
         """What the form's script is given to draw."""
         view = self.view(item.content) | {"captions": self.captions}
         if self.maps:
-            sizes = [self._sizes[path] for path in item.images]
+            sizes = [self.sizes[path] for path in item.images]
             view["maps"] = [{"width": x, "height": y, "tile": TILE, "overview": OVERVIEW} for x, y in sizes]
         return view
 
@@ -202,7 +230,7 @@ class Form(ABC):
 
     def _digest(self, path: Path) -> str:
         if path not in self._digests:
-            self._sizes[path], self._digests[path] = image_size(path), file_digest(path)
+            self.sizes[path], self._digests[path] = image_size(path), file_digest(path)
         return self._digests[path]
 
 
@@ -309,7 +337,8 @@ class OpenTask(MapForm):
     def gist(self, response: Any) -> str:
         return " ".join(response["answer"].casefold().split()).rstrip(".")
 
-    def reply(self, response: Any) -> str:
+    @staticmethod
+    def reply(response: Any) -> str:
         return response["answer"]
 
     def feedback(self, item: Item) -> Content:
@@ -352,7 +381,8 @@ class PositionTask(MapForm):
     def gist(self, response: Any) -> str:
         return "x={x:.0f}, y={y:.0f}, heading={heading:.0f}".format(**response)
 
-    def reply(self, response: Any) -> str:
+    @staticmethod
+    def reply(response: Any) -> str:
         return "Final answer: x={x:.2f}, y={y:.2f}, heading={heading:.1f}".format(**response)
 
     def feedback(self, item: Item) -> Content:

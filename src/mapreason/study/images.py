@@ -7,15 +7,17 @@ resolution. It is decoded once, when it is first asked for, into one archive, fr
 import hashlib
 import io
 import itertools
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 from zipfile import ZipFile
 
 from PIL import Image
 
 from .._io import formats
 from .._io.errors import InputError
-from .._io.files import atomic_write, file_digest
+from .._io.files import atomic_write
 from .._io.pictures import UNREADABLE, any_size, corrected, jpeg, open_picture, read_header
 
 # What Pillow reports of a file that has no EXIF, XMP, comment or text. A photograph's EXIF can hold its heading.
@@ -27,6 +29,19 @@ OVERVIEW = 2048  # its longest side, at most
 _cutter = ThreadPoolExecutor(1, "map cutter")
 
 
+class StoredImage(NamedTuple):
+    """An image in a study's database, which is read as a file is."""
+
+    read_bytes: Callable[[], bytes]
+
+
+def checked_bytes(path: Path | StoredImage, digest: str) -> bytes:
+    data = path.read_bytes()
+    if not hashlib.sha256(data).hexdigest().startswith(digest):
+        raise InputError(f"{path} has changed since the study was started; start it again")
+    return data
+
+
 def image_size(path: Path) -> tuple[int, int]:
     """An image's upright width and height, from its header alone."""
     try:
@@ -36,11 +51,9 @@ def image_size(path: Path) -> tuple[int, int]:
         raise InputError(f"{path}: {getattr(error, 'strerror', '') or 'not an image'}") from None
 
 
-def whole_image(path: Path, digest: str) -> tuple[bytes, str]:
+def whole_image(path: Path | StoredImage, digest: str) -> tuple[bytes, str]:
     """The bytes and media type of a small image."""
-    data = path.read_bytes()
-    if not hashlib.sha256(data).hexdigest().startswith(digest):
-        raise _changed(path)
+    data = checked_bytes(path, digest)
     if (pixels := corrected(data)) is None:
         with Image.open(io.BytesIO(data)) as image:
             if image.format == "PNG":
@@ -59,7 +72,7 @@ class Pyramids:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def read(self, path: Path, digest: str, place: tuple[int, int, int] | None) -> bytes:
+    def read(self, path: Path | StoredImage, digest: str, place: tuple[int, int, int] | None) -> bytes:
         """The JPEG at a level, column and row, or with None the overview. Level 0 is the map's own resolution."""
         archive = self.folder / f"{digest}-v{formats.ZOOM_CACHE.version}.zip"
         if not archive.exists():
@@ -68,14 +81,13 @@ class Pyramids:
             return tiles.read("overview" if place is None else "{}/{}/{}".format(*place))
 
 
-def _cut(path: Path, digest: str, archive: Path) -> None:
+def _cut(path: Path | StoredImage, digest: str, archive: Path) -> None:
     if archive.exists():
         return
-    if file_digest(path) != digest:
-        raise _changed(path)
+    file = io.BytesIO(checked_bytes(path, digest))
     try:
         with any_size():
-            image, level = open_picture(path), 0
+            image, level = open_picture(file), 0
     except UNREADABLE:
         raise InputError(f"{path}: not a readable image") from None
     with ZipFile(whole := io.BytesIO(), "w") as tiles:
@@ -91,7 +103,3 @@ def _cut(path: Path, digest: str, archive: Path) -> None:
 def _jpeg(image: Image.Image) -> bytes:
     image.info.clear()
     return jpeg(image, 90)
-
-
-def _changed(path: Path) -> InputError:
-    return InputError(f"{path} has changed since the study was started; start it again")

@@ -7,10 +7,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Depends, Header, HTTPException, Response
 
-from .answers import PSEUDONYMS, QUERY, as_text, with_flag
+from .answers import PSEUDONYMS, QUERY, as_text, people_as_text, with_flag
 from .auth import Auth
 from .database import DECLARED, get_value
 from .forms import Content, Form, Item, OpenTask
+from .places import Standing
 from .store import Store
 
 VERDICTS_SHOWN = 50
@@ -50,6 +51,11 @@ def researcher_routes(store: Store, auth: Auth, about: Content) -> APIRouter:
         with store.transaction() as db:
             return Response(as_text(db), media_type="text/csv")
 
+    @router.get("/people.csv")
+    def people() -> Response:
+        with store.transaction() as db:
+            return Response(people_as_text(db, store.places.standings(db)), media_type="text/csv")
+
     return router
 
 
@@ -60,23 +66,30 @@ def overview(store: Store, auth: Auth) -> Content:
         names = dict(map(tuple, db.execute(PSEUDONYMS)))
         begun = {name for (name,) in db.execute("SELECT DISTINCT person FROM turns")}
         declared = get_value(db, DECLARED, {})
+        standings = store.places.standings(db) if store.is_fixed else {}
+    # Their answers are given out again, so they would make an item look better covered than it is.
+    spreads = store.settings.spreads_items
+    void = {name for name, each in standings.items() if each.failed or (spreads and not each.has_place)}
     by_person, by_item = defaultdict(list), defaultdict(list)
     for row in rows:
         row["response"] = json.loads(row["response"])
         if row["fingerprint"] in form.by_fingerprint:
             by_person[row["person"]].append(row)
-            if not row["practice"]:
+            if not row["practice"] and row["person"] not in void:
                 by_item[row["fingerprint"]].append(row)
     people = [
         _person(store, auth, name, by_person[name], name in begun)
+        | _checked(standings.get(name), spreads or bool(store.settings.crowd))
         | {"pseudonym": pseudonym, "answered_as": declared.get(name, [])}
         for name, pseudonym in names.items()
-        if name in begun or name in auth.links or not auth.shared
+        if name in begun or name in standings or name in auth.links or not auth.shared
     ]
     return {
         "name": form.name,
         "people": people,
-        "items": [_item(form, item, by_item[key]) for key, item in form.by_fingerprint.items() if not item.practice],
+        "items": [_item(store, item, by_item[item.fingerprint]) for item in form.scored],
+        "places": store.places.count if store.settings.crowd else None,
+        "places_taken": sum(each.has_place for each in standings.values() if each.agreed_at),
         # A flag on a question that has since left the study is still worth reading.
         "flags": [_flag(form, row) for row in rows if row["flags"]],
         "has_judge": form.verdicts() is not None,
@@ -90,7 +103,7 @@ def _person(store: Store, auth: Auth, name: str, answers: list[Content], begun: 
     progress = store.progress(name) if begun or name not in auth.links else {"answered": 0, "total": None}
     if progress["answered"] == progress["total"]:
         state = "waiting" if progress["waiting"] else "finished" if progress["answered"] else "nothing to answer"
-    elif auth.shared and name not in auth.links:
+    elif auth.shared and name not in auth.links and not store.settings.crowd:
         state = "has no link"
     else:
         state = "not started" if not begun else "practising" if progress["practice"] else "in progress"
@@ -108,15 +121,28 @@ def _person(store: Store, auth: Auth, name: str, answers: list[Content], begun: 
     }
 
 
-def _item(form: Form, item: Item, answers: list[Content]) -> Content:
+def _checked(standing: Standing | None, can_leave: bool) -> Content:
+    """What a fixed study adds to a person's row."""
+    if standing is None:
+        return {"attention": ""}
+    told = {"attention": f"{standing.passed} of {standing.asked}" if standing.asked else ""}
+    if standing.failed:
+        told["attention"] += ": failed"
+    if can_leave and not standing.has_place:
+        told["state"] = "left"
+    return told
+
+
+def _item(store: Store, item: Item, answers: list[Content]) -> Content:
     """`agreement` is the share of pairs of people who said the same, so it is the same whoever was first."""
+    form = store.form
     counts = Counter(form.gist(row["response"]) for row in answers)
     pairs = len(answers) * (len(answers) - 1)
     return {
         "id": item.id,
         "question": item.content.get("question") or item.content.get("context", ""),
         "answers": len(answers),
-        "seats": form.assignments(item),
+        "seats": form.assignments(item) or store.settings.answers_per_item,
         "agreement": sum(count * (count - 1) for count in counts.values()) / pairs if pairs else None,
         "right": _right(answers),
         "responses": sorted(counts.items(), key=lambda each: (-each[1], each[0])),

@@ -1,6 +1,7 @@
 """Running the study page on a background thread."""
 
 import errno
+import logging
 import socket
 import threading
 import time
@@ -10,9 +11,11 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from .._io.errors import InputError
+from .answers import export_crowd
 from .auth import Auth
 from .database import recall, remember
 from .forms import Form
+from .opening import Opened, file_to_serve, open_study, where_to_serve
 from .settings import Study, is_loopback
 from .store import Store
 
@@ -24,19 +27,26 @@ class Server:
 
     `url` is its address, and `reach` says who can open that. `links` maps each person to a personal link, and is empty
     unless the study is shared or the researcher has made one. `researcher_link` opens the page of everyone's progress.
+    `crowd_link` is what a recruiting platform is given, or "". `database` is the study's file. `form` and `settings`
+    are what is served, and `unapplied` names the given settings that the study, being fixed, did not take.
     """
 
-    def __init__(self, store: Store, listener: socket.socket, settings: Study) -> None:
+    def __init__(self, store: Store, listener: socket.socket, opened: Opened) -> None:
         import uvicorn
 
         from .app import build_app
 
+        settings = self.settings = opened.settings
+        self.database, self.form, self.unapplied = store.path, opened.form, opened.unapplied
         self._port: int = listener.getsockname()[1]
-        self._auth, root = Auth(store, settings), address(settings, self._port)
+        self._auth, root = Auth(store), address(settings, self._port)
         self.url = f"{root}{self._auth.passage}/" if self._auth.passage else root
         self.researcher_link, self.reach = f"{root}researcher#{self._auth.researcher}", reach(settings, self._port)
+        name = settings.crowd and settings.crowd.id_parameter
+        self.crowd_link = f"{root}?{name}={{{{%{name}%}}}}" if name else ""
+        self.places = store.places
         config = uvicorn.Config(
-            build_app(store, self._auth, settings, {"url": self.url, "reach": self.reach}),
+            build_app(store, self._auth, {"url": self.url, "reach": self.reach, "crowd_link": self.crowd_link}),
             log_config=None,
             access_log=False,
             server_header=False,
@@ -62,6 +72,9 @@ class Server:
             listener.close()
             try:
                 store.close()
+                export_crowd(store.path)
+            except (InputError, OSError) as error:
+                logging.getLogger(__name__).warning("%s", error)
             finally:
                 self._stopped.set()
 
@@ -88,14 +101,19 @@ class Server:
         return f"<study page {'stopped' if self._stopped.is_set() else 'at ' + self.url}>"
 
 
-def serve(task: Form, database: Path | str, settings: Study | None = None, seed: int = 0) -> Server:
-    """Start the page and return once it is listening. Answers are added to `database`, which is made if absent.
+def serve(
+    task: Form | None, database: Path | str, settings: Study | None = None, seed: int = 0, new: bool = False
+) -> Server:
+    """Start the page and return once it is listening. Answers go to `database`, and to the CSV of the same name.
 
-    The CSV of the same name is kept up to date beside it.
+    The first start begins a study, and fixes its items, images and settings. Later starts open that study, even with
+    no `task`, and log what they could not apply. With `new`, another is begun in a file beside it, and is the one that
+    is opened from then on. Settings that say where it is served stay as they were last set.
     A page that this process already serves from that database is replaced, so a notebook cell can be run again.
     """
-    settings, database = settings or Study(), Path(database)
-    earlier = _running.get(database.resolve())
+    given, first = settings or Study(), Path(database).resolve()
+    database, number = file_to_serve(task, Path(database), new)
+    earlier, settings = _running.get(first), where_to_serve(database, given)
     port = settings.port
     if earlier is not None and not earlier._stopped.is_set() and port in (0, earlier._port):
         port = earlier._port  # pages that are open carry on
@@ -104,14 +122,17 @@ def serve(task: Form, database: Path | str, settings: Study | None = None, seed:
         listener = on_failure.enter_context(
             _listen(settings.host, port) if port else _any_port(settings.host, database)
         )
-        store = Store(database, task, seed)
+        opened = open_study(task, database, number, given, seed)
+        store = Store(database, opened.form, opened.settings, opened.seed)
         on_failure.callback(store.close)
         if not settings.port:
             remember(database, "port", listener.getsockname()[1])
-        server = _running[database.resolve()] = Server(store, listener, settings)
+        server = _running[first] = Server(store, listener, opened)
         on_failure.pop_all()
     if earlier is not None:
         earlier.stop()
+    for note in opened.notes:
+        logging.getLogger(__name__).warning("%s", note)
     return server
 
 

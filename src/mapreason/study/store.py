@@ -6,6 +6,7 @@ the study has other items by then.
 """
 
 import json
+import math
 import random
 import sqlite3
 import threading
@@ -19,10 +20,15 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, JsonValue
 
+from ..evaluation import rule_verdict
 from . import database
 from .answers import Mirror
-from .database import DECLARED, FLAG, SERVED, get_value, may_be, put_value
+from .database import DECLARED, FLAG, get_value, may_be, put_value
+from .fixed import can_be_fixed
 from .forms import Content, Form, Item
+from .images import StoredImage
+from .places import Places
+from .settings import Study
 
 SPACING = 5  # other items wanted between two of one group
 # An item that only so many people answer is held this long for whoever was dealt it. A later answer is still stored.
@@ -54,20 +60,18 @@ class RefusedError(Exception):
 
 
 class Store:
-    def __init__(self, path: Path, form: Form, seed: int) -> None:
-        self.form, self._seed, self.mirror = form, seed, Mirror(path)
+    def __init__(self, path: Path, form: Form, settings: Study, seed: int) -> None:
+        self.path, self.form, self.settings, self._seed, self.mirror = path, form, settings, seed, Mirror(path)
+        self.is_fixed, self.places = can_be_fixed(form), Places(form.scored, settings, seed)
         self._connection = database.connect(path, create=True)
         self._lock = threading.Lock()
         self._orders: dict[str, list[Item]] = {}
         self._practice = [item for item in form.by_fingerprint.values() if item.practice]
-        self._scored = [item for item in form.by_fingerprint.values() if not item.practice]
+        self._checks = [item for item in form.by_fingerprint.values() if item.expected is not None]
         self._assignments = {
-            item.fingerprint: count for item in self._scored if (count := form.assignments(item)) is not None
+            item.fingerprint: count for item in form.scored if (count := form.assignments(item)) is not None
         }
         with self.transaction() as db:
-            database.renumber(db, form.ids)
-            served = {form.name: [item.id for item in self._scored]}
-            put_value(db, SERVED, get_value(db, SERVED, {}) | served)
             self.mirror.update(db)
         form.opened(path)
 
@@ -82,6 +86,13 @@ class Store:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection
 
+    def arrive(self, person: str) -> None:
+        """Note that the person is at the page, which keeps their place and their items for them."""
+        if self.settings.crowd or self.settings.spreads_items:
+            with self.transaction() as db:
+                if self.places.arrive(db, person):
+                    self._orders.pop(person, None)
+
     def progress(self, person: str) -> Content:
         waiting = self.form.waiting(person)
         with self.transaction() as db:
@@ -91,12 +102,15 @@ class Store:
         """The person's progress and present turn, which stays the same until it is answered. None at the end.
 
         Then `waiting` says why there may yet be more, and `closing` why there is no more.
+        Someone of a crowd then gets the address of their `completion`.
         """
+        self.arrive(person)
         waiting = self.form.waiting(person)  # Asked first, so that what ends the wait cannot slip between the two.
         with self.transaction() as db:
             progress, item = self._plan(db, person)
             if item is None:
-                return progress | {"turn": None, "waiting": waiting, "closing": self._closing(db, person)}
+                end = {"turn": None, "waiting": waiting, "closing": self._closing(db, person)}
+                return progress | end | {"completion": self.settings.crowd and self.settings.crowd.completion_url}
             db.execute(
                 "INSERT OR IGNORE INTO items VALUES (?, ?, ?, ?, ?)",
                 (item.fingerprint, self.form.kind, item.id, json.dumps(item.digests), json.dumps(item.content)),
@@ -116,6 +130,8 @@ class Store:
 
     def _closing(self, db: sqlite3.Connection, person: str) -> str:
         """The form's own words, and whether items were kept from this person because they show their answers."""
+        if not self._orders[person]:
+            return "This study has all the answers that it needs."
         declared, taken = get_value(db, DECLARED, {}).get(person, ()), _assignments_taken(db, person)
         for key, authors in self.form.authors.items():
             is_open = taken.get(key, 0) < self._assignments.get(key, 1)
@@ -136,19 +152,29 @@ class Store:
         done = {item.fingerprint for item, _, answered in turns if answered}
         seen = [item for item, practice, answered in turns if answered and not practice and not item.practice]
         if person not in self._orders:
-            self._orders[person] = shuffled(self._scored, self._seed, person)
+            self._orders[person] = shuffled(self.places.hand(db, person), self._seed, person)
+        if not self._orders[person]:
+            return {"practice": False, "answered": 0, "total": 0}, None
         remaining = self._open_to(db, person, done)
         to_practise = [] if seen else [item for item in self._practice if item.fingerprint not in done]
         if to_practise:
             total = len(self._practice)
             return {"practice": True, "answered": total - len(to_practise), "total": total}, to_practise[0]
-        progress = {"practice": False, "answered": len(seen), "total": len(seen) + len(remaining)}
+        checks = [item for item in self._checks if item.fingerprint not in done]
+        progress = {"practice": False, "answered": len(seen), "total": len(seen) + len(remaining) + len(checks)}
+        if checks and self._check_is_due(person, len(checks), len(remaining)):
+            return progress, shuffled(checks, self._seed, person)[0]
         if not remaining:
             return progress, None
         waiting = [item for item, _, _ in turns if item.fingerprint in remaining]
         first = min(remaining.values())
         foremost = [known[key] for key, rank in remaining.items() if rank == first]
         return progress, following(waiting or foremost, seen)
+
+    def _check_is_due(self, person: str, checks_left: int, scored_left: int) -> bool:
+        """Checks are spread evenly, from a place that differs between people. The last item is a scored one."""
+        offset = random.Random(repr((self._seed, person, "attention"))).random()
+        return scored_left <= math.ceil((checks_left - offset) / len(self._checks) * len(self._orders[person]))
 
     def _open_to(self, db: sqlite3.Connection, person: str, done: set[str]) -> dict[str, tuple[float, int]]:
         """The rank of each item that a person may still be given, in their own order. Half-filled items come first."""
@@ -169,6 +195,14 @@ class Store:
             raise RefusedError("This item is no longer in the study.")
         return self.form.by_fingerprint[key]
 
+    def image(self, item: Item, index: int) -> Path | StoredImage:
+        def read_bytes() -> bytes:
+            with self._lock:
+                query = "SELECT bytes FROM images WHERE digest = ?"
+                return self._connection.execute(query, (item.digests[index],)).fetchone()[0]
+
+        return StoredImage(read_bytes) if self.is_fixed else item.images[index]
+
     def shown(self, person: str, turn: int, showing: Showing) -> None:
         with self.transaction() as db:
             self._turn(db, person, turn)
@@ -180,7 +214,7 @@ class Store:
         """Keep the first answer to a turn. The reply says whether that is this one, with feedback in practice."""
         with self.transaction() as db:
             row = self._turn(db, person, turn)
-            content = json.loads(row["content"])
+            content, item = json.loads(row["content"]), self.form.by_fingerprint.get(row["fingerprint"])
             if is_new := _stored(db, person, turn) is None:
                 try:
                     correct = self.form.mark(content, answer.response)
@@ -189,6 +223,10 @@ class Store:
                         put_value(db, FLAG.format(turn=turn, person=person), flag)
                 except ValueError as error:
                     raise RefusedError(f"The answer was not saved: {error}.") from None
+                if correct is None and item is not None and item.expected is not None:
+                    # Nobody fails a check over wording that the rules cannot decide.
+                    typed = self.form.reply(answer.response)
+                    correct = rule_verdict(content["question"], item.expected, typed) is not False
                 db.execute("INSERT OR IGNORE INTO showings VALUES (?, ?, ?)", (person, turn, answer.showing))
                 now = datetime.now(UTC).isoformat(timespec="milliseconds")
                 db.execute(
@@ -200,7 +238,6 @@ class Store:
                 )
                 self.mirror.update(db, (person, turn))
             kept = _stored(db, person, turn) == answer.showing
-        item = self.form.by_fingerprint.get(row["fingerprint"])
         if is_new and item is not None:
             self.form.answered(person, item)
         if row["practice"] and item is not None and item.practice:

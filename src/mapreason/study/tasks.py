@@ -1,27 +1,28 @@
-"""Putting any task to people: the form that they get, and their answers as its scores."""
+"""Putting any task to people: the items and the form that they get, and where their answers are kept."""
 
 import re
+import sqlite3
+from contextlib import suppress
 from pathlib import Path
 from string import ascii_uppercase
 
 import pandas as pd
 
+from .. import _migrations
 from .._io.errors import InputError
 from .._io.files import fingerprint
-from ..evaluation import Task, combine, score_replies
-from .answers import pseudonym_of, read_answers
-from .database import SERVED, recall
+from ..evaluation import Task
+from .fixed import TO_BEGIN_ANOTHER, attention_ids
 from .forms import ChoiceTask, Form, OpenTask, PositionTask
 from .images import Pyramids, image_size
 from .settings import Study
 
-PERSON = {"model": "person", "prompt": "none", "scoring": "person", "image_size": "as stored"}
 # A choice whose images have no longer side than this is shown whole, with no zoom.
 LARGEST_UNZOOMED = 1400
 
 
 def database_of(task: Task, folder: Path | str) -> Path:
-    """Where people's answers to `task` are kept, within a profile's `folder`."""
+    """Where people's answers to `task` are kept, within a profile's `folder`. Later studies are kept beside it."""
     if task.study_file:
         return Path(folder) / task.study_file
     return database_named(task.name, folder)
@@ -37,73 +38,84 @@ def database_named(name: str, folder: Path | str) -> Path:
 
 def form_for(task: Task, settings: Study, folder: Path | str) -> Form:
     """The page for the first `settings.items` of a task, after practice on others. Serve it from `database_of` it."""
-    items, practice = _served(task, settings)
+    checks = attention_ids(task.items, settings.attention, task.kind)
+    attention = task.items[task.items["id"].isin(checks)]
+    items, practice = _offered(task, settings.practice, attention)
+    items = items.head(settings.items)
     if task.kind != "position" and not _reads_bare_answers(task, items):
         raise InputError(
             f"{task.name}: people give the answer alone, such as '{items['answer'].iloc[0]}', and the task's `read` "
             "finds nothing in that; let it take such a reply too"
         )
-    return _form(task, items, practice, Path(folder))
+    form = _form(task, pd.concat([items, attention]), practice, Path(folder))
+    form.attention = checks
+    return form
 
 
-def replies(task: Task, folder: Path | str, names: bool = False) -> pd.DataFrame:
-    """What people answered to the items as they now are: `person`, `id`, `position`, `raw`, `seconds`, `fingerprint`.
-
-    Practice is left out, and so is a time that a reload cut short. With `names`, a person is not a pseudonym.
-    """
-    answers = _answers(task, task.items, Path(folder), names)
-    return answers.loc[~answers["practice"], ["person", "id", "position", "raw", "seconds", "fingerprint"]]
-
-
-def scores(task: Task, folder: Path | str) -> pd.DataFrame:
-    """People's answers as the score table, in which each person is a run, such as "Volunteer P1"."""
-    given = replies(task, folder).drop(columns="fingerprint")
-    sittings = given.groupby("person", sort=False)
-    return combine(score_replies(rows, task, folder, run=_run(person), **PERSON) for person, rows in sittings)
+def present_items(db: sqlite3.Connection, task: Task) -> pd.DataFrame:
+    """The `id` and `fingerprint` of each of the task's items that the study in `db` may have shown."""
+    items = task.items
+    if task.kind == "choice":  # Its fingerprint includes its id, so no other item's images need be read.
+        items = items[items["id"].isin([name for (name,) in db.execute("SELECT id FROM items")])]
+    items = items.loc[[all(Path(path).is_file() for path in images) for images in items["images"]]]
+    entries = _form(task, items, items.iloc[:0], Path()).entries if len(items) else []
+    return pd.DataFrame([(item.id, item.fingerprint) for item in entries], columns=["id", "fingerprint"], dtype="str")
 
 
-def progress(task: Task, settings: Study, folder: Path | str) -> pd.DataFrame:
-    """By each person's run, how many items they have `answered` of their `total`.
-
-    Their items are those that the page last served or, if the task no longer has those, the ones that `settings` give.
-    """
-    served = recall(database_of(task, folder), SERVED, {}).get(task.name, [])
-    items = task.items[task.items["id"].isin(served)]
-    if database_of(task, folder).exists() and (not served or len(items) < len(served)):
-        items, _ = _served(task, settings)
-    practised = _answers(task, items, Path(folder)).groupby("person")["practice"]
-    # An item that someone practised on is never theirs to answer.
-    table = pd.DataFrame({"answered": practised.size() - practised.sum(), "total": len(items) - practised.sum()})
-    return table.rename(_run).rename_axis("run")
+def former_keys(db: sqlite3.Connection, task: Task, settings: Study) -> set[str]:
+    """The fingerprints of the scored items of a study that is not fixed yet. An id stands in for one never dealt."""
+    former = _former(db, task, settings)
+    return {key or name for name, key in former[0].items()} if former else set()
 
 
-def run_of_person(task: Task, folder: Path | str, name: str) -> str:
-    """The run of the volunteer with this name or pseudonym. Any other name, such as another run's, stays."""
-    pseudonym = pseudonym_of(database_of(task, folder), name)
-    return _run(pseudonym) if pseudonym else name
+def former_form(db: sqlite3.Connection, form: Form, settings: Study, folder: Path) -> tuple[Form, Study] | None:
+    """If an earlier release began a study in `db`, its form and settings, as far as the task still has its items."""
+    task = form.task
+    if task is None or (former := _former(db, task, settings)) is None:
+        return None
+    (scored, practised), present = former, present_items(db, task)
+    items = task.items[task.items["id"].isin(present["id"][present["fingerprint"].isin(scored.values())])]
+    if items.empty and any(scored.values()):
+        raise InputError(f"the study of {task.name} showed earlier images, which were not kept. {TO_BEGIN_ANOTHER}")
+    items = task.items[task.items["id"].isin([*items["id"], *(name for name, key in scored.items() if not key)])]
+    if items.empty:
+        return None
+    practice = form.practice["id"] if practised is None else present["id"][present["fingerprint"].isin(practised)]
+    practice = task.items[task.items["id"].isin(practice) & ~task.items["cluster"].isin(items["cluster"])]
+    kept = Study(
+        items=settings.items if len(items) == len(form.items) else len(items),
+        practice=settings.practice if len(practice) == len(form.practice) else len(practice),
+    )
+    return _form(task, items, practice, folder), kept
 
 
-def _run(pseudonym: object) -> str:
-    return f"Volunteer {pseudonym}"
+def _former(
+    db: sqlite3.Connection, task: Task, settings: Study
+) -> tuple[dict[str, str | None], set[str] | None] | None:
+    offered = []
+    with suppress(InputError):
+        offered = list(_offered(task, settings.practice, task.items.iloc[:0])[0]["id"])
+    return _migrations.former_study(db, task.name, offered, settings.items)
 
 
-def _served(task: Task, settings: Study) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The scored items and the practice items.
+def _offered(task: Task, practice_count: int, attention: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The items that can be scored, and the practice items. Neither shares a cluster with one that checks `attention`.
 
     Feedback would hint at the rest of its cluster, which is therefore left out. So practice takes the smallest ones.
     """
-    items = task.items_for_people().reset_index(drop=True)
+    items = task.items_for_people()
+    items = items[~items["cluster"].isin(attention["cluster"])].reset_index(drop=True)
     clusters = items.assign(place=items.index).groupby("cluster")["place"]
     order = pd.DataFrame({"size": clusters.transform("size"), "last": clusters.transform("max")})
-    chosen = order.sort_values(["size", "last"], ascending=[True, False]).index[: settings.practice]
+    chosen = order.sort_values(["size", "last"], ascending=[True, False]).index[:practice_count]
     practice = items.loc[chosen.sort_values()]
     scored = items[~items["cluster"].isin(practice["cluster"])]
     if scored.empty:
         raise InputError(
-            f"{task.name} has only {items['cluster'].nunique()} cluster(s) of items, and practice would use them all; "
-            "lower study.practice"
+            f"{task.name} has only {task.items['cluster'].nunique()} cluster(s) of items, and none would be left to "
+            "score; lower study.practice, or use fewer items in study.attention"
         )
-    return scored.head(settings.items), practice
+    return scored, practice
 
 
 def _reads_bare_answers(task: Task, items: pd.DataFrame) -> bool:
@@ -123,24 +135,10 @@ def _form(task: Task, items: pd.DataFrame, practice: pd.DataFrame, folder: Path)
         form = ChoiceTask(task.name, task.instructions, items, practice, task.captions, maps if is_large else None)
     else:
         form = OpenTask(task.name, task.instructions, items, maps, task.flags, practice, task.captions)
-    form.flags = dict(task.flags or form.flags)
+    form.task, form.flags = task, dict(task.flags or form.flags)
     return form
 
 
 def _lettered(items: pd.DataFrame) -> pd.DataFrame:
     letters = [list(ascii_uppercase[: len(options)]) for options in items["options"]]
     return items.assign(option_texts=items["options"], options=letters)
-
-
-def _answers(task: Task, items: pd.DataFrame, folder: Path, names: bool = False) -> pd.DataFrame:
-    """Each person's first answer to each of `items`, practice included, with its `raw` text."""
-    answers = read_answers(database_of(task, folder), names=names)
-    if answers.empty:
-        return answers.assign(raw=answers["id"])
-    form = _form(task, items, items.iloc[:0], folder)
-    # Items that show the very same thing are asked once, and share the answer.
-    keys = pd.DataFrame([(item.fingerprint, item.id) for item in form.entries], columns=["fingerprint", "id"])
-    answers = answers.drop(columns="id").merge(keys, on="fingerprint")
-    answers = answers.drop_duplicates(["person", "id"], ignore_index=True)
-    raw = pd.array([form.reply(response) for response in answers["response"]], dtype="str")
-    return answers.assign(raw=raw, seconds=answers["seconds"].mask(answers["reshown"]))

@@ -47,13 +47,13 @@ TASKS_STAGE = Stage(
 class StudyTask:
     """What `make` puts on the study page, the `database` of its answers, and the notebooks that analyse them.
 
-    If its items keep their answers when they are renumbered, `ids` gives a database's present ids by fingerprint.
+    One that `is_guest` in the database of another task's first study is always served from that file.
     """
 
     make: "Callable[[Run], Any]"
     database: str
     analysed_by: str
-    ids: Callable[[Path], Mapping[str, str]] = lambda database: {}
+    is_guest: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ... import evaluation, mapqa, study
 from ..._io.errors import InputError
 from ...evaluation import read_answer_file
-from ...mapqa import may_share, question_ids, rating_ids
+from ...mapqa import may_share
 from .base import TASKS, TASKS_STAGE, Ask, Benchmark, Planned, Stage, StudyTask, check_comparisons, least_of
 
 if TYPE_CHECKING:
@@ -38,7 +38,8 @@ def _answering(run: "Run") -> Any:
 
 
 def _rating(run: "Run") -> Any:
-    return mapqa.rating_task(mapqa.replies_to_rate(run.data), run.calibration.ratings, run.seed)
+    limit = run.study.items if "items" in run.study.model_fields_set else run.calibration.ratings
+    return mapqa.rating_task(mapqa.replies_to_rate(run.data), limit, run.seed)
 
 
 def _curation(run: "Run") -> "mapqa.Curation":
@@ -153,9 +154,9 @@ BENCHMARK = Benchmark(
     stages=STAGES,
     scored_by="22",
     tasks={
-        "answer": StudyTask(_answering, ANSWERS, analysed_by="21,22,23", ids=question_ids),
-        "rate": StudyTask(_rating, RATINGS, analysed_by="22,23,24", ids=rating_ids),
-        "curate": StudyTask(lambda run: _curation(run).answering_task(), ANSWERS, analysed_by="24", ids=question_ids),
+        "answer": StudyTask(_answering, ANSWERS, analysed_by="21,22,23"),
+        "rate": StudyTask(_rating, RATINGS, analysed_by="22,23,24"),
+        "curate": StudyTask(lambda run: _curation(run).answering_task(), ANSWERS, analysed_by="24", is_guest=True),
         "review": StudyTask(lambda run: _curation(run).review_task(), REVIEWS, analysed_by="24"),
     },
     check=_check,

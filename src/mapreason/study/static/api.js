@@ -2,8 +2,13 @@
 
 import { element, notice, sleep } from "./dom.js";
 
-const token = location.hash.match(/[0-9a-f]{32}/)?.[0] ?? "";
-const outbox = `unsent ${token} `;
+let token = location.hash.match(/[0-9a-f]{32}/)?.[0] ?? "";
+const outbox = () => `unsent ${token} `;
+
+/** In a crowd the address says who this is, whatever follows its "#". */
+export function useToken(given) {
+  token = given;
+}
 
 /** The server understood and said no, so asking again is useless. */
 export class Refusal extends Error {
@@ -76,7 +81,7 @@ export function withStorage(use) {
 let sending = Promise.resolve();
 
 /** A POST that outlives this page: it stays in the browser's storage until the server has it. Sent in order. */
-export function deliver(path, body, key = `${outbox}${Date.now()} ${body.showing} ${"response" in body ? 2 : 1}`) {
+export function deliver(path, body, key = `${outbox()}${Date.now()} ${body.showing} ${"response" in body ? 2 : 1}`) {
   const forget = () => withStorage((storage) => storage.removeItem(key));
   withStorage((storage) => storage.setItem(key, JSON.stringify({ path, body })));
   const sent = sending.then(() =>
@@ -89,7 +94,7 @@ export function deliver(path, body, key = `${outbox}${Date.now()} ${body.showing
 /** Send whatever an earlier page left behind. */
 export async function deliverUnsent() {
   const entries = withStorage(Object.entries) ?? [];
-  for (const [key, text] of entries.filter(([key]) => key.startsWith(outbox)).sort()) {
+  for (const [key, text] of entries.filter(([key]) => key.startsWith(outbox())).sort()) {
     const { path, body } = JSON.parse(text);
     await deliver(path, body, key).catch((refusal) => refusal.status === 401 || notice(refusal.message));
   }

@@ -8,8 +8,9 @@
 // returns the promise `ready`, and the stage gets the event "close" when it is done with.
 // The header offers to flag the item, unless the kind has put a flagBox of its own on the stage.
 
-import { Refusal, call, deliver, deliverUnsent, image, withStorage } from "./api.js";
+import { Refusal, call, deliver, deliverUnsent, image, useToken, withStorage } from "./api.js";
 import { Clock, painted } from "./clock.js";
+import { enter, showCompletion } from "./crowd.js";
 import { button, element, isPlainPress, notice, sleep } from "./dom.js";
 import { askAnsweredAs, signUp, turnAway } from "./door.js";
 import { flagBox } from "./flag.js";
@@ -154,6 +155,7 @@ async function sit(open) {
     const blank = sleep(BLANK_MILLISECONDS);
     const turn = await call("turns", {});
     if (last.kind && last.kind !== turn.kind) return location.reload();
+    if (turn.completion) return showCompletion(turn.completion);
     if (turn.turn === null && !turn.waiting) return takeLeave(turn, signature(me, open));
     const [practised, waited] = [last.practice && !turn.practice, last.turn === null];
     last = turn;
@@ -202,10 +204,12 @@ async function play(turn, blank) {
 }
 
 try {
-  const { open } = await call("door");
+  const { open, crowd, contact } = await call("door");
+  const token = crowd && (await enter(contact));
+  if (token) useToken(token);
   if (open && !location.hash) {
     signUp();
-  } else {
+  } else if (token || !crowd) {
     await deliverUnsent();
     await sit(open);
   }

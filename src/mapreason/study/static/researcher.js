@@ -52,6 +52,7 @@ function showPeople({ people, url }) {
     Progress: progress,
     "Last answer": ({ last_answer: last }) => (last ? element("time", { title: last }, ago(last)) : ""),
     "Median time": ({ median_seconds: seconds }) => (seconds === null ? "" : `${seconds.toFixed(1)} s`),
+    Attention: ({ attention }) => attention,
     Tests: ({ standing }) => standing,
     "In reports": ({ pseudonym }) => pseudonym,
     Link: ({ person, token, state }) => {
@@ -119,6 +120,14 @@ async function showVerdicts() {
   part("#judge").hidden = false;
 }
 
+function showCrowd({ crowd_link: link, places, places_taken: taken, file }) {
+  if (!link) return;
+  part("#crowd").textContent = `${taken} of ${count(places, "place")} taken. The link for everybody: ${link}`;
+  part("#invite").hidden = true;
+  const save = () => download("researcher/people.csv", file.replace(/csv$/, "people.csv"));
+  Object.assign(part("#payments"), { hidden: false, onclick: () => save().catch(({ message }) => notice(message)) });
+}
+
 async function refresh() {
   const study = await call("researcher");
   const begun = study.people.filter(({ last_answer: last }) => last);
@@ -133,7 +142,7 @@ async function refresh() {
     const known = study.authors.map((name) => new Option(`for whoever answered as ${name}`, name));
     Object.assign(part("select"), { hidden: false }).append(new Option("for someone who did not answer", ""), ...known);
   }
-  for (const show of [showPeople, showFlags, showItems]) show(study);
+  for (const show of [showCrowd, showPeople, showFlags, showItems]) show(study);
   if (study.has_judge) await showVerdicts();
   part("article").hidden = false;
 }
