@@ -11,13 +11,7 @@ sampling:
 
 models:
   - backend: random
-  # It is asked four times over: the photographs, their twins and two controls.
-  - name: SmolVLM-256M letters
-    backend: transformers
-    model: HuggingFaceTB/SmolVLM-256M-Instruct
-    scoring: letters
-    image_size: 256
-    limit: 16
+  # Add your own here. To ask a hosted one about the twins and controls too, name it in `probes.photographs`.
 
 matcher:
   detail: fine

@@ -32,14 +32,17 @@ matcher:
   steps: 350
 
 probes:
-  # At least one for each test junction.
-  items: 65
+  # One for each test junction.
+  items: 57
+  # Half of the probes, to be quick. Without this key all are run, which is better for a model of your own.
+  only: [map_only, other_view, letters, turn_90, view_mirrored,
+         matched_walls, no_buildings, no_trees, no_markings, roads_only]
   # The second matcher, which has the other wall colours, trains briefly. Without this it trains as the first.
   twin_steps: 120
   # The matcher is always probed. To add a language model, name its run here, as in ["SmolVLM-256M letters"].
   models: []
 
-# Notebook 14 asks only its two baselines until it has a block. docs/failures.md explains the keys.
+# Notebook 14 asks only its two baselines, on three narrow maps, until it has a block. See docs/failures.md.
 # locate: {widths_m: [100, 250, 500, 1000, 2000], models: ["SmolVLM-256M reasoning"]}
 
 # Notebook 15 shows the student on the rung that it was taught. To see a model on every rung, name its run here, as in

@@ -81,11 +81,10 @@ STAGES = {
         incidental=(*_SCENES, "lessons.test_items", *_NO_RESULT),
     ),
     "08_cross_view_matcher": Stage(
-        "seed extracts places sampling rendering matcher analysis",
+        "seed extracts places sampling rendering matcher",
         writes=("scores/matcher.parquet", "matcher/current.json"),
         needs=("02",),
         shows=("03", "04", "06", "07"),
-        incidental=("analysis.*",),
     ),
     "09_difficulty": Stage("analysis", needs=("04",), shows=("03", "06", "07", "08")),
     "10_failure_modes": Stage(
@@ -106,7 +105,7 @@ STAGES = {
         needs=("02", "06", "07"),
         incidental=_SCENES,
     ),
-    "13_ways_of_asking": Stage(f"{_ITEMS} prompt models experiments analysis", needs=("02", "08"), shows=("04",)),
+    "13_ways_of_asking": Stage(f"{_ITEMS} prompt models experiments matcher analysis", needs=("02", "08")),
     "14_locate": Stage(
         "seed extracts places sampling rendering imagery models locate analysis shard",
         writes=("locate/scores.parquet",),
@@ -121,7 +120,7 @@ STAGES = {
         needs=("02", "06", "07"),
     ),
     "16_photographs": Stage(
-        f"{_ITEMS} sampling rendering imagery prompt models matcher", writes=("results/16",), needs=("02",)
+        f"{_ITEMS} sampling rendering imagery prompt models matcher probes", writes=("results/16",), needs=("02",)
     ),
     TASKS: TASKS_STAGE,
 }
@@ -399,11 +398,12 @@ def _skills(run: "Run", outdated: Collection[str]) -> Iterator[Ask]:
 def _photographs(run: "Run", outdated: Collection[str]) -> Iterator[Ask]:
     if not run.builds_benchmark:
         return
+    agreed = run.probes.for_photographs(run.models)
     if not _is_built(run, outdated) or run.places:  # Finding a named place may take the network.
         if isinstance(run.imagery.street, m2sv.Drawn) and not run.pairs:
             return
         most = _count(run, _blueprint(run, outdated), "test")[1]
-        for model in run.models:
+        for model in agreed:
             count = min(most or m2sv.MOST_PHOTOGRAPHS, model.limit or m2sv.MOST_PHOTOGRAPHS, m2sv.MOST_PHOTOGRAPHS)
             copies, characters = 1 if model.solver else 3, _prompt_length(run, model)
             planned = Planned("predictions", 0, count * copies, characters, (2, 2), _side(run), may_reuse=False)
@@ -420,7 +420,10 @@ def _photographs(run: "Run", outdated: Collection[str]) -> Iterator[Ask]:
     }
     examples = m2sv.built_pool(run.data, run.seed)
     for model in run.models:
-        for role, asked in ({"": items, "twins:": twins} | ({} if model.solver else controls)).items():
+        sets = {"": items}
+        if model in agreed:
+            sets |= {"twins:": twins} | ({} if model.solver else controls)
+        for role, asked in sets.items():
             yield Ask(role, model, m2sv.ArrowTask(asked, run.prompt, examples), _side(run))
 
 
