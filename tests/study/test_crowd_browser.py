@@ -1,6 +1,5 @@
 """A crowd's link in a real Chromium."""
 
-
 from chromium import at, press
 from playwright.sync_api import expect
 from study_support import make_task, saved, start

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from study_support import Visitor, make_task, saved, start
 
-from mapreason import InputError, study
+from mapreason import InputError, m2sv, study
 
 # A database in format 1. Every later release must open it, so it is never edited.
 FORMAT_1 = """
@@ -98,6 +98,56 @@ def test_format_1_is_read_and_its_study_carries_on(tmp_path):
         Visitor(f"{server.url}#{'0' * 32}").finish()
     assert (tmp_path / "study.sqlite.format-1").read_bytes() == original
     assert saved(tmp_path, task)["id"].tolist() == ["warm", "one", "two"]
+
+
+@pytest.fixture(params=["75f01c0", "b494a43", "format-2"])
+def earlier_study(request, repository, tmp_path):
+    """A task of 8 items, on 4 of which each release ran a study: link-01 finished, and link-02 answered two."""
+    execute(tmp_path / "annotations.sqlite", (repository / f"tests/stored/studies-1/{request.param}.sql").read_text())
+    rows = []
+    for n in range(8):
+        (image := tmp_path / f"{n}.pgm").write_bytes(b"P5 1 1 255 " + bytes([100 + n]))
+        rows.append({"id": f"j{n}", "answer": "AB"[n % 2], "image_map": image, "image_sv": image})
+    return m2sv.ArrowTask(pd.DataFrame(rows).assign(options=[["A", "B"]] * 8, dataset="town"))
+
+
+def reopen(task, folder, new=False, **settings):
+    """As a notebook does, which knows nothing of the settings that the study had."""
+    form = study.form_for(task, study.Study(), folder)
+    return study.serve(form, folder / "annotations.sqlite", study.Study(port=0, **settings), new=new)
+
+
+def test_an_earlier_releases_study_keeps_its_items_links_and_finishers(earlier_study, tmp_path, caplog):
+    database, task = tmp_path / "annotations.sqlite", earlier_study
+    original, before = database.read_bytes(), study.read_answers(database, names=True)
+    with closing(sqlite3.connect(database)) as db:
+        tokens = dict(db.execute("SELECT person, token FROM people"))
+    assert study.participants(task, tmp_path)[["answered", "total"]].to_numpy().tolist() == [[4, 4], [2, 4]]
+    assert database.read_bytes() == original
+
+    with reopen(task, tmp_path, **({} if b"study.people" in original else {"people": 3})) as server:
+        first, second, third = map(Visitor, server.links.values())
+        assert [first.token, second.token, third.token] == list(tokens.values())
+        assert first.deal()["turn"] is None and third.deal().items() >= {"practice": True, "total": 1}.items()
+        assert second.deal().items() >= {"turn": 4, "answered": 2, "total": 4}.items()
+        second.finish()
+    assert not caplog.text and next(tmp_path.glob("*.format-*")).read_bytes() == original
+    pd.testing.assert_frame_equal(study.read_answers(database, names=True).head(8), before)
+    for image in tmp_path.glob("*.pgm"):
+        image.unlink()
+    assert study.scores(task, tmp_path).groupby("run")["correct"].sum().tolist() == [2, 2]
+
+
+def test_answers_to_images_redrawn_before_the_upgrade_are_named_as_such(earlier_study, tmp_path):
+    for image in tmp_path.glob("*.pgm"):
+        image.write_bytes(b"P5 1 1 255 \x00")
+    original = (tmp_path / "annotations.sqlite").read_bytes()
+    with pytest.raises(InputError, match=r"earlier images.*--new"):
+        reopen(earlier_study, tmp_path)
+    reopen(earlier_study, tmp_path, new=True).stop()
+    people = study.participants(earlier_study, tmp_path)
+    assert people["earlier"].tolist() == [4, 2] and people["left_out"].str.contains("earlier images").all()
+    assert next(tmp_path.glob("*.format-*")).read_bytes() == original
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,9 @@ import { call } from "./api.js";
 import { button, element } from "./dom.js";
 import { main, paragraph, showText } from "./screen.js";
 
-const RECORDED = "This page records your answers, the time that each takes, and the id that you came with.";
+const RECORDED =
+  "This page records the id that you came with, your answers and their times, " +
+  "whether you use a keyboard, mouse or touch screen, and the width of your window.";
 const AGAIN = "Please go back to the site that sent you, and open the study from there.";
 
 function refuse({ refused, parameter }, contact) {
