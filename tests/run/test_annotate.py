@@ -11,7 +11,7 @@ from study_support import Visitor, join, make_items, overview
 
 from mapreason import cli, mapqa, params, study, tasks
 from mapreason._pipeline.plan import make_plan
-from mapreason._pipeline.records import Record
+from mapreason._pipeline.records import Digests, Record
 
 pytestmark = pytest.mark.slow
 
@@ -81,7 +81,10 @@ def test_a_notebook_opens_the_same_study_and_a_new_one_is_begun_beside_it(maprea
     ) as page:
         assert len(page.links) == len(overview(page)["items"]) == 2
         assert overview(page)["people"][1]["state"] == "finished"
+    run = params.load("mapqa-quickstart", out=data.parents[1])
+    before = Digests(run).of_matching("annotations.sqlite")
     assert "annotations.study-2.sqlite" in mapreason("annotate", "--new", "--set", "study.items=3", meanwhile=answer)
+    assert Digests(run).of_matching("annotations.sqlite") != before
     people = study.participants(task, data)
     assert people[["person", "study", "answered", "finished"]].to_numpy().tolist() == [
         ["P2", 1, 2, True],
@@ -114,6 +117,13 @@ def test_a_crowd_is_listed_for_payment_and_nobodys_own_file_is_overwritten(mapre
     assert (data / "annotations.csv").read_text() == "my,notes\n"
     paid = pd.read_csv(data / "annotations.people.csv")
     assert paid[["person", "answered", "finished"]].to_numpy().tolist() == [["5f1a", 2, True]]
+
+
+def test_rating_offers_as_many_replies_as_study_items_says(mapreason, monkeypatch):
+    replies = pd.DataFrame({"id": list("abcde"), "raw": list("vwxyz"), "correct": False})
+    replies = replies.assign(question="Which?", answer="Gate", run="model", topic="Urban")
+    monkeypatch.setattr(mapqa, "replies_to_rate", lambda data: replies)
+    assert "3 scored items" in mapreason("annotate", "--task", "rate", "--set", "study.items=3", "study.port=0")
 
 
 def test_the_csv_has_the_texts_and_keeps_the_ids_that_were_served(mapreason, data):

@@ -12,7 +12,8 @@ import pytest
 from pydantic import ValidationError
 from study_support import Visitor, choice_task, enter, join, make_task, overview, saved, start, text_task
 
-from mapreason import InputError, study
+from mapreason import InputError, params, study
+from mapreason._pipeline import pages
 from mapreason.study import places
 from mapreason.study.database import connect
 
@@ -61,6 +62,12 @@ def test_consent_comes_first_and_the_completion_address_last(tmp_path):
         assert enter(again, "PROLIFIC_PID=c3") == {"consent": "May we?"} and again.unapplied == ["crowd"]
 
 
+def test_a_report_withholds_the_completion_address(tmp_path):
+    run = params.Run(out=tmp_path, study={"crowd": CROWD})
+    texts = [f"study = {{'crowd': {CROWD}}}", f"--set 'study.crowd.completion_url={DONE}'", {"crowd": CROWD}]
+    assert all("S3CRET" not in str(each) and "withheld" in str(each) for each in pages.without_names(texts, run))
+
+
 def test_an_address_without_one_real_id_is_turned_away(tmp_path):
     with start(make_task(tmp_path), tmp_path, crowd=CROWD, public_url="https://lab.example/maps") as server:
         local = Visitor(f"http://127.0.0.1:{server._port}")
@@ -90,7 +97,7 @@ def test_a_full_study_lets_its_own_return_and_gives_away_the_place_of_one_who_le
         assert len(sit(leaves)) == 1 and leaves.deal()["completion"] == DONE
 
 
-def test_what_was_abandoned_or_failed_is_given_out_again_and_nobody_is_stranded(tmp_path, an_hour_passes):
+def test_what_was_abandoned_or_failed_is_given_out_again_and_nobody_is_stranded(tmp_path, an_hour_passes, caplog):
     task = choice_task(tmp_path, 7)
     with serve(task, tmp_path, per_person=2, answers_per_item=1, attention=["7"]) as server:
         good, careless, gone = (join(server, name) for name in ("good", "=1-1", "gone"))
@@ -105,7 +112,7 @@ def test_what_was_abandoned_or_failed_is_given_out_again_and_nobody_is_stranded(
         assert enter(server, "PROLIFIC_PID=f") == {"refused": "full"}
         assert len(sit(spare)) == 3 and spare.deal()["completion"] == DONE
         download = Visitor(server.researcher_link).send("/api/researcher/people.csv").data
-    assert download == (tmp_path / "studies" / "signs.people.csv").read_bytes()
+    assert not caplog.text and download == (tmp_path / "studies" / "signs.people.csv").read_bytes()
     paid = pd.read_csv(io.BytesIO(download))[["person", "finished", "attention_passed"]].head(3)
     assert paid.to_numpy().tolist() == [["good", True, 1], ["'=1-1", True, 0], ["gone", False, 0]]
 

@@ -146,6 +146,8 @@ def test_answers_to_images_redrawn_before_the_upgrade_are_named_as_such(earlier_
         reopen(earlier_study, tmp_path)
     reopen(earlier_study, tmp_path, new=True).stop()
     people = study.participants(earlier_study, tmp_path)
+    gone = m2sv.ArrowTask(pd.DataFrame(columns=["id", "answer"]))
+    assert study.participants(gone, tmp_path)["earlier"].tolist() == [4, 2] and study.scores(gone, tmp_path).empty
     assert people["earlier"].tolist() == [4, 2] and people["left_out"].str.contains("earlier images").all()
     assert next(tmp_path.glob("*.format-*")).read_bytes() == original
 

@@ -69,7 +69,7 @@ def standings(db: sqlite3.Connection, scored: Collection[str], settings: Study) 
         standing = people[person]
         if key in checks:
             standing.asked += 1
-            standing.passed += bool(correct)
+            standing.passed += correct != 0  # It is unmarked if another form of this database asked it.
         elif key in standing.hand and practice:  # An item that someone practised on is never theirs to answer.
             standing.hand = standing.hand - {key}
         elif key in standing.hand:

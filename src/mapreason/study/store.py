@@ -151,7 +151,7 @@ class Store:
         # An item once answered is never asked again, least of all if its feedback was given.
         done = {item.fingerprint for item, _, answered in turns if answered}
         seen = [item for item, practice, answered in turns if answered and not practice and not item.practice]
-        if person not in self._orders:
+        if not self._orders.get(person):
             self._orders[person] = shuffled(self.places.hand(db, person), self._seed, person)
         if not self._orders[person]:
             return {"practice": False, "answered": 0, "total": 0}, None
