@@ -178,13 +178,9 @@ def kept_tile_sizes(data: Path) -> dict[str, int]:
     return sizes
 
 
-def convert_tests_taken(database: Path, curators: Iterable[tuple[str, str]], note: Callable[[list], None]) -> None:
-    """75f01c0 kept no `note` of who had finished which test, but whoever answered a proposed question had passed."""
-    if taken := sorted({*curators}):
-        original = database.with_suffix(".before-tests-taken.sqlite")
-        with closing(sqlite3.connect(database)) as source, closing(sqlite3.connect(original)) as copy:
-            source.backup(copy)
-        note([list(test) for test in taken])
+# In the memory of annotations.sqlite, each person and map type whose test had ended. 75f01c0 kept no such note.
+# It is read for as long as a test has no record in curation/tests.json.
+TESTS_TAKEN = "tests taken"
 
 
 def convert_mapqa_tables(data: Path) -> None:

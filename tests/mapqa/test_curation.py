@@ -2,7 +2,7 @@
 
 import json
 import shutil
-import time
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
@@ -30,9 +30,8 @@ from PIL import Image
 from study_support import Visitor, overview
 
 from mapreason import InputError, cli, evaluation, mapqa, study
-from mapreason.mapqa import Curating, proposals
-from mapreason.mapqa import curation as grading
-from mapreason.mapqa.curation import Marker
+from mapreason.mapqa import Curating, proposals, qualifying
+from mapreason.mapqa.verdicts import Marker
 from mapreason.study import store
 
 DECISIONS = {
@@ -147,13 +146,6 @@ def test_other_seeds_another_proposer_and_another_judge_lose_no_answer(data, ser
     assert sorted(mapqa.people_answers(data, renumbered).id) == [*"xxyyzz"]
 
 
-def test_agreement_goes_to_review_once_an_answerer_turns_out_to_have_failed(data):
-    save_seeds(data, answer="Door 9{}")
-    table = mapqa.Curation(data, Curating(quiz=3, min_quiz=3)).compare().set_index("question")
-    assert table.loc[ROAD, ["state", "reason"]].tolist() == ["in review", "an answerer no longer qualifies"]
-    assert table.loc[PARK, ["state", "answer"]].tolist() == ["untested", "Oak Park"]
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("guesses", "road", "park"),
@@ -190,7 +182,6 @@ def test_whoever_answered_a_proposal_before_tests_were_noted_stays_qualified(rep
     seeds = mapqa.load_questions(data)
     mapqa.save_questions(pd.concat([seeds, seeds[:1].assign(id="new", question="Which gate is new?")]), data)
     assert set(mapqa.Curation(data, Curating(quiz=4, min_quiz=3)).qualify().status) == {"qualified"}
-    assert (data / "annotations.before-tests-taken.sqlite").exists()
 
 
 @pytest.mark.parametrize(("hits", "limit", "accepted"), [(3, 0.035, 99), (4, 0.035, 0), (0, 0, 99), (1, 0, 0)])
@@ -198,7 +189,7 @@ def test_the_confirming_model_is_held_to_alpha_and_an_ungraded_question_waits(hi
     table = pd.DataFrame({"state": "untested", "reason": "", "answer": "7", "id": range(100), "map": range(100)})
     first, second = (evaluation.OpenAIModel(model=name) for name in "ab")
     verdicts = {"a": pd.Series([False] * 99 + [None], dtype="boolean"), "b": pd.Series(range(99)) < hits}
-    table, _ = proposals.cull(table, [first, second], lambda model, _: verdicts[model.model], limit)
+    table, _ = proposals.cull(table, [first, second], lambda model, _: (verdicts[model.model], limit))
     assert ((table.state == "accepted").sum(), table.state[99]) == (accepted, "untested")
 
 
@@ -225,15 +216,14 @@ def test_only_people_who_passed_that_map_type_get_its_questions_and_at_once(tmp_
         (114, 6, 0, None, "failed"),
         (110, 10, 0, mapqa.Calibration.published(), "qualified"),
         (109, 11, 0, mapqa.Calibration.published(), "failed"),
-        (119, 0, 0, None, "unfinished"),
         (100, 0, 20, None, "ungraded"),
     ],
 )
 def test_the_pass_mark_is_over_95_percent_once_calibrated(right, wrong, ungraded, fit, status):
     correct = pd.array([True] * right + [False] * wrong + [None] * ungraded, "boolean")
-    judged = pd.DataFrame({"person": "Ann", "topic": "Urban", "map": "a", "chance": 0.0, "correct": correct})
-    people = proposals.qualifications(judged, pd.Series({"Urban": 120}), lambda topic: fit, 0.95)
-    assert people[["status", "calibrated"]].values.tolist() == [[status, fit is not None]]
+    judged = pd.DataFrame({"judge": "a judge", "map": "a", "chance": 0.0, "correct": correct})
+    found = qualifying.result(judged, fit, 0.95)
+    assert (found["status"], found["calibrated"]) == (status, fit is not None)
 
 
 @pytest.mark.slow
@@ -288,8 +278,9 @@ def test_a_seed_stays_though_a_proposal_in_its_words_is_culled(data, server):
 def test_agreement_does_not_depend_on_who_was_first(tmp_path, server, judge):
     pairs = [("Ogden", "North Ogden"), ("100 m", "110 m"), ("Elm", "ELM"), ("Mill Road", "It is Mill Road")]
     given = [[typed(text) for text in pair[::step]] for step in (1, -1) for pair in pairs]
-    table = pd.DataFrame({"question": "Which?", "description": "", "answers": given})
-    agreed = Marker(judge and server.model(judge), tmp_path).agreed(table).fillna(False).tolist()
+    table = pd.DataFrame(map(proposals.plainest_first, given), columns=["answer", "raw"]).assign(question="Which?")
+    marker = Marker(judge and server.model(judge), tmp_path, evaluation.TimeLimit(60, "", threading.Event()))
+    agreed = marker.agreed(table).correct.fillna(False).tolist()
     assert agreed[:4] == agreed[4:] and (agreed[0], agreed[3]) == (False, True)
 
 
@@ -306,34 +297,11 @@ def test_nobody_reviews_their_own_answer_and_a_label_means_nobody_in_another_dat
         assert guest.send("/api/me").json.items() >= {"person": "guest-01", "total": 5}.items()
         assert guest.send("/api/answered-as", {"name": "Nobody"}).status == 400
         assert guest.send("/api/answered-as", {"name": " GUEST-01"}).status == 200 and guest.deal()["turn"] is None
+        assert "show your own answers" in guest.deal()["closing"]
         link = Visitor(page.researcher_link).send("/api/researcher/links", {"answered_as": "Cy"}).json["link"]
         assert Visitor(link).send("/api/me").json["total"] == 1
         reviewed = sit(page, "ann", lambda text: DECISIONS[DASHES])
     assert set(reviewed) == set(PROPOSED) - {hers["view"]["question"]}
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:judge. no request succeeded")
-def test_a_judge_that_is_down_is_shown_and_asked_again(tmp_path, server, monkeypatch):
-    monkeypatch.setattr(grading, "FIRST_RETRY_S", 0)
-    save_seeds(tmp_path)
-    replies = [completion("Verdict: correct"), failure(503, "Down for repairs")]
-    with serving(lambda request: replies[-1]) as judging:
-        judge = evaluation.OpenAIModel(model="judge", base_url=judging.url, attempts=1)
-        curation = mapqa.Curation(tmp_path, settings(server), judge)
-        curation.propose()
-        with serve(curation.answering_task(), tmp_path) as page:
-            assert len(sit(page, "Ann", lambda text: typed(right_answer(text)))) == 3
-            ann = Visitor(page.url, "Ann")
-            assert "the judge is not answering" in ann.deal()["waiting"]
-            told = overview(page)
-            assert "Down for repairs" in told["troubles"][0] and told["people"][0]["state"] == "waiting"
-            replies.pop()
-            deadline = time.monotonic() + 20
-            while (turn := ann.deal())["turn"] is None:
-                assert time.monotonic() < deadline
-                time.sleep(0.05)
-            assert turn["view"]["question"] in PROPOSED and overview(page)["troubles"] == []
 
 
 @pytest.mark.slow
@@ -346,6 +314,30 @@ def test_a_new_seed_undoes_neither_the_calibration_nor_a_pass(data, server, repo
     assert curation.calibration.invert(0.5) == pytest.approx(0.505, abs=0.0005)
     assert curation.qualify()[["status", "calibrated"]].values.tolist() == [["qualified", True]] * 2
     assert mapqa.Curation(data, judge=server.model("judge")).calibration is None
+    # The fit stays with the verdicts that it describes, when another judge's scores take its place.
+    scores.assign(judge="judge").to_parquet(data / "mapqa/scores.parquet")
+    assert mapqa.Curation(data, settings(server), server.model("Rome")).qualify().calibrated.all()
+
+
+def test_a_review_that_is_started_again_has_its_decisions_and_deals_none_again(data):
+    with serve(mapqa.Curation(data).review_task(), data, "reviews.sqlite") as page:
+        told = overview(page)
+        assert [item["answers"] for item in told["items"]] == [1] * 3 and told["people"][0]["state"] == "finished"
+        assert Visitor(page.url, "Cy").deal().items() >= {"turn": None, "answered": 0, "waiting": ""}.items()
+
+
+def test_a_proposal_never_takes_the_place_of_a_seed(data, server):
+    (data / "reviews.sqlite").unlink()
+    seed = {"decision": "revise", "question": "which Urban gate is by TOWER 1?", "answer": "Door 9"}
+    with serve(mapqa.Curation(data).review_task(), data, "reviews.sqlite") as page:
+        rae = Visitor(page.url, "Rae")
+        assert "already has that question" in rae.answer(turn := rae.deal(), seed).json["detail"]
+        assert rae.answer(turn, seed | {"question": "Which Urban gate is by tower 3"}).json["kept"]
+    save_seeds(data, each=4)
+    curation = mapqa.Curation(data, settings(server))
+    table = curation.cull(curation.compare())[0]
+    assert table.query("answer == 'Door 9'")[["state", "reason"]].values.tolist() == [["duplicate", "already a seed"]]
+    assert sorted(curation.export(table).answer) == ["Gate 0", "Gate 1", "Gate 2", "Gate 3", "Mill Road"]
 
 
 def test_a_map_that_fails_is_tried_again_and_holds_up_no_other(tmp_path):

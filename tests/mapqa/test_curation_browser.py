@@ -49,6 +49,12 @@ def test_questions_go_through_the_whole_loop(page, tmp_path, repository):
             expect(page.get_by_text("Thank you")).to_be_visible()
             page.goto(served.researcher_link)
             expect(page.locator("#flags")).to_contain_text(f"{SIGN}BoVague or ambiguous<b>Two</b> signs")
+            page.get_by_text("Verdicts so far").click()
+            page.get_by_label("Search the verdicts").fill("agree dashes")
+            expect(page.locator("#given tbody tr")).to_have_count(1)
+            for ruling in ("right", "wrong"):
+                press(page, f"Mark {ruling}")
+                expect(page.locator("#given")).to_contain_text(f"{ruling}by the researcher")
 
         with serve(curation.review_task(), data, "reviews.sqlite") as served:
             page.goto(served.url)

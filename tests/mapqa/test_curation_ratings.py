@@ -4,7 +4,7 @@ import io
 
 import pandas as pd
 import pytest
-from curation_support import answering_task, save_seeds, serve, sit, typed
+from curation_support import answering_task, right_answer, save_seeds, serve, sit, typed
 from PIL import Image
 from study_support import Visitor
 
@@ -85,6 +85,30 @@ def test_nobody_rates_what_they_typed_themselves(tmp_path):
     with serve(mapqa.rating_task(replies, 9), tmp_path, "ratings.sqlite") as page:
         assert sit(page, "ANN", lambda text: "wrong") == [questions.question[2]]
         assert len(sit(page, "Bo", lambda text: "wrong")) == 3
+
+
+def test_an_answer_given_after_rating_a_reply_to_its_question_is_not_counted(tmp_path):
+    questions = save_seeds(tmp_path)
+    with serve(answering_task(tmp_path, questions), tmp_path) as page:
+        sit(page, "Ann", lambda text: typed("Gate 1"))
+    replies = questions[:2].assign(raw="Gate 9", run="model", status="complete", correct=False)
+    with serve(mapqa.rating_task(replies, 9), tmp_path, "ratings.sqlite") as page:
+        assert [len(sit(page, name, lambda text: "wrong")) for name in ("Ann", "bo")] == [2, 2]
+    with serve(mapqa.Curation(tmp_path, mapqa.Curating(quiz=3, min_quiz=3)).answering_task(), tmp_path) as page:
+        sit(page, "Bo", lambda text: typed(right_answer(text)))
+        assert "seen too many of its right answers" in Visitor(page.url, "Bo").deal()["closing"]
+        assert "did not reach the pass mark" in Visitor(page.url, "Ann").deal()["closing"]
+    counted = mapqa.people_answers(tmp_path, questions).groupby("person").id.agg(sorted)
+    assert counted.to_dict() == {"P1": sorted(questions.id), "P2": [questions.id[2]]}
+
+
+def test_rating_says_beforehand_that_it_cannot_give_a_fit():
+    few = scores()
+    enough = few.assign(correct=few.index % 10 == 0)
+    assert "it called 4 of 120 right" in mapqa.rating_task(few, 200).trouble()
+    assert "a weaker model" in mapqa.why_no_fit(few.assign(correct=~few.correct))
+    assert "a fit needs 30" in mapqa.rating_task(enough, 20, min_ratings=30).trouble()
+    assert mapqa.rating_task(enough, 200, min_ratings=30).trouble() == ""
 
 
 def test_an_open_answer_is_required_and_a_flag_needs_its_reason(tmp_path):

@@ -79,6 +79,7 @@ STUDY = Format(3)
 QUESTION_SET = Format()
 SHEETS = Format()
 PROPOSALS = Format()
+VERDICTS = Format()
 RECORD = Format()
 # Caches, whose version is in their files' names: a later one starts them afresh.
 PLACE_CACHE = Format()

@@ -2,7 +2,7 @@ from .calibration import BY_PEOPLE, Calibration, accuracy_table, calibrate
 from .curation import Curation, replies_to_rate
 from .fetching import fetch_maps
 from .maps import open_map, tile_side, tiles
-from .people import people_answers, rating_task, read_ratings
+from .people import people_answers, rating_task, read_ratings, why_no_fit
 from .proposals import PROPOSAL_PROMPT, read_ledger
 from .questions import is_outdated, load_questions, read_questions, release_file, save_questions, write_questions
 from .results import may_share, read_calibrations, read_replies, read_scores, save_replies, save_scores, saved_results
@@ -51,5 +51,6 @@ __all__ = [
     "saved_results",
     "tile_side",
     "tiles",
+    "why_no_fit",
     "write_questions",
 ]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -21,7 +22,7 @@ from ..study import (
     read_items,
     recall,
 )
-from .calibration import BY_PEOPLE
+from .calibration import BY_PEOPLE, MIN_OF_EACH
 from .maps import map_digest
 
 ANSWERS, RATINGS, REVIEWS = "annotations.sqlite", "ratings.sqlite", "reviews.sqlite"
@@ -69,12 +70,19 @@ def typed_answers(data: Path) -> pd.DataFrame:
         raw=pd.Series([response["answer"] for response in answers["response"]], dtype="str"),
         seconds=answers["seconds"].mask(answers["reshown"]),
         curating=answers["task"] == CURATING,
+        answered_at=_moments(answers),
     )
 
 
+def _moments(answers: pd.DataFrame) -> pd.Series:
+    """When each was given, as text that sorts by time."""
+    return answers["answered_at"].dt.strftime("%Y-%m-%dT%H:%M:%S.%f").astype("str")
+
+
 def people_answers(data: Path | str, questions: pd.DataFrame) -> pd.DataFrame:
-    """`named_answers`, with each `person` under their pseudonym, such as P1."""
-    return under_pseudonyms(named_answers(Path(data), questions), Path(data))
+    """The blind ones of `named_answers`: `person`, under their pseudonym such as P1, `id`, `raw` and `seconds`."""
+    answers = named_answers(Path(data), questions)
+    return under_pseudonyms(answers.loc[answers["blind"], ["person", "id", "raw", "seconds"]], Path(data))
 
 
 def under_pseudonyms(table: pd.DataFrame, data: Path) -> pd.DataFrame:
@@ -82,17 +90,39 @@ def under_pseudonyms(table: pd.DataFrame, data: Path) -> pd.DataFrame:
 
 
 def named_answers(data: Path, questions: pd.DataFrame) -> pd.DataFrame:
-    """What people answered to `questions` on the study page: `person`, `id`, `raw` and `seconds`.
+    """What people answered to `questions` on the study page: `person`, `id`, `raw`, `seconds` and `answered_at`.
 
     Qualifying answers count. Those of the people who curated a question do not, since its reference came from them.
+    An answer is not `blind` if its person had rated a reply to the question before, and so had seen its reference.
     """
-    answers = typed_answers(data)
+    answers, columns = typed_answers(data), ["person", "id", "raw", "seconds", "answered_at", "blind"]
     if answers.empty:
-        return answers.assign(id=answers["key"])[["person", "id", "raw", "seconds"]]
+        return answers.assign(id=answers["key"], blind=True)[columns]
     authors = _authors(data, answers)
     others = answers[[pair not in authors for pair in zip(answers["person"], answers["key"], strict=True)]]
     keys = question_keys(questions["question"], digests_of(questions["images"]))
-    return others.merge(questions[["id"]].assign(key=keys).astype(str), on="key")[["person", "id", "raw", "seconds"]]
+    others = others.merge(questions[["id", "question", "answer"]].assign(key=keys).astype(str), on="key")
+    return others.assign(blind=~_had_seen_reference(data, others))[columns]
+
+
+def _had_seen_reference(data: Path, answers: pd.DataFrame) -> pd.Series:
+    """Several maps may be asked the same question, so a rating must also have its reference or its id."""
+    ratings = read_answers(data / RATINGS, names=True)
+    items, declared = read_items(data / RATINGS), recall(data / RATINGS, DECLARED, {})
+    by_question = defaultdict(list)
+    for rating in ratings.assign(answered_at=_moments(ratings)).to_dict("records"):
+        content = items[rating["fingerprint"]][1]
+        by_question[content["question"]].append(rating | content)
+
+    def had_seen(answer: dict[Any, Any]) -> bool:
+        return any(
+            rating["answered_at"] < answer["answered_at"]
+            and (rating["reference"] == answer["answer"] or rating["id"].rpartition("-")[0] == answer["id"])
+            and may_be(rating["person"], declared.get(rating["person"], ()), answer["person"])
+            for rating in by_question[answer["question"]]
+        )
+
+    return pd.Series(map(had_seen, answers.to_dict("records")), answers.index, dtype=bool)
 
 
 def _authors(data: Path, answers: pd.DataFrame) -> set[tuple[str, str]]:
@@ -122,6 +152,10 @@ class RatingTask(VerdictTask):
     """Verdicts on replies, among which may be what people typed. Nobody is given their own."""
 
     undecided: frozenset[str] = frozenset()
+    no_fit = ""
+
+    def trouble(self) -> str:
+        return self.no_fit
 
     def priority(self, person: str, item: Item) -> float:
         return 0 if item.fingerprint in self.undecided else 1
@@ -136,7 +170,7 @@ class RatingTask(VerdictTask):
         }
 
 
-def rating_task(scores: pd.DataFrame, limit: int, seed: int = 0) -> VerdictTask:
+def rating_task(scores: pd.DataFrame, limit: int, seed: int = 0, min_ratings: int = 0) -> VerdictTask:
     """The study in which people grade up to `limit` replies: first those that the judge left undecided.
 
     The others are taken from each map type and run in turn, whether the judge called them right or wrong, so that they
@@ -155,7 +189,28 @@ def rating_task(scores: pd.DataFrame, limit: int, seed: int = 0) -> VerdictTask:
     )
     task = RatingTask("MapQA verdicts", RATING, items)
     task.undecided = frozenset(sample["key"][~sample["decided"]])
+    task.no_fit = why_no_fit(sample, min_ratings)
     return task
+
+
+def why_no_fit(scores: pd.DataFrame, min_ratings: int = 0) -> str:
+    """Why the judge could not be calibrated even if people rated all these replies, or "" if it might be."""
+    cases = _cases(scores).drop_duplicates("key")
+    verdicts = cases["correct"][(cases["candidate"] != "") & (cases.get("judge_raw", "") != BY_PEOPLE)].dropna()
+    right = int(verdicts.sum())
+    if len(verdicts) < min_ratings:
+        return (
+            f"Rating these replies cannot calibrate the judge: it decided {len(verdicts):,} different ones, and a fit "
+            f"needs {min_ratings:,} (calibration.min_ratings)."
+        )
+    if min(right, len(verdicts) - right) < MIN_OF_EACH:
+        remedy = "a stronger" if right < MIN_OF_EACH else "a weaker"
+        return (
+            f"Rating these replies cannot calibrate the judge, unless people overturn its verdicts: it called "
+            f"{right:,} of {len(verdicts):,} right, and a fit needs {MIN_OF_EACH} right and {MIN_OF_EACH} wrong. "
+            f"Add {remedy} model, or more questions."
+        )
+    return ""
 
 
 def read_ratings(data: Path | str, scores: pd.DataFrame) -> pd.Series:

@@ -1,9 +1,9 @@
-"""Proposed questions: making them, who may check them, and the state of each."""
+"""Proposed questions: making them, and the state of each."""
 
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,6 @@ from .._io.errors import InputError
 from .._io.files import atomic_write, fingerprint, locked
 from ..evaluation import Model, clean_reply, normalised, unboxed
 from ..study import ReviewTask
-from .calibration import Calibration
 from .maps import map_digest, prepare
 from .people import digests_of, question_keys
 from .questions import PICTURE_SUFFIXES
@@ -134,11 +133,16 @@ def wording(question: str) -> str:
     return " ".join(re.findall(r"\w+", normalised(question)))
 
 
+def _asked(digests: Any, question: Any) -> tuple[str, str]:
+    """What two copies of one question on the same maps share."""
+    return fingerprint(sorted(digests)), wording(question)
+
+
 def _seen(seeds: pd.DataFrame, rows: list[dict[str, Any]]) -> dict[tuple[str, str], str]:
     """Why each wording would be a duplicate, by the digest of the map that it was asked of."""
     earlier = [(row["question"], row["digests"], "proposed before") for row in rows if row["state"] == "proposed"]
     given = zip(seeds["question"], digests_of(seeds["images"]), ["already a seed"] * len(seeds), strict=True)
-    return {(fingerprint(sorted(maps)), wording(text)): why for text, maps, why in [*earlier, *given]}
+    return {_asked(maps, text): why for text, maps, why in [*earlier, *given]}
 
 
 def _sift(request: dict, reply: dict, seen: dict[tuple[str, str], str], limit: int) -> Iterator[dict[str, str]]:
@@ -147,7 +151,7 @@ def _sift(request: dict, reply: dict, seen: dict[tuple[str, str], str], limit: i
     lines = [_ANSWER.sub("", _MARKER.sub("", " ".join(line[:2000].split()))).strip('" ') for line in said.split("\n")]
     lines, examples = [line for line in lines if line], set(map(wording, request["examples"]))
     for number, line in enumerate(lines or [""], 1):
-        known = (fingerprint(sorted(request["digests"])), wording(line))
+        known = _asked(request["digests"], line)
         cut_off = reply["status"] == "truncated" and number == len(lines) and not line.endswith("?")
         state, reason = "junk", "cut off" if cut_off else _fault(line)
         if not reason and (known in seen or known[1] in examples):
@@ -177,63 +181,9 @@ def _keep(path: Path, data: Path) -> str:
     return name
 
 
-# Who qualifies to answer proposed questions.
-
-ANSWERERS = 2
-# In the study's memory: each person and map type whose test was finished.
-TAKEN = "tests taken"
-PEOPLE = {
-    **dict.fromkeys(["person", "topic", "status"], "str"),
-    **dict.fromkeys(["needed", "answered", "n"], "int64"),
-    **dict.fromkeys(["raw", "accuracy", "low", "high", "chance"], "float64"),
-    "calibrated": "bool",
-    "interval": "str",
-}
-
-
-def quiz(seeds: pd.DataFrame, settings: Curating, seed: int) -> pd.DataFrame:
-    """The seeds that everyone answers to qualify: a seeded sample of each map type that has enough of them."""
-    drawn = seeds.iloc[seeds["key"].map(lambda key: fingerprint(seed, key)).argsort()]
-    enough = drawn[drawn.groupby("topic")["key"].transform("size") >= settings.min_quiz]
-    return enough.groupby("topic").head(settings.quiz)
-
-
-def qualifications(
-    judged: pd.DataFrame,
-    needed: pd.Series,
-    fit_for: Callable[[str], Calibration | None],
-    pass_mark: float,
-    taken: Collection[tuple[str, str]] = (),
-) -> pd.DataFrame:
-    """A row for each person and map type, from their `judged` answers to seeds and the number `needed` by type.
-
-    A test that was `taken` to its end stays finished, however it has grown since.
-    """
-    rows = []
-    for (person, topic), answers in judged.groupby(["person", "topic"]):
-        correct, fit = answers["correct"], fit_for(str(topic))
-        measure = fit.accuracy if fit else stats.accuracy
-        accuracy = measure(correct, answers["map"])
-        # An undecided answer is waited for only if its verdict could change the result.
-        worst, best = (round(measure(correct.fillna(each)).value, 9) for each in (False, True))
-        size = needed.get(topic, 0)
-        size = min(size, len(answers)) if (person, topic) in taken else size
-        if not size:
-            status = "too few seeds"
-        elif len(answers) < size:
-            status = "unfinished"
-        elif worst > pass_mark:
-            status = "qualified"
-        else:
-            status = "ungraded" if best > pass_mark else "failed"
-        measures = [correct.astype(float).mean(), *accuracy, answers["chance"].mean()]
-        treatment = (fit and fit.note) or stats.interval_kind(answers["map"].nunique(), len(answers))
-        rows.append([person, topic, status, size, len(answers), correct.count(), *measures, fit is not None, treatment])
-    return pd.DataFrame(rows, columns=list(PEOPLE)).astype(PEOPLE)
-
-
 # The state of each proposed question. It is worked out afresh from what is stored, and is never stored itself.
 
+ANSWERERS = 2
 DIFFICULTIES = ["Very Easy", "Easy", "Medium", "Hard", "Very Hard"]
 # Each step of the funnel, with the states of the questions that left before it, and of those that wait before it.
 STEPS = {
@@ -245,7 +195,9 @@ STEPS = {
     "not answerable blind": (("culled",), ("untested",)),
     "confirmed": ((), ("unconfirmed",)),
 }
-REVISED = "revised in review"
+REVISED, NO_VERDICT = "revised in review", "the judge gave no verdict"
+# The `origin` of an exported question.
+CURATED, SEED = "human-in-the-loop", "seed"
 ROUNDS = ["model", "n", "accuracy", "low", "high", "chance", "limit", "culled", "confirms", "interval"]
 
 
@@ -270,11 +222,18 @@ def plainest_first(answers: Sequence[Mapping[str, Any]]) -> list[str]:
     return sorted((each["answer"] for each in answers), key=lambda text: (len(text), text))
 
 
-def advance(table: pd.DataFrame, agreed: pd.Series, failed: set[tuple[str, str]], reviews: Mapping) -> pd.DataFrame:
+def review_key(row: Mapping[Any, Any]) -> str:
+    """The fingerprint under which a decision on a row of `with_answers` is stored."""
+    return ReviewTask.key(row["digests"], {"question": row["question"], "answers": row["answers"]})
+
+
+def advance(
+    table: pd.DataFrame, agreed: pd.Series, failed: set[tuple[str, str]], reviews: Mapping, seeds: pd.DataFrame
+) -> pd.DataFrame:
     """Move each proposed question on as far as its answers, the judge and the reviews take it.
 
     `agreed` is the judge's verdict by row, `failed` holds the pairs of person and map type that did not pass, and
-    `reviews` maps a review's fingerprint to its decision.
+    `reviews` maps a review's fingerprint to its decision. No question takes the place of one of the `seeds`.
     """
     verdicts = agreed.dropna().to_dict()
     rows = [
@@ -287,6 +246,12 @@ def advance(table: pd.DataFrame, agreed: pd.Series, failed: set[tuple[str, str]]
     live = table[table["state"] == "untested"].sort_values("reason", key=lambda why: why == REVISED, kind="stable")
     same = pd.Series([(*row.digests, wording(row.question)) for row in live.itertuples()], index=live.index)
     table.loc[same.index[same.duplicated()], ["state", "reason"]] = ["rejected", "revised into another question"]
+    # A seed that was curated and has the same answer is this very question, come back in an export.
+    given = {_asked(seed.digests, seed.question): seed for seed in seeds.itertuples()}
+    for place, row in table[table["state"] == "untested"].iterrows():
+        seed = given.get(_asked(row["digests"], row["question"]))
+        if seed and (seed.origin, seed.answer) != (CURATED, row["answer"]):
+            table.loc[place, ["state", "reason"]] = ["duplicate", "already a seed"]
     return table
 
 
@@ -297,7 +262,7 @@ def _settled(row: dict[Any, Any], agreed: bool | None, failed: set[tuple[str, st
     if len(answers) < ANSWERERS:
         return {"state": "waiting", "reason": "one answer" if answers else "no answer"}
     # A person's decision stands, whatever a later judge makes of the two answers.
-    if review := reviews.get(ReviewTask.key(row["digests"], {"question": row["question"], "answers": answers})):
+    if review := reviews.get(review_key(row)):
         if review["decision"] == "reject":
             return {"state": "rejected", "reason": "rejected in review", "reviewed": True}
         reason = REVISED if review["decision"] == "revise" else "accepted in review"
@@ -306,7 +271,7 @@ def _settled(row: dict[Any, Any], agreed: bool | None, failed: set[tuple[str, st
     doubts = {
         "flagged": any(answer["flags"] for answer in answers),
         "an answerer no longer qualifies": any((person, row["topic"]) in failed for person in row["people"]),
-        "the judge gave no verdict": agreed is None,
+        NO_VERDICT: agreed is None,
         "the answers differ": not agreed,
     }
     if reason := next((reason for reason, holds in doubts.items() if holds), ""):
@@ -315,18 +280,20 @@ def _settled(row: dict[Any, Any], agreed: bool | None, failed: set[tuple[str, st
 
 
 def cull(
-    table: pd.DataFrame, models: Sequence[Model], right: Callable[[Model, pd.DataFrame], pd.Series], limit: float
+    table: pd.DataFrame, models: Sequence[Model], try_blind: Callable[[Model, pd.DataFrame], tuple[pd.Series, float]]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Cull what each model in turn gets `right` blind, until one that has culled nothing scores under `limit`.
+    """Cull what each model in turn gets right blind, until one that has culled nothing scores under the limit.
 
-    The first model cannot be that one. Returns the table, and a row for each model that was asked.
+    The first model cannot be that one. `try_blind` gives a model's outcomes and that limit, which is how often their
+    judge passes a wrong answer. Returns the table, and a row for each model that was asked.
     """
     table, rounds = table.copy(), []
     left = table[table["state"] == "untested"]
     for place, model in enumerate(models):
         if left.empty:
             break
-        name, outcomes = model.describe()["run"], right(model, left)
+        name = model.describe()["run"]
+        outcomes, limit = try_blind(model, left)
         accuracy, maps = stats.accuracy(outcomes, left["map"]), left["map"].nunique()
         hits = outcomes.dropna().astype(bool)
         left = left.loc[hits.index]  # What got no reply or no verdict stays untested.

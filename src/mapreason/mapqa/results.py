@@ -67,10 +67,10 @@ def read_calibrations(folder: Path | str) -> dict[str, Calibration]:
     return _calibrations(_current_scores(Path(folder)))
 
 
-def calibrations_of(judge: str, folder: Path) -> dict[str, Calibration]:
-    """A fit describes the judge, so it outlives the scores that it was saved with, as when a question is added."""
+def calibrations_of(judge: str, folder: Path) -> dict[str, Calibration] | None:
+    """None if the scores are another judge's. A fit outlives its scores, as when a question is added."""
     scores = _stored(folder, SCORES)
-    return _calibrations(scores) if judge in set(scores.get("judge", ())) else {}
+    return _calibrations(scores) if judge in set(scores.get("judge", ())) else None
 
 
 def saved_results(folder: Path | str) -> list[Results]:

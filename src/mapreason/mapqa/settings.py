@@ -108,6 +108,8 @@ class Curating(Settings):
     blind: list[Writer] = Field(default_factory=list)
     """Different models that answer without the map. The first culls the questions that it gets right, and a later one
     confirms the rest."""
+    judge_timeout_s: float = Field(120, gt=0)
+    """How long the judge may take over one answer, with its retries. After that the answer waits for the next try."""
 
     @field_validator("topics", "blind", mode="before")
     @classmethod

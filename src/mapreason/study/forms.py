@@ -488,11 +488,8 @@ class ReviewTask(MapForm):
     script = STATIC / "kinds" / "review.js"
     reveals = True
 
-    def __init__(
-        self, name: str, instructions: Sequence[str], items: pd.DataFrame, maps: Pyramids, trouble: str = ""
-    ) -> None:
+    def __init__(self, name: str, instructions: Sequence[str], items: pd.DataFrame, maps: Pyramids) -> None:
         super().__init__(name, instructions, items, maps=maps)
-        self._trouble = trouble
         people = dict(zip(items["id"].astype(str), items.get("people", [()] * len(items)), strict=True))
         self.authors = {key: people[name] for key, name in self.ids.items()}
 
@@ -504,9 +501,6 @@ class ReviewTask(MapForm):
 
     def assignments(self, item: Item) -> int:
         return 1
-
-    def trouble(self) -> str:
-        return self._trouble
 
     def mark(self, content: Content, response: Any) -> None:
         if not isinstance(response, dict) or response.keys() != {"decision", "question", "answer"}:
