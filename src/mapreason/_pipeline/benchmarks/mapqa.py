@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 ANSWERS, RATINGS, REVIEWS = "annotations.sqlite", "ratings.sqlite", "reviews.sqlite"
+RULINGS = "curation/rulings.json"
 STAGES = {
     "20_mapqa_dataset": Stage("seed questions extracts sheets release maps", writes=("question_set.json",)),
     "21_mapqa_eval": Stage(
@@ -24,7 +25,7 @@ STAGES = {
     "23_mapqa_analysis": Stage("analysis comparisons", needs=("22",)),
     # The judge's calibration in the scores comes from people's ratings.
     "24_mapqa_curation": Stage(
-        "seed curation judge study", needs=("20",), answers=(ANSWERS, RATINGS, REVIEWS, "mapqa/scores.parquet")
+        "seed curation judge study", needs=("20",), answers=(ANSWERS, RATINGS, REVIEWS, RULINGS, "mapqa/scores.parquet")
     ),
     TASKS: TASKS_STAGE,
 }
@@ -39,7 +40,7 @@ def _answering(run: "Run") -> Any:
 
 def _rating(run: "Run") -> Any:
     limit = run.study.items if "items" in run.study.model_fields_set else run.calibration.ratings
-    return mapqa.rating_task(mapqa.replies_to_rate(run.data), limit, run.seed)
+    return mapqa.rating_task(mapqa.replies_to_rate(run.data), limit, run.seed, run.calibration.min_ratings)
 
 
 def _curation(run: "Run") -> "mapqa.Curation":
