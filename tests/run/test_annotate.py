@@ -90,6 +90,7 @@ def test_a_notebook_opens_the_same_study_and_a_new_one_is_begun_beside_it(maprea
         ["P2", 1, 2, True],
         ["S2-P2", 2, 3, True],
     ]
+    assert mapqa.people_answers(data, task.items)["person"].value_counts().to_dict() == {"P2": 2, "S2-P2": 3}
 
     for path in data.iterdir():
         if path.suffix != ".sqlite":
@@ -102,21 +103,24 @@ def test_a_notebook_opens_the_same_study_and_a_new_one_is_begun_beside_it(maprea
 
 
 def test_a_crowd_is_listed_for_payment_and_nobodys_own_file_is_overwritten(mapreason, data):
-    save_seeds(data, each=5)
+    questions = save_seeds(data, each=5)
     (data / "annotations.csv").write_text("my,notes\n")
 
     def answer(server):
-        visitor = join(server, "5f1a")
-        while (turn := visitor.deal())["turn"]:
-            visitor.answer(turn, typed("None"))
+        for name, text, count in (("5f1a", questions["answer"][0], 3), ("careless", "None", 3), ("gone", "None", 2)):
+            visitor = join(server, name)
+            for _ in range(count):
+                visitor.answer(visitor.deal(), typed(text))
 
+    design = ["study.per_person=2", f"study.attention=[{questions['id'][0]}]"]
     crowd = "study.crowd={id_parameter: PROLIFIC_PID, completion_url: 'https://example.org/done?cc=C0DE'}"
-    said = mapreason("annotate", "--set", "study.port=0", "study.per_person=2", crowd, meanwhile=answer)
+    said = mapreason("annotate", "--set", "study.port=0", *design, crowd, meanwhile=answer)
     assert "/?PROLIFIC_PID={{%PROLIFIC_PID%}}" in said and "30 places" in said and "each person gets 2" in said
     assert "left alone" in said and "left alone" in mapreason("export", status=2)
     assert (data / "annotations.csv").read_text() == "my,notes\n"
     paid = pd.read_csv(data / "annotations.people.csv")
-    assert paid[["person", "answered", "finished"]].to_numpy().tolist() == [["5f1a", 2, True]]
+    assert paid[["person", "finished"]].to_numpy().tolist() == [["5f1a", True], ["careless", True], ["gone", False]]
+    assert mapqa.people_answers(data, questions)[["person", "is_crowd"]].to_numpy().tolist() == [["P1", True]] * 2
 
 
 def test_rating_offers_as_many_replies_as_study_items_says(mapreason, monkeypatch):

@@ -12,7 +12,7 @@ import pytest
 from pydantic import ValidationError
 from study_support import Visitor, choice_task, enter, join, make_task, overview, saved, start, text_task
 
-from mapreason import InputError, params, study
+from mapreason import InputError, m2sv, params, study
 from mapreason._pipeline import pages
 from mapreason.study import places
 from mapreason.study.database import connect
@@ -146,6 +146,14 @@ def test_hands_are_even_and_repeat_no_cluster(tmp_path, seed):
         assert len({item.group for item in hand}) == len(hand) == size
         assert max(counts.values()) - min(counts[item.id] for item in items) <= 1
     db.close()
+
+
+def test_a_check_costs_a_whole_cluster_only_where_one_item_gives_another_away(tmp_path):
+    task, settings = choice_task(tmp_path, 6), study.Study(practice=1, attention=["6"])
+    task = task.with_items(task.items.assign(cluster=list("aabbcc")))
+    form = study.form_for(task, settings, tmp_path)
+    assert (list(form.practice["id"]), list(form.items["id"])) == (["3"], list("1256"))
+    assert list(study.form_for(m2sv.ArrowTask(task.items), settings, tmp_path).items["id"]) == ["1", "6"]
 
 
 def test_a_typed_check_is_marked_by_the_rules_and_comes_at_no_set_place(tmp_path):

@@ -21,6 +21,8 @@ from ..study import (
     read_answers,
     read_items,
     recall,
+    studies_of,
+    uncounted,
 )
 from .calibration import BY_PEOPLE, MIN_OF_EACH
 from .maps import map_digest
@@ -61,9 +63,9 @@ def question_keys(questions: Iterable[str], digests: Iterable[Sequence[str]]) ->
     return [OpenTask.key(maps, {"question": text}) for text, maps in zip(questions, digests, strict=True)]
 
 
-def typed_answers(data: Path) -> pd.DataFrame:
+def typed_answers(data: Path, file: str = ANSWERS) -> pd.DataFrame:
     """Every typed answer, oldest first, under its question's `key`. A time that a reload cut short is left out."""
-    answers = read_answers(data / ANSWERS, names=True).query(f"kind == {OpenTask.kind!r}")
+    answers = read_answers(data / file, names=True).query(f"kind == {OpenTask.kind!r}")
     answers = answers.sort_values(["answered_at", "person"], ignore_index=True)
     return answers[["person", "response"]].assign(
         key=answers["fingerprint"],
@@ -71,6 +73,7 @@ def typed_answers(data: Path) -> pd.DataFrame:
         seconds=answers["seconds"].mask(answers["reshown"]),
         curating=answers["task"] == CURATING,
         answered_at=_moments(answers),
+        attention=answers["attention"],
     )
 
 
@@ -80,25 +83,36 @@ def _moments(answers: pd.DataFrame) -> pd.Series:
 
 
 def people_answers(data: Path | str, questions: pd.DataFrame) -> pd.DataFrame:
-    """The blind ones of `named_answers`: `person`, under their pseudonym such as P1, `id`, `raw` and `seconds`."""
-    answers = named_answers(Path(data), questions)
-    return under_pseudonyms(answers.loc[answers["blind"], ["person", "id", "raw", "seconds"]], Path(data))
+    """People's answers in every study: `person`, under their pseudonym such as P1, `id`, `raw` and `seconds`.
+
+    They are the blind ones of `named_answers`, without attention items, whoever failed those, and whoever of a crowd
+    did not finish. If any are a crowd's, `is_crowd` marks them.
+    """
+    data, parts = Path(data), []
+    for database in studies_of(data / ANSWERS).values() or [data / ANSWERS]:
+        answers, (left_out, is_crowd) = named_answers(data, questions, database.name), uncounted(database)
+        counts = answers["blind"] & ~answers["attention"] & ~answers["person"].isin(left_out)
+        answers = answers.loc[counts, ["person", "id", "raw", "seconds"]].assign(is_crowd=is_crowd)
+        parts.append(under_pseudonyms(answers, data, database.name))
+    answers = pd.concat(parts, ignore_index=True)
+    return answers if answers["is_crowd"].any() else answers.drop(columns="is_crowd")
 
 
-def under_pseudonyms(table: pd.DataFrame, data: Path) -> pd.DataFrame:
-    return table.assign(person=table["person"].map(pseudonyms(data / ANSWERS)).astype("str"))
+def under_pseudonyms(table: pd.DataFrame, data: Path, file: str = ANSWERS) -> pd.DataFrame:
+    return table.assign(person=table["person"].map(pseudonyms(data / file)).astype("str"))
 
 
-def named_answers(data: Path, questions: pd.DataFrame) -> pd.DataFrame:
+def named_answers(data: Path, questions: pd.DataFrame, file: str = ANSWERS) -> pd.DataFrame:
     """What people answered to `questions` on the study page: `person`, `id`, `raw`, `seconds` and `answered_at`.
 
     Qualifying answers count. Those of the people who curated a question do not, since its reference came from them.
     An answer is not `blind` if its person had rated a reply to the question before, and so had seen its reference.
     """
-    answers, columns = typed_answers(data), ["person", "id", "raw", "seconds", "answered_at", "blind"]
+    answers = typed_answers(data, file)
+    columns = ["person", "id", "raw", "seconds", "answered_at", "attention", "blind"]
     if answers.empty:
         return answers.assign(id=answers["key"], blind=True)[columns]
-    authors = _authors(data, answers)
+    authors = _authors(data, answers if file == ANSWERS else typed_answers(data))
     others = answers[[pair not in authors for pair in zip(answers["person"], answers["key"], strict=True)]]
     keys = question_keys(questions["question"], digests_of(questions["images"]))
     others = others.merge(questions[["id", "question", "answer"]].assign(key=keys).astype(str), on="key")

@@ -15,7 +15,7 @@ from .database import (
 from .fixed import has_begun
 from .forms import ChoiceTask, Form, Item, OpenTask, ReviewTask, TaggingTask, VerdictTask
 from .images import Pyramids
-from .results import participants, progress, run_of_person, scores
+from .results import participants, progress, run_of_person, scores, uncounted
 from .server import Server, serve
 from .settings import Study, is_loopback
 from .tasks import database_named, database_of, form_for
@@ -59,4 +59,5 @@ __all__ = [
     "scores",
     "serve",
     "studies_of",
+    "uncounted",
 ]

@@ -75,7 +75,7 @@ def participants(task: Task, folder: Path | str, settings: Study | None = None) 
     """
     rows = []
     for study in _studies(task, Path(folder), settings or Study()):
-        few_each = (study.settings.per_person or len(study.scored)) < len(study.scored)
+        few_each = _few_each(study.settings, len(study.scored))
         about = {"study": study.number, "few_each": few_each, "crowd": study.settings.crowd is not None}
         names, gone = pseudonyms(study.database), study.earlier
         for person, standing in study.people.items():
@@ -84,6 +84,21 @@ def participants(task: Task, folder: Path | str, settings: Study | None = None) 
             who = {"run": _run(names[person]), "person": names[person], "earlier": earlier, "left_out": reason}
             rows.append(who | about | standing.counts())
     return pd.DataFrame(rows, columns=list(PARTICIPANTS)).astype(PARTICIPANTS).set_index("run")
+
+
+def uncounted(database: Path) -> tuple[set[str], bool]:
+    """The names of those whose answers in one study's file do not count, and whether that study is of a crowd.
+
+    They failed the attention check or, in a crowd, did not finish. A study of a few items each is taken as a crowd.
+    """
+    if not fixed.has_begun(database):
+        return set(), False
+    with closing(connect(database, create=False)) as db:
+        study = fixed.load(db, database)
+        assert study is not None
+        people = standings(db, [item.fingerprint for item in study.form.scored], study.settings)
+    is_crowd = bool(study.settings.crowd) or _few_each(study.settings, len(study.form.scored))
+    return {name for name, each in people.items() if each.failed or (is_crowd and each.left_out)}, is_crowd
 
 
 def progress(task: Task, settings: Study, folder: Path | str) -> pd.DataFrame:
@@ -95,6 +110,10 @@ def run_of_person(task: Task, folder: Path | str, name: str) -> str:
     """The run of the volunteer with this name or pseudonym. Any other name, such as another run's, stays."""
     pseudonym = pseudonym_of(database_of(task, folder), name)
     return _run(pseudonym) if pseudonym else name
+
+
+def _few_each(settings: Study, items: int) -> bool:
+    return settings.per_person is not None and settings.per_person < items
 
 
 def _run(pseudonym: object) -> str:

@@ -99,14 +99,16 @@ def _former(
 
 
 def _offered(task: Task, practice_count: int, attention: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The items that can be scored, and the practice items. Neither shares a cluster with one that checks `attention`.
+    """The items that can be scored, and the practice items. None of them is, or gives away, an `attention` item.
 
     Feedback would hint at the rest of its cluster, which is therefore left out. So practice takes the smallest ones.
     """
-    items = task.items_for_people()
-    items = items[~items["cluster"].isin(attention["cluster"])].reset_index(drop=True)
+    checks_first = task.items.sort_values("id", key=lambda ids: ~ids.isin(attention["id"]), kind="stable")
+    items = task.with_items(checks_first).items_for_people()
+    items = items[~items["id"].isin(attention["id"])].reset_index(drop=True)
     clusters = items.assign(place=items.index).groupby("cluster")["place"]
     order = pd.DataFrame({"size": clusters.transform("size"), "last": clusters.transform("max")})
+    order = order[~items["cluster"].isin(attention["cluster"])]
     chosen = order.sort_values(["size", "last"], ascending=[True, False]).index[:practice_count]
     practice = items.loc[chosen.sort_values()]
     scored = items[~items["cluster"].isin(practice["cluster"])]
