@@ -1,5 +1,5 @@
 # MapQA on the authors' released questions, with the paper's judge. It needs a network, OPENAI_API_KEY and money.
-# docs/mapqa.md explains these keys, and docs/models.md lists the paper's retired models. Check today's prices.
+# docs/keys.md explains these keys, and docs/models.md lists the paper's retired models. Check today's prices.
 # gpt-4o, which is the judge and the one model left here, is reported to be retired on 14 January 2027.
 profile: mapqa
 benchmark: mapqa
@@ -45,7 +45,7 @@ calibration:
   # Set this to use the paper's coefficients in place of your own people's verdicts.
   published: false
 
-# docs/studies.md explains these keys.
+# docs/keys.md explains these keys.
 curation:
   # The paper's proposer was retired on 23 October 2026, so nothing is proposed until you name one of your own.
   # proposer:

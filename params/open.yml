@@ -1,5 +1,5 @@
 # Builds a benchmark of real photographs that may be shared: Panoramax street views and IGN orthophotos.
-# It needs a network, but no key and no money. docs/photographs.md explains every key.
+# It needs a network, but no key and no money. docs/keys.md explains every key.
 profile: open
 seed: 0
 notebooks: ["01", "02", "03", "04", "09"]

@@ -6,7 +6,7 @@
 profile: paper
 seed: 42
 
-# m2sv-20k: 20,000 junctions in the paper's 32 cities, with Google's imagery. docs/photographs.md explains these keys.
+# m2sv-20k: 20,000 junctions in the paper's 32 cities, with Google's imagery. docs/keys.md explains these keys.
 places: data/m2sv-cities.txt
 
 sampling:

@@ -94,6 +94,11 @@ def test_the_reference_of_keys_is_up_to_date():
     assert PAGES["keys"] == runpy.run_path(ROOT / "tools/keys.py")["page"](), "run: python tools/keys.py"
 
 
+def test_every_key_has_a_meaning():
+    without = re.findall(r"(?m)^\| `(.+?)` .*\|  \|$", PAGES["keys"])
+    assert without == [], "put a docstring under each of these fields, and run: python tools/keys.py"
+
+
 def prose(path):
     """The Markdown of a page or a notebook, without its blocks of code."""
     text = path.read_text(encoding="utf-8")
