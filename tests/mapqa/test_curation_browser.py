@@ -53,7 +53,7 @@ def test_questions_go_through_the_whole_loop(page, tmp_path, repository):
             page.get_by_label("Search the verdicts").fill("agree dashes")
             expect(page.locator("#given tbody tr")).to_have_count(1)
             for ruling in ("right", "wrong"):
-                press(page, f"Mark {ruling}")
+                page.locator("#given").get_by_role("button", name=f"Mark {ruling}").click()
                 expect(page.locator("#given")).to_contain_text(f"{ruling}by the researcher")
 
         with serve(curation.review_task(), data, "reviews.sqlite") as served:

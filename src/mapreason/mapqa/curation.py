@@ -62,7 +62,7 @@ class Curation:
     @property
     def trouble(self) -> str:
         """Why verdicts are missing, if any are from the last `qualify`, `compare` or `cull`."""
-        return self._last_round.trouble()
+        return self._last_round.trouble("on your own page of `mapreason annotate` with `--task curate`")
 
     def requests(self) -> pd.DataFrame:
         """The maps that get proposals, each with its `examples` and the `prompt` that holds them."""

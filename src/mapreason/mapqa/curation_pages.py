@@ -97,7 +97,7 @@ class Grader:
 
     def trouble(self) -> str:
         since, marker = self._asking_since, self.grades.marker
-        notes = [self._error, marker.trouble()]
+        notes = [self._error, marker.trouble("on your own page")]
         if since and marker.due and not self.failure and (waited := time.monotonic() - since) > SLOW_S:
             notes.append(f"The judge has not finished with {len(marker.due):,} new answer(s) after {waited:.0f} s.")
         return " ".join(filter(None, notes))

@@ -28,7 +28,6 @@ RULES, PEOPLE, RESEARCHER = "rules", "people's ratings", "the researcher"
 # How often a judge is asked about one answer, if its replies end with no verdict.
 ATTEMPTS = 3
 LONGEST_QUOTE = 500
-TO_MARK = "You can mark them on your own page of `mapreason annotate` with `--task curate`."
 
 
 def read_kept(data: Path, name: str) -> dict[str, Any]:
@@ -92,8 +91,8 @@ class Marker:
             self.undecided = undecided
         return judged
 
-    def trouble(self) -> str:
-        """Why answers have no verdict, if any have none."""
+    def trouble(self, where: str) -> str:
+        """Why answers have no verdict, if any have none, and `where` the researcher can give one."""
         notes = []
         if self.undecided and self._judge is None:
             notes.append(f"The rules cannot decide {len(self.undecided):,} answer(s). A `judge` model may.")
@@ -102,7 +101,7 @@ class Marker:
         if self.due and self.failure:
             cause = self.failure[-LONGEST_QUOTE:].rstrip(".")
             notes.append(f"{len(self.due):,} new answer(s) wait for the judge, and earlier verdicts stand: {cause}.")
-        return " ".join([*notes, TO_MARK]) if notes else ""
+        return " ".join([*notes, f"You can mark them {where}."]) if notes else ""
 
     def _decide(self, cases: pd.DataFrame) -> dict[str, dict[str, Any]]:
         """A verdict on each case, by its key. Those that say right or wrong are kept."""
