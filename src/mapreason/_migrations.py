@@ -330,6 +330,10 @@ def former_study(
     ).fetchall()
     if last_served is None or not (turns or name in last_served):
         return None
+    # `--task curate` noted its own items under the same name. They are its tests and proposals, and no study's.
+    proposals = db.execute("SELECT id FROM turns JOIN items USING (fingerprint) WHERE task = 'MapQA curation'")
+    if {item for (item,) in proposals} & set(last_served.get(name, ())):
+        return None
     dealt = {item: key for item, key, practice, _, _ in turns if not practice}
     answers = {(person, item) for item, _, practice, person, is_done in turns if is_done and not practice}
     answered = Counter(person for person, _ in answers)

@@ -51,7 +51,7 @@ def test_questions_go_through_the_whole_loop(page, tmp_path, repository):
             expect(page.locator("#flags")).to_contain_text(f"{SIGN}BoVague or ambiguous<b>Two</b> signs")
             page.get_by_text("Verdicts so far").click()
             page.get_by_label("Search the verdicts").fill("agree dashes")
-            expect(page.locator("#given tbody tr")).to_have_count(1)
+            expect(page.locator("#given tbody tr")).to_have_count(1, timeout=60_000)
             for ruling in ("right", "wrong"):
                 page.locator("#given").get_by_role("button", name=f"Mark {ruling}").click()
                 expect(page.locator("#given")).to_contain_text(f"{ruling}by the researcher")
@@ -74,7 +74,7 @@ def test_questions_go_through_the_whole_loop(page, tmp_path, repository):
                     expect(page.get_by_text("Vague or ambiguous. “<b>Two</b> signs”")).to_be_visible()
                     page.get_by_text("Revise", exact=True).click()
                     page.get_by_label("Question").fill("What colour is the northern sign?")
-                    page.get_by_label("Right answer").fill("red")
+                    page.get_by_role("textbox", name="Right answer").fill("red")
                     press(page, "Accept answer 1")
                     expect(page.locator("#notice")).to_contain_text("You have typed another answer")
                     assert fits(page, "canvas", 1, 200) and fits(page, ".buttons button", 4, 44)

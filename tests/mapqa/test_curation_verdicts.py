@@ -48,6 +48,7 @@ def data(repository, tmp_path):
 def judging(monkeypatch):
     """A judge whose `mood` can be changed. When it is well, it passes everything."""
     monkeypatch.setattr(curation_pages, "FIRST_RETRY_S", 0.1)
+    monkeypatch.setattr(curation_pages, "PAUSE", 0)
     monkeypatch.setattr(curation_pages, "PATIENCE_S", 0.2)
     monkeypatch.setenv("JUDGE_KEY", KEY)
     over = threading.Event()

@@ -89,14 +89,16 @@ class Curation:
         `accuracy`, `low` and `high` are corrected for the judge's errors where `calibrated` is true, and else are raw.
         """
         self._last_round = self._marker(threading.Event())
-        table, _ = self._tests().grade(self._last_round, self._fits)
+        tests, _ = self._read()
+        table, _ = tests.grade(self._last_round, self._fits)
         return people.under_pseudonyms(table, self._data)
 
     def compare(self) -> pd.DataFrame:
         """The table of states, once the judge has compared each question's two answers and reviews are taken in."""
         self._last_round = self._marker(threading.Event())
-        tests, _ = self._tests().grade(self._last_round, self._fits, finished_only=True)
-        return self._compare(self._last_round, tests)[0]
+        tests, table = self._read()
+        results, _ = tests.grade(self._last_round, self._fits, finished_only=True)
+        return self._compare(table, self._last_round, results)[0]
 
     def cull(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         """`compare`'s table once the `blind` models have tried its settled questions, and each model's round.
@@ -201,19 +203,18 @@ class Curation:
         reviews = read_answers(self._data / people.REVIEWS).sort_values("answered_at").drop_duplicates("fingerprint")
         return dict(zip(reviews["fingerprint"], reviews["response"], strict=True))
 
-    def _tests(self) -> Tests:
-        answers = people.typed_answers(self._data).query("curating").merge(self.proposals(), on="key")
-        curators = set(zip(answers["person"], answers["topic"], strict=True))
-        return Tests(self._data, self._own_seeds, self._settings, curators)
+    def _read(self) -> tuple[Tests, pd.DataFrame]:
+        """People's tests, and the proposals with their answers, from one reading of the database."""
+        proposals, typed = self.proposals(), people.typed_answers(self._data)
+        return Tests(self._data, self._settings, self._own_seeds, proposals, typed), with_answers(proposals, typed)
 
-    def _compare(self, marker: Marker, tests: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def _compare(self, table: pd.DataFrame, marker: Marker, results: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The table of states, and the judged pairs of answers. A pair that was reviewed needs no verdict."""
-        table, reviews = self._answered(), self._reviews()
-        rows = table.to_dict("records")
+        reviews, rows = self._reviews(), table[["digests", "question", "answers"]].to_dict("records")
         pairs = table.loc[[len(row["answers"]) == ANSWERERS and review_key(row) not in reviews for row in rows]]
         texts = pd.DataFrame(map(plainest_first, pairs["answers"]), pairs.index, ["answer", "raw"], dtype="str")
         judged = marker.agreed(pairs.join(texts))
-        failed = tests[tests["status"] == FAILED]
+        failed = results[results["status"] == FAILED]
         agreed = self._or_as_exported(judged["correct"], pairs, True)
         unqualified = set(zip(failed["person"], failed["topic"], strict=True))
         return advance(table, agreed, unqualified, reviews, self._own_seeds), judged
@@ -221,8 +222,9 @@ class Curation:
     def _grades(self, stop: threading.Event | None) -> Grades:
         """All that the pages follow. The judge is asked only if there is an event to `stop` that."""
         marker = self._marker(stop)
-        tests, answers = self._tests().grade(marker, self._fits, finished_only=True)
-        table, pairs = self._compare(marker, tests)
+        tests, table = self._read()
+        results, answers = tests.grade(marker, self._fits, finished_only=True)
+        table, pairs = self._compare(table, marker, results)
         blind = marker.judged(_blind_replies(self._data))
         parts = [
             answers.assign(about=[f"{row.person}, {row.topic} test" for row in answers.itertuples()]),
@@ -236,7 +238,7 @@ class Curation:
         return Grades(
             marker,
             pd.concat([part[columns] for part in parts], ignore_index=True),
-            status={(person, topic): status for person, topic, status in tests[["person", "topic", "status"]].values},
+            status={(str(row.person), str(row.topic)): str(row.status) for row in results.itertuples()},
             due_tests=set(zip(due["person"], due["topic"], strict=True)),
             disputed=set(disputed["id"]),
             due_pairs=unjudged & set(pairs["id"][pairs["case"].isin(marker.due)]),

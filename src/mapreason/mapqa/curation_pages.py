@@ -23,6 +23,8 @@ PATIENCE_S = 5
 FIRST_RETRY_S, LAST_RETRY_S = 2, 60
 # The researcher is told of a judge that has been at work for longer.
 SLOW_S = 10
+# A round of a large curation takes seconds. A pause of this many times its length keeps the page quick.
+PAUSE = 10
 
 QUALIFYING = (
     "You begin with a test on each type of map, which looks like any other question. Once a test is graded and "
@@ -62,10 +64,12 @@ class Grader:
         self._thread: threading.Thread | None = None
         self._asking_since: float | None = None
         self._error = self.failure = ""
+        self._has_news = False
         self.grades = grade(None)
 
     def start(self) -> None:
         self._stop = threading.Event()
+        self._wanted.clear()
         self._thread = threading.Thread(target=self._run, args=(self._stop,), name="grader", daemon=True)
         self._thread.start()
         try:
@@ -80,9 +84,9 @@ class Grader:
         if self._thread:
             self._thread.join(PATIENCE_S)
 
-    def grade_soon(self) -> None:
-        self._idle.clear()
-        self._wanted.set()
+    def grade_later(self) -> None:
+        """For an answer whose verdict nobody waits for."""
+        self._has_news = True
 
     def grade_now(self) -> None:
         """Take in what needs no judge, and wait a little for the rest."""
@@ -103,23 +107,25 @@ class Grader:
         return " ".join(filter(None, notes))
 
     def _wait_for_judge(self) -> None:
-        self.grade_soon()
         if self.grades.marker.due:
+            self._idle.clear()
+            self._wanted.set()
             self._idle.wait(PATIENCE_S)
 
     def _run(self, stop: threading.Event) -> None:
-        delay = FIRST_RETRY_S
-        while True:
+        delay: float = FIRST_RETRY_S
+        while not stop.is_set():
+            is_wanted, before = self._wanted.wait(delay), self.trouble()
             # What waits may also be settled in another process, by a notebook or by people's ratings.
-            self._wanted.wait(delay if self.trouble() else None)
+            if stop.is_set() or not (is_wanted or self._has_news or before or self.grades.marker.due):
+                continue
             self._wanted.clear()
-            if stop.is_set():
-                return
-            before = self.trouble()
+            self._has_news, started = False, time.thread_time()
             self._round(stop)
             if (trouble := self.trouble()) and not before and not stop.is_set():
                 logging.getLogger(__name__).warning("%s", trouble)
             delay = min(2 * delay, LAST_RETRY_S) if trouble and before else FIRST_RETRY_S
+            delay = max(delay, PAUSE * (time.thread_time() - started))
             if not self._wanted.is_set():
                 self._idle.set()
 
@@ -202,7 +208,7 @@ class CurationTask(JudgedForm, OpenTask):
     def answered(self, person: str, item: Item) -> None:
         topic = self._topics[item.fingerprint]
         if item.fingerprint in self._proposed:
-            self._grader.grade_soon()
+            self._grader.grade_later()
             return
         self._answered[person, topic] += 1
         if self._status(person, topic) == UNGRADED:

@@ -102,13 +102,16 @@ def under_pseudonyms(table: pd.DataFrame, data: Path, file: str = ANSWERS) -> pd
     return table.assign(person=table["person"].map(pseudonyms(data / file)).astype("str"))
 
 
-def named_answers(data: Path, questions: pd.DataFrame, file: str = ANSWERS) -> pd.DataFrame:
+def named_answers(
+    data: Path, questions: pd.DataFrame, file: str = ANSWERS, typed: pd.DataFrame | None = None
+) -> pd.DataFrame:
     """What people answered to `questions` on the study page: `person`, `id`, `raw`, `seconds` and `answered_at`.
 
     Qualifying answers count. Those of the people who curated a question do not, since its reference came from them.
     An answer is not `blind` if its person had rated a reply to the question before, and so had seen its reference.
+    `typed` is `typed_answers` of that `file`, if the caller has read it.
     """
-    answers = typed_answers(data, file)
+    answers = typed_answers(data, file) if typed is None else typed
     columns = ["person", "id", "raw", "seconds", "answered_at", "attention", "blind"]
     if answers.empty:
         return answers.assign(id=answers["key"], blind=True)[columns]

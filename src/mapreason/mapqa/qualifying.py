@@ -4,7 +4,6 @@ A person's test on a map type is their first answers to its seeds. It ends with 
 they do later is part of it, and a pass is kept.
 """
 
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -61,18 +60,22 @@ def result(judged: pd.DataFrame, fit: Calibration | None, pass_mark: float) -> d
 
 
 class Tests:
-    """Everyone's tests on the `seeds`, as they are now. Whoever is among the `curators` of a type has passed on it."""
+    """Everyone's tests on the `seeds`, among their `typed` answers."""
 
-    def __init__(self, data: Path, seeds: pd.DataFrame, settings: Curating, curators: Collection[Test]) -> None:
+    def __init__(
+        self, data: Path, settings: Curating, seeds: pd.DataFrame, proposals: pd.DataFrame, typed: pd.DataFrame
+    ) -> None:
         self._data, self._settings = data, settings
-        typed = people.typed_answers(data)
+        # Whoever answered a proposal had passed, even if an earlier release did not note it.
+        curated = typed[typed["curating"]].merge(proposals[["key", "topic"]], on="key")
+        curators = set(zip(curated["person"], curated["topic"], strict=True))
         # A test that ended in another database was somebody else's, whatever their name.
         moments = set(zip(typed["person"], typed["answered_at"], strict=True))
         kept = [each for each in read_kept(data, TESTS).values() if (each["person"], each["ended_at"]) in moments]
         self._kept = {(each["person"], each["topic"]): each for each in kept}
-        self._passed = {test for test, each in self._kept.items() if each["passed"]} | (set(curators) - {*self._kept})
+        self._passed = {test for test, each in self._kept.items() if each["passed"]} | (curators - set(self._kept))
 
-        answers = people.named_answers(data, seeds).drop(columns="seconds")
+        answers = people.named_answers(data, seeds, typed=typed).drop(columns="seconds")
         answers = answers.merge(seeds.assign(chance=guess_rates(seeds) if len(answers) else 0.0), on="id")
         needed = quiz(seeds, settings, 0)["topic"].value_counts()
         ended = {*curators, *map(tuple, recall(data / people.ANSWERS, _migrations.TESTS_TAKEN, ()))}
