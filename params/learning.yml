@@ -76,5 +76,5 @@ models:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     scoring: letters
     image_size: 256
-    limit: 48
+    limit: 54
 skills: {items: 96, variants: true}
