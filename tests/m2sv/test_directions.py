@@ -19,10 +19,6 @@ def answers(*rows):
     return table.assign(cluster=table["id"], dataset="made up", source="rendered", run="run", status="complete")
 
 
-def means(scores):
-    return m2sv.error_geometry(scores).groupby("measure")[["observed", "expected"]].mean()
-
-
 @pytest.mark.parametrize(
     ("azimuth", "point"),
     [(0, "north"), (360, "north"), (315, "north"), (44.9, "north"), (45, "east"), (-90, "west"), (135, "south")],
@@ -31,43 +27,22 @@ def test_compass_points(azimuth, point):
     assert compass_point(azimuth) == point
 
 
-def test_error_geometry_by_hand():
+def test_arrows_by_hand():
     five = [350, 40, 100, 160, 250]
-    scores = answers((five, "A", "D"), (five, "A", "C"), (five, "A", "E"), ([0, 90, 180, 270], "A", "A"))
-    geometry = m2sv.error_geometry(scores).pivot(index="id", columns="measure")
-    assert geometry["observed"].to_dict("list") == {
-        "angle": [170, 110, 100],
-        "near_symmetric": [0, 0, 0],
-        "neighbouring": [0, 0, 1],
-        "opposite": [1, 0, 0],
-    }
-    guessers_share = 0.75 / (0.75 + 3 * 0.8)
-    assert list(geometry["expected"].iloc[0]) == pytest.approx([107.5, guessers_share, 0.5, 0.25])
+    arrows = m2sv.arms(answers((five, "A", "C"), ([0, 180], "A", "B")).assign(azimuths=[five, None]))
+    assert list(arrows["compass"]) == ["north", "north", "east", "south", "west"]
+    marked = {name: "".join(arrows["letter"][arrows[name]]) for name in ("right", "picked", "opposite", "last")}
+    assert marked == {"right": "A", "picked": "C", "opposite": "D", "last": "E"}
 
 
-def test_answers_with_no_letter_or_no_directions_have_no_geometry():
-    scores = answers(([0, 180], "A", None), ([0, 180], "A", "B")).assign(azimuths=[[0, 180], None])
-    assert m2sv.error_geometry(scores).empty and m2sv.error_geometry(scores.iloc[:0]).empty
-
-
-shapes = st.lists(st.integers(0, 359), min_size=2, max_size=7, unique=True)
-
-
-@pytest.mark.slow
-@given(st.lists(shapes, min_size=1, max_size=3))
-def test_a_perfectly_even_guesser_errs_just_as_expected(junctions):
-    rows = [(x, "A", letter) for x in junctions for letter in "ABCDEFG"[: len(x)]]
-    geometry = m2sv.error_geometry(answers(*rows))
-    for _, errors in geometry[geometry["measure"] != "near_symmetric"].groupby("measure"):
-        assert errors["observed"].sum() == pytest.approx(errors["expected"].sum())
-
-
-@pytest.mark.slow
 @settings(max_examples=15)
-@given(shapes, st.integers(0, 359), st.sampled_from([1, -1]))
-def test_error_geometry_is_the_same_turned_or_mirrored(azimuths, turn, hand):
+@given(
+    st.lists(st.integers(0, 359), min_size=2, max_size=7, unique=True), st.integers(0, 359), st.sampled_from([1, -1])
+)
+def test_what_is_opposite_stays_so_turned_or_mirrored(azimuths, turn, hand):
     moved = [(hand * azimuth + turn) % 360 for azimuth in azimuths]
-    pd.testing.assert_frame_equal(means(answers((moved, "A", "B"))), means(answers((azimuths, "A", "B"))))
+    before, after = (m2sv.arms(answers((each, "A", "B")))["opposite"] for each in (azimuths, moved))
+    assert before.equals(after)
 
 
 def simulated(north=0.0, first=0.0, n=1500):
@@ -134,5 +109,6 @@ def test_released_northward_arms_nearly_all_have_the_first_or_last_letter(gemini
 
 
 def test_released_errors_onto_the_opposite_arm(gemini):
-    opposite = m2sv.error_geometry(gemini).query("measure == 'opposite'")
-    assert (opposite["observed"].sum(), len(opposite), round(opposite["expected"].sum())) == (173, 524, 145)
+    wrong = m2sv.arms(gemini).query("not right")
+    errors = wrong.assign(even=wrong.groupby("id")["opposite"].transform("mean")).query("picked")
+    assert (errors["opposite"].sum(), len(errors), round(errors["even"].sum())) == (173, 524, 145)

@@ -16,7 +16,7 @@ from ..evaluation import Model, as_model, clean_reply, evaluate
 from ..stats import MIN_CLUSTERS, contrast_errors, interval_kind, t_interval
 from ..study import read_items
 from .dataset_card import MATCHED_WALLS
-from .geometry import angle_between, compass, symmetry
+from .geometry import angle_between, compass
 
 # Measuring a model's written reasoning.
 
@@ -50,7 +50,6 @@ def trace_length(text: str) -> int:
 
 POINTS = ("north", "east", "south", "west")
 OPPOSITE_DEG = 165
-NEAR_SYMMETRIC = 1.3
 LETTERS = ("A", "B", "C", "D or later")
 # A weak prior on each log odds keeps the fit finite for a run that is always right or always says one letter.
 PRIOR_SD = 2.5
@@ -65,46 +64,19 @@ def compass_point(azimuth: float) -> str:
 def arms(scores: pd.DataFrame) -> pd.DataFrame:
     """A row for each arrow of each answer, with `picked` and `right`. Answers with no azimuths are left out.
 
-    `letter` and `compass` say which arrow it is, and `last` whether it has the item's last letter. `angle` is its
-    degrees from the right arrow. It is `opposite` that arrow within 15 degrees, or else perhaps `neighbouring`: the
-    next one round on either side. The junction is `near_symmetric` if its symmetry is at most 1.3.
+    `letter` and `compass` say which arrow it is, and `last` whether it has the item's last letter. It is
+    `opposite` if it points straight back along the right arrow, within 15 degrees.
     """
     rows = []
     for row in scores.dropna(subset="azimuths").itertuples():
-        ring = sorted(zip(map(compass, row.azimuths), row.labels, strict=True))
-        truth = [letter for _, letter in ring].index(row.answer)
-        about, symmetric = [getattr(row, name) for name in _KEPT], symmetry(row.azimuths) <= NEAR_SYMMETRIC
-        for place, (azimuth, letter) in enumerate(ring):
-            angle = round(angle_between(azimuth, ring[truth][0]), 9)
-            beside = (place - truth) % len(ring) in (1, len(ring) - 1)
-            which = (letter, letter == max(row.labels), compass_point(azimuth), letter == row.pred, place == truth)
-            rows.append((*about, *which, angle, angle >= OPPOSITE_DEG, beside and angle < OPPOSITE_DEG, symmetric))
-    flags = ["last", "picked", "right", "opposite", "neighbouring", "near_symmetric"]
-    columns = [*_KEPT, "letter", "last", "compass", "picked", "right", "angle", *flags[3:]]
-    return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(flags, bool) | {"angle": float})
-
-
-def error_geometry(scores: pd.DataFrame) -> pd.DataFrame:
-    """A row for each wrong letter and `measure`, with what was `observed` and what even errors would give.
-
-    The measures are angle, opposite, neighbouring and near_symmetric, as in `arms`. For the first three, `expected` is
-    the mean over the item's wrong arrows. For the last it is the share of a guesser's errors on the run's items that
-    fall at near-symmetric junctions, which allows for their having more arms.
-    """
-    every, answer = arms(scores.dropna(subset="pred")), ["dataset", "run", "id"]
-    measures = ["angle", "opposite", "neighbouring"]
-    wrong = every[~every["right"]].astype(dict.fromkeys([*measures, "near_symmetric"], float))
-    guessed = 1 / (wrong.groupby(answer)["angle"].transform("size") + 1)
-    run = [wrong["dataset"], wrong["run"]]
-    expected = wrong.groupby(answer)[measures].transform("mean")
-    at_symmetric = (guessed * wrong["near_symmetric"]).groupby(run).transform("sum")
-    expected["near_symmetric"] = at_symmetric / guessed.groupby(run).transform("sum")
-    errors = wrong[wrong["picked"]]
-    parts = [
-        errors[_KEPT].assign(measure=name, observed=errors[name], expected=expected[name].loc[errors.index])
-        for name in expected
-    ]
-    return pd.concat(parts, ignore_index=True)
+        azimuths = dict(zip(row.labels, row.azimuths, strict=True))
+        about = [getattr(row, name) for name in _KEPT]
+        for letter, azimuth in azimuths.items():
+            is_opposite = round(angle_between(azimuth, azimuths[row.answer]), 9) >= OPPOSITE_DEG
+            flags = (letter == max(azimuths), letter == row.pred, letter == row.answer, is_opposite)
+            rows.append((*about, letter, compass_point(azimuth), *flags))
+    names = ["last", "picked", "right", "opposite"]
+    return pd.DataFrame(rows, columns=[*_KEPT, "letter", "compass", *names]).astype(dict.fromkeys(names, bool))
 
 
 def biases(options: pd.DataFrame) -> pd.DataFrame:

@@ -53,7 +53,7 @@ def sketch(answers: pd.DataFrame) -> Figure:
         is_right = letter == item["answer"]
         colour = RIGHT_COLOUR if is_right else OTHER_COLOUR
         axes.arrow(0, 0, 0.8 * east, 0.8 * north, width=0.04, length_includes_head=True, color=colour)
-        axes.text(east, north, letter, color=colour, size=12, weight="bold", ha="center", va="center")
+        axes.text(east, north, letter, color=colour, size=13, ha="center", va="center")
         choosers = answers["run"][answers["pred"] == letter].value_counts(sort=False)
         names = [name if count == 1 else f"{name} × {count}" for name, count in choosers.items()]
         heading = f"{letter} (right)" if is_right else letter
