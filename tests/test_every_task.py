@@ -1,11 +1,12 @@
-"""Whatever works for one task works for all: solvers, repeats, shards, the cap, imported answers and the viewer."""
+"""Whatever works for one task works for all: solvers, repeats, shards, the cap, imports, people and the viewer."""
 
 import pandas as pd
 import pytest
 import small_project
+from study_support import Visitor, join
 
 import mapreason
-from mapreason import evaluation, m2sv, mapqa, tasks
+from mapreason import evaluation, m2sv, mapqa, stats, study, tasks
 from mapreason._pipeline.results import SavedRun
 from mapreason._pipeline.viewer import Pack
 
@@ -68,3 +69,57 @@ def test_a_task_takes_everything(shipped, name, tmp_path):
     assert len(pack.index()["runs"]) == 3
     assert [len(item["replies"]) for item in pack.part(0)] == [4] * 6
     assert all(item["images"] and all(item["images"]) for item in pack.part(0))
+
+
+# The responses of two kinds of people, for each kind of task. Every question in text has the answer "mill".
+RESPONSES = {
+    "choice": ["A", "B"],
+    "text": [{"answer": answer, "flags": [], "why": ""} for answer in ("mill", "pond")],
+    "position": [{"x": x, "y": 0.5, "heading": 90} for x in (0.5, 0.1)],
+}
+CROWD = {"id_parameter": "PROLIFIC_PID", "completion_url": "https://example.org/done"}
+
+
+@pytest.mark.parametrize("is_crowd", [False, True], ids=["colleagues", "crowd"])
+@pytest.mark.parametrize("name", ["arrows", "locate", "mapqa", "file"])
+def test_several_people_answer_the_same_items(shipped, name, is_crowd, tmp_path):
+    task, people = shipped[name], 6 if is_crowd else 2
+    task = task.with_items(task.items_for_people()[:6])
+    size = len(task.items)
+    few_each = {"crowd": CROWD, "per_person": size // 2} if is_crowd else {}
+    settings = study.Study(port=0, practice=0, **few_each)
+    with study.serve(study.form_for(task, settings, tmp_path), study.database_of(task, tmp_path), settings) as page:
+        for number in range(people + 1):
+            visitor = join(page, f"worker{number}") if is_crowd else Visitor(page.url, f"worker{number}")
+            while (turn := visitor.deal())["turn"] is not None:
+                assert visitor.answer(turn, RESPONSES[task.kind][number % 2]).status == 200
+                if number == people:
+                    break
+    assert study.left_out(task, tmp_path).reason.to_dict() == {f"Volunteer P{people + 1}": "did not finish"}
+
+    answers = study.counted_scores(task, tmp_path)
+    assert set(answers.groupby("id").person.nunique()) == {3 if is_crowd else 2}
+    if task.kind != "position":
+        said = answers.person.str[1].astype(int).map(lambda number: (number - 1) % 2)
+        right = said == (answers.answer.map("ABCD".find) if task.kind == "choice" else 0)
+        assert list(answers.correct) == list(right)
+    right_replies = task.items[["id"]].assign(raw=[task.right_reply(item) for item in task.items.to_dict("records")])
+    about = {"run": "Knows", "model": "Knows", "prompt": "none", "scoring": "imported", "image_size": "none"}
+    model = evaluation.score_replies(right_replies, task, tmp_path, **about)
+    evaluation.save_results(task, evaluation.combine([model, answers]), tmp_path, "30")
+
+    saved = SavedRun.read(tmp_path, "m2sv")
+    board = saved.leaderboard(saved.scores).set_index("run").drop("Knows")
+    assert sorted(board.index) == (["Crowd"] if is_crowd else ["Volunteer P1", "Volunteer P2"])
+    assert set(board.n) == {size} and board.accuracy.mean() == pytest.approx(answers.correct.mean())
+    if is_crowd:
+        own = stats.accuracy_table(answers, ["run"]).iloc[0]
+        assert list(board.loc["Crowd", ["low", "high"]]) == pytest.approx([own.low, own.high], nan_ok=True)
+        assert (own.interval == "people and items") == (own.clusters >= 5)
+        assert board.note["Crowd"].endswith("6 people; 1 more left out")
+        lead = stats.compare_runs(model, saved.scores[saved.scores.run == "Crowd"])
+        assert (lead["n"], lead["interval"]) == (size, own.interval)
+        assert lead["lead"] == pytest.approx(1 - own.accuracy)
+    pack = Pack(saved, lambda path, shareable: str(path))
+    assert len(pack.index()["runs"]) == 1 + len(board) and "worker" not in str([pack.index(), pack.part(0)])
+    assert [sum("person" in reply for reply in item["replies"]) for item in pack.part(0)] == [2 + is_crowd] * size

@@ -1,7 +1,8 @@
 """The score table that every benchmark shares, and the tables that are made from it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
+from typing import Any
 
 import pandas as pd
 
@@ -120,16 +121,9 @@ def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
     board[["n", "clusters"]] = board[["n", "clusters"]].astype(int)
     board["order"] = pd.factorize(board["dataset"])[0]
     board["note"] = board["interval"].where(has_few_clusters(board), "")
-    if "note" in scores:
-        for *run, note in scores[[*RUN_COLUMNS, "note"]].dropna().drop_duplicates().itertuples(index=False):
-            own = (board[RUN_COLUMNS] == run).all(axis="columns")
-            board.loc[own, "note"] = (board["note"][own] + "; " + note).str.strip("; ")
-    if "person" in scores and "sample" in scores:
-        pooled = scores.dropna(subset=["person", "sample"]).groupby(RUN_COLUMNS)["person"].nunique()
-        for run, people in pooled.items():
-            own = (board[RUN_COLUMNS] == run).all(axis="columns")
-            words = "1 person" if people == 1 else f"{people:,} people"
-            board.loc[own, "note"] = (board["note"][own] + "; " + words).str.strip("; ")
+    for *run, note in _notes(scores):
+        own = (board[RUN_COLUMNS] == run).all(axis="columns")
+        board.loc[own, "note"] = (board["note"][own] + "; " + note).str.strip("; ")
     errors = []
     if "abs_error" in scores and scores["abs_error"].notna().any():
         errors = ["mean_error", "median_error"]
@@ -143,6 +137,16 @@ def leaderboard(scores: pd.DataFrame) -> pd.DataFrame:
         beside = [baselines[keys] for keys in zip(ranked["dataset"], ranked["run"], strict=True)]
         ranked.insert(list(ranked).index("chance") + 1, "most_common", pd.Series(beside, dtype=float))
     return ranked
+
+
+def _notes(scores: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
+    """Each thing that a leaderboard says of a run, after that run's RUN_COLUMNS."""
+    if "person" in scores and "sample" in scores:
+        pooled = scores.dropna(subset=["person", "sample"]).groupby(RUN_COLUMNS, as_index=False)["person"].nunique()
+        for *run, people in pooled.itertuples(index=False):
+            yield *run, "1 person" if people == 1 else f"{people:,} people"
+    if "note" in scores:
+        yield from scores[[*RUN_COLUMNS, "note"]].dropna().drop_duplicates().itertuples(index=False)
 
 
 def most_common(scores: pd.DataFrame) -> float:

@@ -121,8 +121,10 @@ class MapTask(Task):
 
     def grade(self, replies: pd.DataFrame, folder: Path) -> pd.DataFrame:
         """Several people's answers to one question are its samples."""
-        if "person" in replies and replies["person"].nunique() > 1 and "sample" not in replies:
-            replies = evaluation.pool_people(replies, replies["run"].iloc[0])
+        if "person" in replies and "sample" not in replies:
+            is_crowd = "is_crowd" in replies and bool(replies["is_crowd"].any())
+            if is_crowd or replies["person"].nunique() > 1:
+                replies = evaluation.pool_people(replies, replies["run"].iloc[0], is_crowd)
         return judge_replies(replies, self.judge, folder)
 
     def left_out_of_scores(self) -> list[str]:

@@ -1,5 +1,5 @@
 from .answers import export, export_beside, export_crowd, pseudonym_of, pseudonyms, read_answers, read_items
-from .counting import counted_scores
+from .counting import counted_scores, left_out
 from .database import (
     CHANGES,
     DECLARED,
@@ -45,6 +45,7 @@ __all__ = [
     "get_value",
     "has_begun",
     "is_loopback",
+    "left_out",
     "may_be",
     "participants",
     "progress",

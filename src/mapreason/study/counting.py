@@ -4,13 +4,38 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..evaluation import Task
-from .results import progress, scores
+from ..evaluation import Task, combine, pool_people
+from .results import participants, scores
 from .settings import Study
 
 
-def counted_scores(task: Task, folder: Path | str) -> pd.DataFrame:
-    """The scores of the people who finished the study of `task`. Each is a run."""
-    everyone, done = scores(task, folder), progress(task, Study(), folder)
-    finished = done.index[done["answered"] >= done["total"]]
-    return everyone[everyone["run"].isin(finished)].reset_index(drop=True)
+def counted_scores(task: Task, folder: Path | str, settings: Study | None = None) -> pd.DataFrame:
+    """People's scores that can stand beside a model's: all but what `left_out` lists.
+
+    Each colleague is a run. A crowd, or a study that gives each person only some of its items, is one run, "Crowd".
+    `settings` are as in `participants`.
+    """
+    people, answers = participants(task, folder, settings), scores(task, folder)
+    answers = answers[answers["run"].isin(people.index[people["left_out"] == ""]) & ~answers["earlier"]]
+    if answers.empty:
+        return combine([])
+    # `scores` renames the data set of a study that has lost some items, but these items are as they were.
+    answers = answers.assign(dataset=answers["id"].map(task.items.set_index("id")["dataset"]))
+    runs = []
+    for number, rows in answers.drop(columns=["earlier", "study"]).groupby(answers["study"]):
+        own = people[people["study"] == number]
+        if (own["crowd"] | own["few_each"]).any():
+            rows = pool_people(rows, "Crowd" if number == 1 else f"Crowd S{number}", is_crowd=True)
+            if dropped := (own["left_out"] != "").sum():
+                rows["note"] = f"{dropped:,} more left out"
+        runs.append(rows)
+    return combine(runs)
+
+
+def left_out(task: Task, folder: Path | str, settings: Study | None = None) -> pd.DataFrame:
+    """By each person's run, how many of their `answers` do not count, and the `reason`. It holds no name."""
+    people = participants(task, folder, settings)
+    is_whole = people["left_out"] != ""
+    table = pd.DataFrame({"answers": people["answered"].where(is_whole, people["earlier"])})
+    table["reason"] = people["left_out"].where(is_whole, "answered earlier images")
+    return table[is_whole | (people["earlier"] > 0)]

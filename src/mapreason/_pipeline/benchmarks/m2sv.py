@@ -55,7 +55,7 @@ STAGES = {
     ),
     "03_annotation_timing": Stage(
         f"{_ITEMS} study analysis",
-        writes=("scores/people.parquet",),
+        writes=("scores/people.parquet", "scores/left_out.csv"),
         needs=("02",),
         answers=("annotations.sqlite",),
         incidental=_STREETS,

@@ -1,0 +1,107 @@
+"""What notebooks 03, 09 and 10 make of answers from the study page. Their cells run here without a kernel."""
+
+from types import SimpleNamespace
+
+import matplotlib.pyplot as plt
+import nbformat
+import pandas as pd
+import pytest
+import toy_town
+from scripted_crowd import CROWD, take_study
+
+from mapreason import evaluation, m2sv, notebook, params, plots
+
+pytestmark = pytest.mark.slow
+
+
+class StoppedError(Exception):
+    pass
+
+
+@pytest.fixture
+def town(tmp_path):
+    items = toy_town.build_town(tmp_path, test=36, train=4)
+    m2sv.save_scores(m2sv.evaluate(toy_town.Scripted(fault="always north"), items, tmp_path), tmp_path, "zero_shot")
+    return m2sv.ArrowTask(items)
+
+
+@pytest.fixture
+def analyse(tmp_path, repository, monkeypatch):
+    """Runs a notebook, and returns the tables that it saves, by name. Figures are drawn but not rendered."""
+
+    def stop(reason):
+        raise StoppedError(reason)
+
+    def run(number, expert="Expert"):
+        usual, tables = params.Run(analysis={"expert": expert, "min_bin": 5}), {}
+        settings = SimpleNamespace(data=tmp_path, cache=tmp_path, release="", builds_benchmark=True, seed=0)
+        vars(settings).update(study=usual.study, analysis=usual.analysis, failures=usual.failures)
+        figures = SimpleNamespace(
+            table=lambda table, name: tables.setdefault(name, table),
+            save=lambda figure, name, table, *_, **__: tables.setdefault(name, table),
+            picture=lambda *_, **__: None,
+        )
+        stand_ins = {"begin": lambda *_: (settings, figures), "stop": stop, "command": lambda *_, **__: ""}
+        for name, stand_in in stand_ins.items():
+            monkeypatch.setattr(notebook, name, stand_in)
+        monkeypatch.setattr(plots, "show", lambda table: None)
+        (path,), names = repository.glob(f"notebooks/{number}_*.ipynb"), {"display": lambda table: None}
+        for cell in nbformat.read(path, 4).cells:
+            if cell.cell_type == "code":
+                exec(cell.source, names)
+        plt.close("all")
+        return tables
+
+    return run
+
+
+def leaderboard(folder):
+    return evaluation.leaderboard(m2sv.read_scores(folder, ["people"])).set_index("run")
+
+
+def test_the_most_answers_so_far_are_not_all_of_them(town, tmp_path, analyse):
+    take_study(town, tmp_path, {"Ann": (1, 5), "Bo": (1, 2)}, items=6)
+    with pytest.raises(StoppedError, match="Nobody's answers count yet"):
+        analyse("03")
+    assert leaderboard(tmp_path).empty
+    assert m2sv.read_left_out(tmp_path).answers.to_dict() == {"Volunteer P1": 5, "Volunteer P2": 2}
+
+
+def test_colleagues_are_each_a_run_and_are_screened_by_their_agreement_with_the_expert(town, tmp_path, analyse):
+    take_study(town, tmp_path, {"Ann": (1,), "Bo": (1,), "Cy": (0,), "Di": (1, 3)}, items=30)
+    tables = analyse("03", expert="Ann")
+    assert leaderboard(tmp_path).accuracy.to_dict() == {"Volunteer P1": 1, "Volunteer P2": 1, "Volunteer P3": 0}
+    everyone, engaged = (
+        tables[name].set_index("run").accuracy for name in ("accuracy_by_group", "accuracy_of_engaged")
+    )
+    assert everyone.to_dict() == {"Volunteer P1": 1, "2 volunteers": 0.5}
+    assert engaged.to_dict() == {"Volunteer P1": 1, "1 volunteer": 1}
+    thirds = analyse("09", expert="Ann")["figure5_accuracy_by_tertile"].query("run == '2 volunteers'")
+    assert list(thirds.n) == [10] * 3 and list(thirds.accuracy) == [0.5] * 3
+
+
+def test_a_crowd_is_one_run_with_one_interval_and_those_left_out_are_named_by_pseudonym(town, tmp_path, analyse):
+    people = {"worker-leaves": (1, 3), "worker-clicks": (0,)} | {f"worker{n}": (0.4 + n / 15,) for n in range(9)}
+    take_study(town, tmp_path, people, items=30, per_person=10, crowd=CROWD, attention=[town.items.id.iloc[-1]])
+    tables, later = analyse("03"), analyse("09")
+    reasons = {"Volunteer P1": "did not finish", "Volunteer P2": "failed the attention check"}
+    assert m2sv.read_left_out(tmp_path).reason.to_dict() == reasons
+    board, (crowd,) = leaderboard(tmp_path), tables["accuracy_by_group"].itertuples()
+    assert (crowd.run, crowd.people, crowd.n, crowd.interval) == ("Crowd", 9, 30, "people and items")
+    assert board[["n", "accuracy", "low", "high"]].to_numpy().tolist() == [[30, crowd.accuracy, crowd.low, crowd.high]]
+    assert tables["item_difficulty"].answers.sum() == 90
+    pd.testing.assert_frame_equal(tables["item_difficulty"], later["item_difficulty"])
+    thirds = later["figure5_accuracy_by_tertile"].query("run == 'Crowd'")
+    assert thirds.n.sum() == 30 and set(thirds.interval) == {"people and items"}
+    assert set(analyse("10")["headings"].run) == {"always north"}
+    assert not [name for name, table in (tables | later).items() if "worker" in table.to_csv()]
+
+
+def test_answers_to_earlier_images_are_named_and_never_stand_beside_a_model(town, tmp_path, analyse, monkeypatch):
+    take_study(town, tmp_path, {"Ann": (1,), "Bo": (1,)}, items=8)
+    items = m2sv.built_items(tmp_path, 0)
+    redrawn = items.assign(image_sv=items.image_sv.mask(items.index < 3, items.image_map))
+    monkeypatch.setattr(m2sv, "built_items", lambda *_: redrawn)
+    analyse("03")
+    assert m2sv.read_left_out(tmp_path).to_numpy().tolist() == [[3, "answered earlier images"]] * 2
+    assert leaderboard(tmp_path)[["dataset", "n"]].to_numpy().tolist() == [[items.dataset[0], 5]] * 2
