@@ -9,7 +9,7 @@ import pytest
 import toy_town
 from scripted_crowd import CROWD, take_study
 
-from mapreason import evaluation, m2sv, notebook, params, plots
+from mapreason import evaluation, m2sv, notebook, params, plots, study
 
 pytestmark = pytest.mark.slow
 
@@ -72,7 +72,7 @@ def test_colleagues_are_each_a_run_and_are_screened_by_their_agreement_with_the_
     tables = analyse("03", expert="Ann")
     assert leaderboard(tmp_path).accuracy.to_dict() == {"Volunteer P1": 1, "Volunteer P2": 1, "Volunteer P3": 0}
     everyone, engaged = (
-        tables[name].set_index("run").accuracy for name in ("accuracy_by_group", "accuracy_of_engaged")
+        tables[name].droplevel("dataset").accuracy for name in ("accuracy_by_group", "accuracy_of_engaged")
     )
     assert everyone.to_dict() == {"Volunteer P1": 1, "2 volunteers": 0.5}
     assert engaged.to_dict() == {"Volunteer P1": 1, "1 volunteer": 1}
@@ -86,7 +86,7 @@ def test_a_crowd_is_one_run_with_one_interval_and_those_left_out_are_named_by_ps
     tables, later = analyse("03"), analyse("09")
     reasons = {"Volunteer P1": "did not finish", "Volunteer P2": "failed the attention check"}
     assert m2sv.read_left_out(tmp_path).reason.to_dict() == reasons
-    board, (crowd,) = leaderboard(tmp_path), tables["accuracy_by_group"].itertuples()
+    board, (crowd,) = leaderboard(tmp_path), tables["accuracy_by_group"].reset_index().itertuples()
     assert (crowd.run, crowd.people, crowd.n, crowd.interval) == ("Crowd", 9, 30, "people and items")
     assert board[["n", "accuracy", "low", "high"]].to_numpy().tolist() == [[30, crowd.accuracy, crowd.low, crowd.high]]
     assert tables["item_difficulty"].answers.sum() == 90
@@ -97,11 +97,17 @@ def test_a_crowd_is_one_run_with_one_interval_and_those_left_out_are_named_by_ps
     assert not [name for name, table in (tables | later).items() if "worker" in table.to_csv()]
 
 
-def test_answers_to_earlier_images_are_named_and_never_stand_beside_a_model(town, tmp_path, analyse, monkeypatch):
-    take_study(town, tmp_path, {"Ann": (1,), "Bo": (1,)}, items=8)
+def test_a_study_of_earlier_images_stays_whole_and_never_stands_beside_a_model(town, tmp_path, analyse, monkeypatch):
+    take_study(town, tmp_path, {"Ann": (1,), "Bo": (1,)}, items=16)
     items = m2sv.built_items(tmp_path, 0)
     redrawn = items.assign(image_sv=items.image_sv.mask(items.index < 3, items.image_map))
     monkeypatch.setattr(m2sv, "built_items", lambda *_: redrawn)
     analyse("03")
-    assert m2sv.read_left_out(tmp_path).to_numpy().tolist() == [[3, "answered earlier images"]] * 2
-    assert leaderboard(tmp_path)[["dataset", "n"]].to_numpy().tolist() == [[items.dataset[0], 5]] * 2
+    earlier = f"{items.dataset[0]} (study 1, earlier items)"
+    assert leaderboard(tmp_path)[["dataset", "n"]].to_numpy().tolist() == [[earlier, 16]] * 2
+    assert set(analyse("09")["figure5_accuracy_by_tertile"].run) == {"2 volunteers"}
+    assert not m2sv.saved_results(tmp_path)[0].task.items.query("dataset == @earlier").images.map(len).any()
+
+    task = m2sv.ArrowTask(redrawn)
+    assert study.counted_scores(task, tmp_path).dataset.value_counts().to_dict() == {items.dataset[0]: 2 * 13}
+    assert study.left_out(task, tmp_path).to_numpy().tolist() == [[3, "answered earlier images"]] * 2

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from fake_servers import completion, passing_the_proof, serving
 from made_up_release import ITEMS, STUDIED, make_hub_copy, make_release
+from scripted_crowd import CROWD, take_study
 
 from mapreason import InputError, evaluation, m2sv, runner
 from mapreason._io import http
@@ -125,7 +126,7 @@ def test_a_hub_copy_with_other_answers_is_refused(folder, rows, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_new_model_and_a_csv_stand_beside_the_authors_runs_in_every_figure(folder, rows, tmp_path, monkeypatch):
+def test_a_new_model_a_csv_and_a_crowd_stand_beside_the_authors_runs(folder, rows, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     right = {row["intersection_id"]: row["answer"] for row in rows}
     (tmp_path / "prompt.txt").write_text("{question}")
@@ -141,6 +142,10 @@ def test_a_new_model_and_a_csv_stand_beside_the_authors_runs_in_every_figure(fol
         model = {"backend": "openai", "model": "$new_<b>$", "base_url": server.url, "prompt": "prompt.txt"}
         changes = {"release": str(folder), "hub.dataset": str(make_hub_copy(tmp_path / "hub", rows)), "models": [model]}
         changes |= {"predictions": ["mine.csv"], "analysis.min_items": 50}
+        data = tmp_path / "data/released"
+        items = m2sv.Release(folder, tmp_path).with_images(Hub(dataset=changes["hub.dataset"]), data)
+        workers = {"worker-leaves": (1, 2)} | {f"worker{number}": (0.5 + number / 20,) for number in range(8)}
+        take_study(m2sv.ArrowTask(items), data, workers, items=STUDIED, per_person=15, crowd=CROWD)
         runner.run("released", "01,03,04,09", [f"{key}={json.dumps(value)}" for key, value in changes.items()])
     assert len(server.seen) == 1 + ITEMS
 
@@ -161,7 +166,17 @@ def test_a_new_model_and_a_csv_stand_beside_the_authors_runs_in_every_figure(fol
     assert "Participant A3" not in runs("leaderboard") and runs("leaderboard") >= {"Colour histogram", "Road shape"}
     pages = {path.name[:2]: path.read_text() for path in tmp_path.glob("data/released/notebooks/*.html")}
     assert "1 id (77) unknown" in pages["04"]
-    assert "Not engaged, so left out of the group: Participant A4." in pages["03"]
+    assert "2 participants" in runs("03_accuracy_by_group") and "1 participant" in runs("03_accuracy_of_engaged")
+    assert all("Participant A3" in pages[number] and "Volunteer P1" in pages[number] for number in ("03", "09"))
+    assert "Your own volunteers" in pages["03"] and not [page for page in pages.values() if "worker" in page]
+
+    def crowds(name):
+        table = pd.read_csv(tmp_path / "figures/released" / f"{name}.csv")
+        return table.query("run == 'Crowd' and dataset == 'm2sv-1k'")[["n", "accuracy", "low", "high"]].values.tolist()
+
+    assert crowds("leaderboard") == crowds("03_accuracy_by_group") and crowds("leaderboard")[0][0] == STUDIED
+    tests = pd.read_csv(tmp_path / "figures/released/04_paired_tests.csv")
+    assert set(tests[(tests["first"] == "Crowd") | (tests["second"] == "Crowd")].interval) == {"people and items"}
     assert not [number for number, page in pages.items() if "$new_<b>" in page]
     viewed = SavedRun.find("released").items.query("dataset == 'm2sv-1k'")
     assert all(len(paths) == 2 for paths in viewed.images) and not list(tmp_path.glob("data/*/notebooks/items/*.*g"))

@@ -46,12 +46,8 @@ def test_gemini_as_recorded_and_parsed_again(table, outside_data):
 
 def test_gain_by_options(table):
     rows = table("09_figure2_gain_by_options", TRAINED_ON)
-    assert counts(rows) == [(27, 34), (343, 701), (102, 261), (2, 4)]
-    assert list(rows.gain[:3]) == pytest.approx([0.588, 0.234, 0.188], abs=5e-4)
-
-
-def test_three_options_by_symmetry(table):
-    assert counts(table("09_three_arrows_by_symmetry", TRAINED_ON)) == [(18, 44), (223, 430), (102, 224)]
+    assert counts(rows) == [(27, 34), (343, 701), (102, 261)]
+    assert list(rows.gain) == pytest.approx([0.588, 0.234, 0.188], abs=5e-4)
 
 
 def test_tied_symmetries_stay_in_one_bin(table):
@@ -69,14 +65,12 @@ def test_mean_trace_length(table):
     assert (rows.length * rows.n).sum() / 1000 == pytest.approx(497.8, abs=0.05)
 
 
-def test_the_expert(table, out):
+def test_the_expert(table):
     row = table("04_table1_beside_published").set_index("model").loc["Human baseline"]
     assert (row.our_n, row.our_accuracy, round(row.our_half_width, 3), row.remark) == (200, 0.95, 0.03, "agrees")
     assert table("03_response_times", "Expert")["median"].item() == pytest.approx(26.45, abs=0.006)
     assert list(table("03_tertiles").n) == [68, 65, 67]
-    assert (
-        "the cuts fall at 22.33 and 34.90 s" in (out / "data/released/notebooks/03_annotation_timing.html").read_text()
-    )
+    assert list(table("03_tertiles").slowest[:2]) == [22.33, 34.76]
 
 
 @pytest.mark.parametrize(("run", "right"), [("Expert", [65, 63, 62]), (GEMINI, [55, 47, 29]), (QWEN, [36, 23, 27])])

@@ -18,7 +18,7 @@ from .imagery.photographs import Photographs, Sources
 from .imagery.rendered import RenderedImagery
 from .matcher import Matcher, extra_views, matcher_items
 from .pairs import PairImages, read_pairs, sample_pairs
-from .people import in_groups, read_left_out, save_left_out, sketch
+from .people import in_groups, latest_study, read_left_out, save_left_out, sketch
 from .predictions import EXTRACTOR_SYSTEM, extract_letters, plan_extraction
 from .release import Release
 from .reviews import FURTHER_FILES, Gallery, may_share, saved_results
@@ -140,6 +140,7 @@ __all__ = [
     "gather_traces",
     "in_groups",
     "junctions",
+    "latest_study",
     "matcher_items",
     "may_share",
     "parse_answer",

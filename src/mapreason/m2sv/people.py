@@ -22,11 +22,17 @@ def in_groups(scores: pd.DataFrame, expert: str) -> pd.DataFrame:
     """
     kinds = scores["run"].str.extract(r"^(Participant|Volunteer) ", expand=False).mask(scores["run"] == expert)
     runs = [scores[kinds.isna()]]
-    for kind, rows in scores.assign(person=scores["run"]).groupby(kinds):
+    for (_, kind), rows in scores.assign(person=scores["run"]).groupby(["dataset", kinds]):
         people = rows["person"].nunique()
         name = f"1 {kind}" if people == 1 else f"{people} {kind}s"
         runs.append(pool_people(rows, name.lower()))
     return combine(runs)
+
+
+def latest_study(scores: pd.DataFrame) -> pd.DataFrame:
+    """People's `scores` of the same data set and provenance as the last. Your own studies come after the authors'."""
+    last = scores.iloc[-1]
+    return scores[(scores["dataset"] == last["dataset"]) & (scores["provenance"] == last["provenance"])]
 
 
 def save_left_out(people: pd.DataFrame, folder: Path | str) -> None:
@@ -48,7 +54,7 @@ def sketch(answers: pd.DataFrame) -> Figure:
 
     item = answers.iloc[0]
     figure, axes = plt.subplots(figsize=(5.5, 2.9))
-    for letter, azimuth in zip(item["labels"], item["azimuths"], strict=True):
+    for letter, azimuth in sorted(zip(item["labels"], item["azimuths"], strict=True)):
         east, north = np.sin(np.radians(azimuth)), np.cos(np.radians(azimuth))
         is_right = letter == item["answer"]
         colour = RIGHT_COLOUR if is_right else OTHER_COLOUR

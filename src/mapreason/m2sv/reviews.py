@@ -79,7 +79,8 @@ def _items(folder: Path, scores: pd.DataFrame, rows: list[dict[str, Any]]) -> pd
     items = scores.drop_duplicates(["dataset", "id"])[ITEM_COLUMNS].to_dict("records")
     for item in items:
         item |= {"images": [], "credit": "", "difficulty": []}
-        row = built.get(item["id"])
+        # A study of earlier items showed other pictures under the same ids.
+        row = None if item["dataset"].endswith("earlier items)") else built.get(item["id"])
         if names := copied.get(item["dataset"], {}).get(item["id"]):
             item["images"] = [folder / HUB_IMAGES / name for name in names]
             item["credit"] = "Imagery from the m2sv authors' data set."
