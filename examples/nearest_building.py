@@ -39,11 +39,12 @@ def measure(request, fov=120, camera_m=2.5):
     """
     if not request.images:
         return "I cannot tell without the picture."
-    view = np.asarray(Image.open(request.images[0]).convert("RGB"), int)
+    view = np.asarray(Image.open(request.images[0]).convert("RGB"), np.int16)
     middle = len(view) // 2
-    above, below = view[middle - middle // 16 : middle, :middle], view[middle : middle + middle // 3, :middle]
-    is_wall = (np.abs(below[:, None] - above).max(axis=-1) < 8).any(axis=1)
-    foot = np.median(sliding_window_view(is_wall.sum(axis=0), 9), axis=1)  # A lone column is a trunk, or an error.
-    focal = middle / np.tan(np.radians(fov / 2))
-    metres = camera_m * np.hypot(focal, middle - 4 - np.arange(len(foot))) / np.maximum(foot, 1)
-    return f"{metres.min():.1f} m"
+    left = view[:, :middle].transpose(2, 0, 1).copy()  # By colour, row and column.
+    above, below = left[:, middle - middle // 16 : middle], left[:, middle : middle + middle // 3]
+    is_wall = (abs(below[:, :, None] - above[:, None]).max(axis=0) < 8).any(axis=1)
+    rows = is_wall.sum(axis=0) + 1  # The last row is blurred into the ground.
+    rows = np.median(sliding_window_view(rows, 9), axis=1)  # A lone column is a tree's trunk, or an error.
+    focal, sideways = middle / np.tan(np.radians(fov / 2)), middle - 4 - np.arange(len(rows))
+    return f"{(camera_m * np.hypot(focal, sideways) / rows).min():.1f} m"

@@ -1,5 +1,5 @@
 # Builds a benchmark from two small real extracts and evaluates a small real model, on a CPU and with no key.
-# docs/running.md explains every key.
+# docs/keys.md explains every key.
 profile: quickstart
 seed: 0
 # These train a model. `make PROFILE=learning` shows what it learns, and `make ARGS="--only 05,06,07"` tries them here.
@@ -21,7 +21,7 @@ models:
     image_size: 192
   - backend: constant
     letter: B
-  # A model that writes out its reasoning takes several seconds an item on a CPU:
+  # A model that writes out its reasoning takes several seconds an item on a CPU. Notebook 14 needs one:
   # - {name: SmolVLM-256M reasoning, backend: transformers, image_size: 256, repetition_penalty: 1.1, max_tokens: 224}
 
 # The notebooks leave out any group of fewer items.
@@ -46,11 +46,10 @@ probes:
 # locate: {widths_m: [100, 250, 500, 1000, 2000], models: ["SmolVLM-256M reasoning"]}
 
 # Notebook 15 shows the student on the rung that it was taught. To see a model on every rung, name its run here, as in
-# ["SmolVLM-256M letters"]. docs/failures.md explains the keys.
+# ["SmolVLM-256M letters"].
 skills: {items: 64, models: []}
 
 # SFT teaches one easy rung, and RL takes only a few steps. params/learning.yml gives both their full length.
-# docs/training.md explains these keys.
 traces:
   brief: true
 student:
