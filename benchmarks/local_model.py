@@ -46,7 +46,7 @@ def compare(model, requests):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--junctions", type=int, default=4)
-    parser.add_argument("--image-size", type=int, default=256)
+    parser.add_argument("--image-size", type=int, default=192)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         items = draw_items(Path(folder), options.junctions)
