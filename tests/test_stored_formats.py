@@ -55,6 +55,8 @@ def test_each_format_of_the_first_release_opens_whole_and_is_reused(run, opened)
         files(run),
         json.loads((run / "found.json").read_text().replace("Volunteer Made up", "Volunteer P1"))[opened.__name__],
     )
+    if opened is stored_run.probes:  # The vote is in no file: notebook 11 works it out from the others.
+        stored = [row for row in stored if row["probe"] != "vote"]
     found = json.loads(json.dumps(opened(run)))
     assert holds(found, stored), found
     after = files(run)

@@ -69,7 +69,7 @@ def test_probes_skills_and_the_direct_twin_draw_on_the_same_budget(server, entry
     (model,) = params.Run(models=[entry | {"max_dollars": 30, "solver": "heading_up"}]).models
     ((_, twin),) = evaluation.with_direct([model])
     m2sv.evaluate(model, items, tmp_path)
-    assert m2sv.Probes(items[:3], tmp_path).ask(twin).status.eq("error").any()
+    assert evaluation.evaluate_task(twin, m2sv.Probes(items[:3], tmp_path).task(), tmp_path).status.eq("error").any()
     ladder = m2sv.Ladder(tmp_path)
     assert ladder.score(twin, ladder.questions(items, ["compass"])).status.eq("error").all()
     assert list(spending([model], tmp_path).spent) == [30] == [len(server.seen)]

@@ -232,7 +232,7 @@ def test_async_calls_share_one_loop_which_outlives_an_exit(items):
 
 def test_a_function_may_be_probed_and_may_judge_or_read_letters(items):
     probes = m2sv.Probes(items, "run", params.Run(probes={"only": ["map_only"]}).probes)
-    assert list(probes.ask(lambda request: "B").query("probe == 'map_only'").correct) == [False, True, False]
+    assert list(evaluation.evaluate_task(lambda request: "B", probes.task(), "run").correct) == [False, True, False]
     unparsed = m2sv.evaluate(lambda request: "The third one.", items, "run")
     assert list(m2sv.extract_letters(unparsed, lambda request: "Choice: C", "run").correct) == [False, False, True]
     replies = pd.DataFrame({"question": "Where?", "answer": "York", "raw": ["Final answer: Eboracum"]})

@@ -89,12 +89,13 @@ def test_each_cue_is_changed_on_the_same_items_and_drawn_once(city):
     settings = Probing(items=24, only=["matched_walls", "no_trees", "unrelated_walls"])
     battery, rule = m2sv.Probes(items, folder, settings, imagery=imagery), m2sv.shortcut_baselines()[0]
     assert battery.skipped == {"unrelated_walls": "it would change nothing"}
-    results = battery.ask(rule).set_index("probe")
-    assert results["same_choice"]["no_trees"].all()  # The town has none.
-    assert results["correct"]["matched_walls"].mean() > results["correct"]["plain"].mean() + 0.3
+    plain = m2sv.evaluate(rule, items[:24], folder)
+    results = evaluation.evaluate_task(rule, battery.task(), folder).set_index("probe")
+    assert list(results["choice"]["no_trees"]) == list(plain["pred"])  # The town has none.
+    assert results["correct"]["matched_walls"].mean() > plain["correct"].mean() + 0.3
     assert list(results["answer"]["matched_walls"]) == list(items["answer"][:24])
     images = {path: path.stat().st_mtime_ns for path in folder.glob("probes/images/*")}
-    assert battery.ask(rule)["reused"].all()
+    assert evaluation.evaluate_task(rule, battery.task(), folder)["reused"].all()
     assert images == {path: path.stat().st_mtime_ns for path in folder.glob("probes/images/*")}
 
 

@@ -192,7 +192,7 @@ def test_the_command_line_and_the_three_notebooks_work_together(town):
     with serving(respond) as server:
         tagger = json.dumps([{"backend": "openai", "model": "Tagger", "base_url": server.url}])
         changes = [f"failures.taggers={tagger}", "matcher.steps=4", "probes.items=20", "probes.models=Always A"]
-        runner.run("quickstart", "08,10,11", changes, str(out))
+        runner.run("quickstart", "08,10,11", [*changes, "probes.only=[]"], str(out))
 
     def table(name):
         return pd.read_csv(out / "figures" / "quickstart" / f"{name}.csv")
@@ -207,7 +207,9 @@ def test_the_command_line_and_the_three_notebooks_work_together(town):
     assert list(table("10_kappa").iloc[0][[SWAP, CUE]]) == [1, 0] and len(table("10_gallery")) == 2
     together = table("10_co_occurrence").set_index(["tagger", "mode"])
     assert together[SWAP]["Tagger (model-labelled)", CUE] == (items["answer"] == "A").sum()
-    assert list(table("11_findings").query("found and run == 'Always A'")["finding"]) == ["follows the letter"]
+    same_road = table("11_consistency").query("run == 'Always A'").set_index("probe")["same_road"]
+    assert dict(same_road) == {"letters": 0, "turn_90": 1, "turn_180": 1, "turn_270": 1, "both_mirrored": 1}
+    assert table("11_changes").set_index(["run", "probe"])["change"]["Always A", "vote"] == 0
     board = table("leaderboard")
     assert set(board["run"]) == set(m2sv.read_scores(folder)["run"]) == {"Talker", "Always A", "Cross-view matcher"}
     assert set(board["n"]) == {40}

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyproj import Proj
 
-from mapreason import InputError, evaluation, m2sv, stats
+from mapreason import InputError, evaluate, evaluation, m2sv, stats
 from mapreason._io.files import fingerprint
 from mapreason.evaluation import keyed
 from mapreason.m2sv import Matching, Probing
@@ -104,8 +104,9 @@ def test_it_is_asked_again_when_only_the_directions_change_and_never_sees_the_an
 @pytest.mark.slow
 def test_it_answers_the_probes_that_turn_its_maps(trained):
     matcher, _, items, folder = trained
-    results = m2sv.Probes(items, folder, Probing(items=30, only=["turn_90", "north_up", "heading_up"])).ask(matcher)
-    assert results.groupby("probe")["same_choice"].mean().min() > 0.85
+    task = m2sv.Probes(items, folder, Probing(items=30, only=["turn_90", "north_up", "heading_up"])).task()
+    plain, copies = m2sv.evaluate(matcher, items, folder).set_index("id"), evaluate(matcher, task, folder)
+    assert (copies["choice"] == copies["item"].map(plain["pred"])).groupby(copies["probe"]).mean().min() > 0.85
 
 
 def test_the_samples_that_are_shown_are_those_that_the_networks_get(trained):

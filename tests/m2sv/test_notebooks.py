@@ -128,7 +128,7 @@ def answer(request):
     return Reply({answers}[request.id] if request.sample or request.history else "B", input_tokens=90, output_tokens=10)
 """)
     mine = {"backend": "python", "function": f"{tmp_path}/mine.py:answer", "input_price": 1000, "output_price": 1000}
-    solvers = {"solver": [{"name": "vote", "samples": 3}, "zoom"]}
+    solvers = {"solver": [{"name": "vote", "samples": 3}, "zoom", "few_shot"]}
     keys = {"models.2": mine | {"name": "Mine", "samples": 2}, "experiments": [mine | {"name": "X", "sweep": solvers}]}
     keys["comparisons"] = [["Mine", "Random"]]
     status, said = moved("run", "--only", "04,13", "--set", *(f"{key}={json.dumps(x)}" for key, x in keys.items()))
@@ -140,16 +140,16 @@ def answer(request):
     direct = list(answers.values()).count("B") / len(answers)
     (pair,) = table("04_paired_tests").itertuples()
     assert (pair.first, pair.second, pair.n, pair.p_holm) == ("Mine", "Random", len(answers), pair.p)
-    assert list(table("13_lead_over_direct").lead) == pytest.approx([1 - direct] * 2, abs=1e-4)
+    assert list(table("13_lead_over_direct").lead) == pytest.approx([1 - direct] * 3, abs=1e-4)
     assert list(table("13_accuracy_by_votes").accuracy) == pytest.approx([direct, direct, 1], abs=1e-4)
-    assert list(table("13_accuracy_by_cost").dollars) == pytest.approx([0.1, 0.3, 0.2])
-    assert (tmp_path / "figures/small/13_zoom_turn_3.png").exists()
+    assert sorted(table("13_accuracy_by_cost").dollars) == pytest.approx([0.1, 0.1, 0.2, 0.3])
+    assert list(table("13_one_item").run) == ["X (vote of 3)", "X (zoom)", "X (3-shot)"]
 
     # With no confidence to draw, and a cap that leaves the direct run five requests.
     capped = mine | {"name": "Y", "solver": "zoom", "version": "new"}
-    capped["max_dollars"] = (0.3 + 0.2) * len(answers) + 0.55  # X has left the profile, so what it spent is Y's.
+    capped["max_dollars"] = (0.4 + 0.2) * len(answers) + 0.55  # X has left the profile, so what it spent is Y's.
     assert moved("run", "--only", "13", "--set", f"experiments={json.dumps([capped])}", "matcher.steps=0")[0] == 0
-    assert list(table("13_runs").n) == [5, len(answers)]
+    assert sorted(table("13_runs").n) == [5, len(answers)]
 
 
 def test_items_visit_every_junction_before_any_twice(profile):

@@ -1,4 +1,4 @@
-"""The probes: their geometry, and whether they find a planted fault and no other."""
+"""The probes: their geometry, and whether a planted fault shows under its own probe and no other."""
 
 import json
 
@@ -6,17 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import toy_town
-from fake_servers import completion, failure, serving
+from fake_servers import completion, serving
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from statsmodels.stats.multitest import multipletests
 from toy_town import Scripted, drawn_azimuth, mismatch, pixels
 
-from mapreason import InputError, evaluation, m2sv, params, stats
+from mapreason import InputError, evaluate, evaluation, m2sv, params, stats
 from mapreason.m2sv import Probing
 from mapreason.m2sv.geometry import angle_between
 from mapreason.m2sv.tasks.probe_kinds import CUE_CHANGES, PROBES
-from mapreason.m2sv.tasks.probes import _traced
 
 SAME_QUESTION = ["letters", "turn_90", "turn_180", "turn_270", "both_mirrored"]
 
@@ -62,9 +61,29 @@ def test_in_every_variant_each_arrow_is_drawn_on_its_own_road(tmp_path_factory, 
     assert by_probe["azimuths"]["north_up"] == row["azimuths"]
 
 
-def found(results):
-    findings = m2sv.probe_findings(results)
-    return set(findings["finding"][multipletests(findings["p"], method="holm")[0]])
+def probed(model, items, folder, **settings):
+    """The scores of each copy, with whether the same item was right when plain, and whether it got the same road."""
+    plain = m2sv.evaluate(model, items, folder).set_index("id")
+    scores = evaluate(model, m2sv.Probes(items, folder, Probing(**settings)).task(), folder)
+    before = plain.loc[scores["item"]].set_axis(scores.index)
+    return scores.assign(plain=before["correct"], same_road=scores["choice"] == before["pred"]).set_index("probe")
+
+
+def signs(scores):
+    """What notebook 11 tells its reader to look for."""
+    right, plain, kept = scores["correct"], scores["plain"]["other_view"], scores["same_road"].groupby("probe").mean()
+    contrasts = {
+        "uses the view": (plain, right["other_view"]),
+        "reads left and right": (plain, right["view_mirrored"]),
+        "swaps left and right": (right["view_mirrored"], plain),
+        "gains from heading-up maps": (right["heading_up"], right["north_up"]),
+    }
+    tests = stats.holm(pd.DataFrame([stats.comparison(*pair) for pair in contrasts.values()], list(contrasts)))
+    shown = dict((tests["lead"] > 0) & (tests["p_holm"] < 0.05)) | {
+        "follows the letter": kept["letters"] < 0.1 and kept["turn_180"] > 0.9,
+        "follows a direction on the page": kept["turn_180"] < 0.1 and kept["letters"] > 0.9,
+    }
+    return {sign for sign in shown if shown[sign]}
 
 
 @pytest.mark.slow
@@ -79,8 +98,9 @@ def found(results):
         ("silent", set()),
     ],
 )
-def test_a_planted_fault_is_found_and_no_other(town, fault, expected):
-    assert found(m2sv.Probes(*town).ask(Scripted(fault=fault))) == expected
+def test_a_planted_fault_shows_and_no_other(town, fault, expected):
+    only = ["other_view", "view_mirrored", "north_up", "heading_up", "letters", "turn_180"]
+    assert signs(probed(Scripted(fault=fault), *town, only=only)) == expected
 
 
 @pytest.mark.slow
@@ -94,34 +114,12 @@ def test_the_joint_fit_finds_the_planted_bias_and_no_other(town, fault, expected
 
 
 def test_a_sound_model_is_always_right_unless_its_evidence_is_taken_away(town):
-    results = m2sv.Probes(*town).ask(Scripted()).set_index("probe")
-    kept = results.loc[["plain", *SAME_QUESTION, "north_up", "heading_up", "vote"]]
-    assert len(kept) == 9 * 60 and kept["correct"].all() and kept["same_choice"].all()
+    results = probed(Scripted(), *town)
+    kept = results.loc[[*SAME_QUESTION, "north_up", "heading_up"]]
+    assert len(kept) == 7 * 60 and kept["correct"].all() and kept["same_road"].all()
     for control in ("map_only", "view_only", "other_view"):
         _, low, high = stats.accuracy(results["correct"][control])
         assert low < results["chance"].mean() < high
-
-
-@pytest.mark.slow
-def test_consistency_follows_the_road_and_not_the_letter(town):
-    same = m2sv.Probes(*town).ask(Scripted(fault="always A")).groupby("probe")["same_choice"].mean()
-    assert same["letters"] == 0 and (same[SAME_QUESTION[1:]] == 1).all()
-    assert not m2sv.Probes(*town).ask(Scripted(fault="silent"))["same_choice"].any()
-
-
-@pytest.mark.parametrize(
-    ("picks", "winner"), [("ABBC", "B"), ("ABBA", "A"), ("CBAA", "A"), ("-BC-", "B"), ("----", None), ("AAA!", "!")]
-)
-def test_the_vote_takes_the_commonest_road_and_then_the_least_turned(picks, winner):
-    results = pd.DataFrame({"probe": ["plain", "turn_90", "turn_180", "turn_270"], "id": "1", "answer": "A"})
-    results = results.assign(run="r", sample=np.nan, labels=[list("ABC")] * 4)
-    results["pred"] = pd.array([x if x.isalpha() else None for x in picks], dtype="str")
-    results["status"] = ["error" if x == "!" else "complete" for x in picks]
-    vote = _traced(results).iloc[-1]
-    if winner == "!":
-        assert vote["status"] == "error" and pd.isna(vote["correct"])
-    else:
-        assert (vote["choice"] if pd.notna(vote["choice"]) else None, vote["correct"]) == (winner, winner == "A")
 
 
 def test_a_borrowed_view_is_never_from_the_same_junction_and_does_not_depend_on_the_limit(town):
@@ -134,26 +132,26 @@ def test_a_borrowed_view_is_never_from_the_same_junction_and_does_not_depend_on_
 
 def test_probes_take_a_solver_repeats_and_shards(town, tmp_path):
     battery = m2sv.Probes(town[0], tmp_path, Probing(items=4, only=["letters", *SAME_QUESTION[1:4]]))
-    voted = battery.ask(Scripted(solver={"name": "vote", "samples": 2}))
-    assert len(voted) == 4 * 6 and voted["same_choice"].all()
-    twice = battery.ask(Scripted(samples=2))
-    assert len(twice) == 2 * 4 * 6 and twice["same_choice"].all() and twice["correct"].all()
+    voted = evaluate(Scripted(solver={"name": "vote", "samples": 2}), battery.task(), tmp_path)
+    twice = evaluate(Scripted(samples=2), battery.task(), tmp_path)
+    assert (len(voted), len(twice)) == (4 * 4, 2 * 4 * 4) and voted["correct"].all()
+    assert twice["choice"].equals(twice["item"].map(town[0].set_index("id")["answer"]))
     shards = [evaluation.evaluate_task(Scripted(), battery.task(), tmp_path, shard) for shard in ("1/2", "2/2")]
     assert sorted(pd.concat(shards)["id"]) == sorted(battery.task().items["id"])
     with pytest.raises(InputError, match="undoes a probe"):
-        battery.ask(Scripted(solver="heading_up"))
+        evaluate(Scripted(solver="heading_up"), battery.task(), tmp_path)
 
 
 def upside_down(items, context):
     return items.assign(image_sv=[context.draw(lambda image: image.rotate(180), x) for x in items["image_sv"]])
 
 
-def test_a_function_is_a_probe(town, tmp_path):
-    settings = Probing(only="upside_down", own={"function": upside_down, "expectation": "left and right"})
+def test_a_function_is_a_probe_and_runs_whichever_of_ours_are_chosen(town, tmp_path):
+    settings = Probing(only="letters", own={"function": upside_down, "expectation": "left and right"})
     battery = m2sv.Probes(town[0][:5], tmp_path, settings)
-    assert battery.expectations == {"upside_down": "left and right"}
-    right = battery.ask(Scripted()).groupby("probe")["correct"].mean()
-    assert right["plain"] == 1 and right["upside_down"] < 1
+    assert battery.expectations == {"letters": "no change", "upside_down": "left and right"}
+    right = evaluate(Scripted(), battery.task(), tmp_path).groupby("probe")["correct"].mean()
+    assert right["letters"] == 1 and right["upside_down"] < 1
 
 
 @pytest.mark.parametrize(
@@ -167,16 +165,16 @@ def test_a_function_is_a_probe(town, tmp_path):
 )
 def test_a_faulty_probe_is_refused_before_anything_is_asked(town, tmp_path, probe, message):
     with pytest.raises(InputError, match=message):
-        m2sv.Probes(town[0][:2], tmp_path, Probing(only="<lambda>", own=probe)).ask(Scripted())
+        m2sv.Probes(town[0][:2], tmp_path, Probing(only="<lambda>", own=probe)).task()
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.slow
 def test_burnt_in_arrows_skip_just_the_probes_that_need_the_base_map(town):
     battery = m2sv.Probes(town[0].drop(columns="image_base"), town[1])
     assert battery.names == ["map_only", "view_only", "other_view", "view_mirrored"]
     assert all("burnt in" in reason for reason in battery.skipped.values())
-    assert found(battery.ask(Scripted(fault="left-right swapped"))) == {"swaps left and right"}
+    scores = evaluate(Scripted(fault="left-right swapped"), battery.task(5), town[1])
+    assert scores["correct"][scores["probe"] == "view_mirrored"].all()
 
 
 @pytest.mark.slow
@@ -185,9 +183,9 @@ def test_a_served_model_pays_once_for_each_question_and_no_probe_is_scored(town,
         model = evaluation.OpenAIModel(model="m", base_url=server.url, limit=2)
         m2sv.save_scores(m2sv.evaluate(model, town[0], tmp_path), tmp_path, "zero_shot")
         before = m2sv.read_scores(tmp_path)
-        first = m2sv.Probes(town[0], tmp_path).ask(model)
+        first = evaluate(model, m2sv.Probes(town[0], tmp_path).task(3), tmp_path)
         images = {path: path.stat().st_mtime_ns for path in tmp_path.glob("probes/images/*")}
-        again = m2sv.Probes(town[0], tmp_path).ask(model)
+        again = evaluate(model, m2sv.Probes(town[0], tmp_path).task(3), tmp_path)
     assert len(server.seen) == 2 * (1 + len(PROBES) - len(CUE_CHANGES))
     assert again["reused"].all() and again["pred"].equals(first["pred"])
     assert images == {path: path.stat().st_mtime_ns for path in tmp_path.glob("probes/images/*")}
@@ -197,24 +195,11 @@ def test_a_served_model_pays_once_for_each_question_and_no_probe_is_scored(town,
     assert not any(name in json.dumps(each.body) for each in server.seen for name in ("turn_90", "view_mirrored"))
 
 
-@pytest.mark.slow
-def test_a_failed_request_gives_no_finding(town, tmp_path):
-    def respond(request):
-        return failure(500, "down") if "points up" in request.prompt else completion("A")
-
-    with serving(respond) as server:
-        model = evaluation.OpenAIModel(model="m", base_url=server.url, limit=3, attempts=1)
-        results = m2sv.Probes(town[0], tmp_path).ask(model)
-    failed = results[results["probe"] == "heading_up"]
-    assert failed["correct"].isna().all() and failed["same_choice"].isna().all()
-    finding = m2sv.probe_findings(results).set_index("finding").loc["gains from heading-up maps"]
-    assert finding["n"] == 0 and not finding["p"] < 1
-
-
 @pytest.mark.parametrize(
     ("given", "message"),
     [
         ({"probes": {"models": "Alway A"}}, "no run in `models` is called 'Alway A'; there are Random, Always A"),
+        ({"probes": {"photographs": "Alway A"}}, "probes.photographs: no run in `models` is called 'Alway A'"),
         ({"probes": {"only": ["turn_45"]}}, "probes.*only: unknown key 'turn_45'"),
         ({"failures": {"taggers": [{"backend": "random"}]}}, "a tagger must write its reply"),
         ({"failures": {"taggers": [{"backend": "openai"}]}}, "failures.taggers.0.model: Field required"),

@@ -1,11 +1,14 @@
 """The specialist, its compass, the twins and the controls. Most features here are each patch's mean colour."""
 
+import shutil
 import warnings
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
 import toy_town
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from osm_files import Town
@@ -177,6 +180,33 @@ def test_a_paid_model_is_not_warned_that_a_copy_was_bought_before(tmp_path, extr
         for each in (items, twins, m2sv.view_only(items, tmp_path), m2sv.shuffled(items)):
             mapreason.evaluate(model, m2sv.ArrowTask(each), tmp_path)
     assert evaluation.spending([model], tmp_path).spent.sum() == pytest.approx(4 * len(items) * 0.002)
+
+
+@pytest.mark.slow
+def test_notebook_16_asks_twins_and_controls_only_of_free_and_named_models(
+    tmp_path, settings, extracts, repository, monkeypatch
+):
+    """Its cells run in this process, where the network is a stand-in."""
+    monkeypatch.setattr(specialist, "_network_folder", lambda _: tmp_path / "network")
+    items, _ = build(folder := tmp_path / "data/mine", Snapshots(extracts, RENDERING))
+    (tmp_path / "mine.py").write_text("def answer(request):\n    return 'A'\n")
+    mine = [{"backend": "python", "function": f"{tmp_path}/mine.py:answer", "name": x} for x in ("Named", "Unnamed")]
+    profile = {"extracts": [str(shutil.copy(extracts["Town"], tmp_path / "Town.osm"))], "matcher": {"steps": 0}}
+    profile |= {"rendering": {"size": 96, "workers": 1}, "models": [{"backend": "random"}, *mine]}
+    (folder / "profile.yml").write_text(yaml.safe_dump(profile | {"probes": {"photographs": "Named"}}))
+
+    variables = {"display": print}
+    for cell in nbformat.read(repository / "notebooks/16_photographs.ipynb", 4).cells:
+        if "parameters" in cell.metadata.get("tags", ()):
+            variables |= {"profile": "mine", "out": str(tmp_path)}
+        elif cell.cell_type == "code":
+            exec(cell.source, variables)
+
+    table = pd.read_csv(tmp_path / "figures/mine/photographs.csv")
+    asked = table["run"].str.replace(r" \(.*", "", regex=True).value_counts()
+    assert list(asked[["Random", "Named", "Unnamed"]]) == [4, 4, 1] and set(table["n"]) == {len(items)}
+    right = table.set_index(["run", "source"])["accuracy"]
+    assert right["Specialist, untrained"].min() == 1 and right["Specialist, untrained (shuffled)"].max() < 1
 
 
 @given(st.integers(0, 359), st.integers(-400, 400))

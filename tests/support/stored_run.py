@@ -122,7 +122,9 @@ def matcher(folder):
 
 def probes(folder):
     run = profile(folder)
-    return columns(m2sv.Probes(items(folder), folder, run.probes).ask(run.models[-1]), "probe", "choice", "reused")
+    plain = m2sv.evaluate(run.models[-1], items(folder).head(run.probes.items), folder)
+    copies = mapreason.evaluate(run.models[-1], m2sv.Probes(items(folder), folder, run.probes).task(), folder)
+    return columns(pd.concat([plain.assign(probe="plain", choice=plain["pred"]), copies]), "probe", "choice", "reused")
 
 
 def tags(folder):

@@ -61,7 +61,7 @@ from .tasks.locate import Locate
 from .tasks.locate_answers import parse_pose
 from .tasks.locate_items import read_photographs
 from .tasks.probe_kinds import PROBES
-from .tasks.probes import Probes, probe_findings, redraw
+from .tasks.probes import Probes, redraw
 from .tasks.skills import Ladder, LadderTask, Teaching, augment, with_difficulty
 from .traces import (
     choose_traces,
@@ -146,7 +146,6 @@ __all__ = [
     "parse_answer",
     "parse_pose",
     "plan_extraction",
-    "probe_findings",
     "public_ids",
     "read_blueprint",
     "read_dataset",

@@ -1,7 +1,6 @@
-"""Probes: making changed copies of items, and asking a model them."""
+"""Probes: changed copies of items, as a task."""
 
-import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import cached_property
 from itertools import groupby
@@ -14,20 +13,18 @@ from PIL import Image
 from ..._io.errors import InputError
 from ..._io.files import fingerprint
 from ..._io.own_code import describe_error, load_function
-from ...evaluation import Drawings, Model, as_model, evaluate_task
+from ...evaluation import Drawings, Model
 from ...osm import Cues
-from ...stats import comparison
 from ..blueprint import read_blueprint
 from ..dataset_card import is_whole
 from ..dataset_images import Job, Workers, image_names
-from ..geometry import angle_between
 from ..imagery.arrows import ARROWS_VERSION
 from ..imagery.base import Item
 from ..imagery.rendered import RenderedImagery
 from ..matcher import EXTRA_BLUEPRINT, for_extra_views
 from ..settings import OwnProbe, Probing
 from .arrows import ArrowTask, Prompt, unseen
-from .probe_kinds import CUE_CHANGES, PROBES, TURNS, Context, idle_probes
+from .probe_kinds import CUE_CHANGES, PROBES, Context, idle_probes
 
 # The items of a drawn benchmark, drawn again with a cue changed and all else held.
 
@@ -133,13 +130,6 @@ AID_PROMPTS = {
         "heading_up", _AID_PROMPT.replace("ORIENTATION", "Each map is turned so its arrow points up.")
     ),
 }
-COLUMNS = [
-    *("dataset", "source", "run", "model", "prompt", "scoring", "image_size"),
-    *("probe", "id", "sample", "cluster", "chance", "azimuths", "labels"),
-    *("answer", "status", "error", "raw", "pred", "correct", "dollars", "reused"),
-]
-# A sample of a changed copy is paired with the same sample of the plain item.
-PAIR = ["run", "id", "sample"]
 
 
 class MapDrawings(Drawings):
@@ -159,7 +149,10 @@ class MapDrawings(Drawings):
 
 
 class ProbeTask(ArrowTask):
-    """The changed `copies` of the items of a `plain` task. Each has its `probe`, and its original's id as `item`."""
+    """The changed `copies` of the items of a `plain` task. Each has its `probe`, and its original's id as `item`.
+
+    Scores also have `choice`: the chosen road, by the letter that it has in the original.
+    """
 
     logs = "probes/predictions"
     summary = "Each probe asks m2sv items [@shin2026m2sv] again with one thing changed, such as a mirrored view."
@@ -190,12 +183,24 @@ class ProbeTask(ArrowTask):
     def manifest(self, model: Model) -> dict[str, Any]:
         return super().manifest(model) | {"probes": list(self.items["probe"].unique())}
 
+    def grade(self, replies: pd.DataFrame, folder: Path) -> pd.DataFrame:
+        graded = super().grade(replies, folder)
+        choices = list(map(_road, graded["pred"], graded["labels"], graded["plain_labels"]))
+        return graded.assign(choice=pd.array(choices, dtype="str"))
+
     def left_out_of_scores(self) -> list[str]:
         return [column for column in super().left_out_of_scores() if column not in ("probe", "item")]
 
 
+def _road(letter: Any, labels: Any, plain_labels: Any) -> Any:
+    """The letter that the chosen arrow has in the plain item."""
+    if pd.isna(letter) or not pd.api.types.is_list_like(labels):
+        return letter
+    return dict(zip(labels, plain_labels, strict=False)).get(letter)
+
+
 class Probes:
-    """The probes of `items`, with their images and replies kept in a run's `folder`.
+    """The probes of `items`, with their images kept in a run's `folder`. `task()` is what a model is asked.
 
     `names` are those that can be made, and `skipped` says why each of the others cannot. `expectations` says of each
     what it should do to the answer. With the `imagery` that drew the items, there is also a probe for each change of
@@ -216,7 +221,7 @@ class Probes:
         self._own = {probe.name: probe for probe in settings.own}
         self._redrawing = None
         known = PROBES | self._own
-        wanted = [name for name in known if name in (settings.only or known)]
+        wanted = [name for name in known if name in (settings.only or known) or name in self._own]
         self.skipped = {name: reason for name in wanted if (reason := _obstacle(name, self._items))}
 
         cues = [name for name in wanted if name in CUE_CHANGES]
@@ -247,9 +252,10 @@ class Probes:
                 copies = PROBES[name].change(originals, Context(ours.add, self._seed, others, self._redrawing))
             if "images" not in copies:
                 copies["images"] = [list(pair) for pair in zip(copies["image_map"], copies["image_sv"], strict=True)]
-            parts.append(copies.assign(id=copies["id"] + f"/{name}", item=copies["id"], probe=name))
+            copies = copies.assign(item=copies["id"], probe=name, plain_labels=originals["labels"])
+            parts.append(copies.assign(id=copies["id"] + f"/{name}"))
         if not parts:
-            return originals.iloc[:0].assign(images=None, item="", probe="")
+            return originals.iloc[:0].assign(images=None, item="", probe="", plain_labels=None)
         if not dry_run:
             ours.make()
             if self._redrawing:
@@ -260,22 +266,6 @@ class Probes:
     def task(self, count: int | None = None, prompt: Path | str | None = None, dry_run: bool = False) -> ProbeTask:
         """The `variants` of the first `count` items, or else of as many as the settings say, as a task."""
         return ProbeTask(self.variants(count or self._count, dry_run), ArrowTask(self._items, prompt))
-
-    def ask(self, model: Model | Callable, prompt: Path | str | None = None) -> pd.DataFrame:
-        """A row for each item, `sample` and `probe`, among them "plain" and, with all the turns, their "vote".
-
-        `choice` is the chosen road, by the letter that it has in the plain item, and `same_choice` whether that is the
-        plain run's. Plain replies come from the model's usual log, so none is paid for twice.
-        """
-        model = as_model(model)
-        count = min(self._count, model.limit or self._count)
-        changed = evaluate_task(model, self.task(count, prompt), self._folder)
-        plain = evaluate_task(model, ArrowTask(self._items.iloc[:count], prompt), self._folder)
-        parts = [plain.assign(probe="plain")]
-        if len(changed):
-            parts.append(changed.assign(id=changed["item"], dataset=plain["dataset"].iloc[0]))
-        results = pd.concat(parts, ignore_index=True).reindex(columns=COLUMNS)
-        return _traced(results)
 
 
 def _obstacle(name: str, items: pd.DataFrame) -> str:
@@ -308,93 +298,3 @@ def _changed_by(probe: OwnProbe, originals: pd.DataFrame, context: Context) -> p
         if row.answer not in row.options:
             raise InputError(f"the probe {probe.name} gives item {row.id} an answer that is none of its options")
     return copies.set_axis(originals.index)
-
-
-# Reading faults from how a model's choices move.
-
-FINDINGS = ["run", "finding", "n", "unknown", "for_it", "against_it", "p", "lead", "low", "high", "interval"]
-
-
-def _traced(results: pd.DataFrame) -> pd.DataFrame:
-    """`results` with each `choice` and `same_choice`, and with the vote."""
-    plain = results[results["probe"] == "plain"]
-    before = results[PAIR].merge(plain, on=PAIR, how="left")
-    choices = map(_road, results["pred"], results["labels"], before["labels"])
-    results = results.assign(choice=pd.array(list(choices), dtype="str"))
-    if set(TURNS) <= set(results["probe"]):
-        results = pd.concat([results, _vote(results)], ignore_index=True)
-        before = results[PAIR].merge(plain, on=PAIR, how="left")
-    failed = (results["status"] == "error") | (before["status"] == "error")
-    same = results["choice"] == before["pred"]
-    return results.assign(same_choice=same.astype("boolean").mask(failed))
-
-
-def _road(letter: Any, labels: Any, plain_labels: Any) -> Any:
-    """The letter that the chosen arrow has in the plain item."""
-    if pd.isna(letter) or not pd.api.types.is_list_like(labels):
-        return letter
-    return dict(zip(labels, plain_labels, strict=False)).get(letter)
-
-
-def _vote(results: pd.DataFrame) -> pd.DataFrame:
-    """The road chosen most often over the four turns. A tie goes to the choice made with the least turning."""
-    voters = results[results["probe"].isin(["plain", *TURNS])].groupby(PAIR, sort=False, dropna=False)
-    cast = [choices.dropna() for _, choices in voters["choice"]]
-    winners = pd.array([statistics.mode(choices) if len(choices) else None for choices in cast], dtype="str")
-    failed = voters["status"].agg(lambda statuses: (statuses == "error").any()).to_numpy(bool)
-    vote = results[results["probe"] == "plain"].assign(probe="vote", raw="", dollars=float("nan"), reused=True)
-    vote = vote.assign(pred=winners, choice=winners, status=["error" if each else "complete" for each in failed])
-    return vote.assign(correct=(vote["choice"] == vote["answer"]).astype("boolean").mask(failed))
-
-
-def probe_findings(results: pd.DataFrame) -> pd.DataFrame:
-    """Each fault or skill that the probes can tell, as a paired test over the rows of `Probes.ask`.
-
-    `for_it` and `against_it` count the cases that point each way. `p` is two-sided and not yet corrected, but is 1
-    unless more cases are for the finding than against it. `lead` is the share for it less the share against
-    it, with its 95% interval. A case with a failed request is `unknown`, and may point either way.
-    """
-    rows = []
-    for run, answers in results.groupby("run", sort=False):
-        for finding, cases in _evidence(answers):
-            if len(cases):
-                row = comparison(cases["yes"], cases["no"], cases["cluster"])
-                row |= {"run": run, "finding": finding, "for_it": row["only_first"], "against_it": row["only_second"]}
-                if not row["lead"] > 0 and pd.notna(row["p"]):
-                    row["p"] = 1.0
-                rows.append(row)
-    return pd.DataFrame(rows, columns=FINDINGS)
-
-
-def _evidence(answers: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    def paired(probes: Sequence[str], against: str = "plain") -> pd.DataFrame:
-        before = answers[answers["probe"] == against].drop(columns="cluster")
-        both = answers[answers["probe"].isin(probes)].merge(before, on=PAIR, suffixes=("", "_before"))
-        return both.assign(failed=(both["status"] == "error") | (both["status_before"] == "error"))
-
-    both = paired(["letters"])
-    same_letter = (both["pred"] == both["pred_before"]).astype("boolean").mask(both["failed"])
-    yield "follows the letter", both.assign(yes=same_letter, no=both["same_choice"])
-    both = paired(list(TURNS))
-    picked = both.dropna(subset=["pred", "pred_before"])
-    both = both.assign(yes=pd.Series(_same_direction(picked), picked.index, "boolean"), no=both["same_choice"])
-    yield "follows a direction on the page", both[both["yes"].notna() | both["failed"]]
-    for finding, probe, against in (
-        ("uses the view", "plain", "other_view"),
-        ("reads left and right", "plain", "view_mirrored"),
-        ("swaps left and right", "view_mirrored", "plain"),
-        ("gains from heading-up maps", "heading_up", "north_up"),
-        ("gains from a vote", "vote", "plain"),
-    ):
-        both = paired([probe], against)
-        yield finding, both.assign(yes=both["correct"], no=both["correct_before"])
-
-
-def _same_direction(both: pd.DataFrame) -> list[bool]:
-    """Whether each pick is the arrow that now points most nearly as the plain pick did."""
-    same = []
-    for row in both.itertuples():
-        before = row.azimuths_before[list(row.labels_before).index(row.pred_before)]
-        turns = {letter: angle_between(x, before) for letter, x in zip(row.labels, row.azimuths, strict=True)}
-        same.append(turns[row.pred] <= min(turns.values()) + 1e-6)
-    return same
