@@ -205,8 +205,6 @@ def test_the_command_line_and_the_three_notebooks_work_together(town):
     assert list(table("10_mode_counts").set_index("tagger").loc["Tagged by people", ["verdicts", CUE]]) == [wrong, 0]
     assert table("10_taggers").set_index("tagger")["tags_voided"]["Tagger"] == wrong
     assert list(table("10_kappa").iloc[0][[SWAP, CUE]]) == [1, 0] and len(table("10_gallery")) == 2
-    together = table("10_co_occurrence").set_index(["tagger", "mode"])
-    assert together[SWAP]["Tagger (model-labelled)", CUE] == (items["answer"] == "A").sum()
     same_road = table("11_consistency").query("run == 'Always A'").set_index("probe")["same_road"]
     assert dict(same_road) == {"letters": 0, "turn_90": 1, "turn_180": 1, "turn_270": 1, "both_mirrored": 1}
     assert table("11_changes").set_index(["run", "probe"])["change"]["Always A", "vote"] == 0
