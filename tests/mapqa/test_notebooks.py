@@ -13,7 +13,7 @@ from fake_servers import completion, passing_the_proof, serving
 from PIL import Image
 from study_support import Visitor
 
-from mapreason import InputError, mapqa, params, runner, study
+from mapreason import InputError, mapqa, params, plots, runner, study
 from mapreason._pipeline.plan import make_plan
 from mapreason.mapqa.people import ANSWERS, RATINGS
 from mapreason.runner import check_inputs
@@ -111,7 +111,7 @@ def figures(profile):
 
 def test_the_leaderboard_holds_raw_verdicts_and_people_settle_what_the_judge_could_not(figures):
     board = pd.read_csv(figures / "leaderboard.csv").set_index("run", drop=False)
-    assert " ".join(board.columns) == LEADERBOARD
+    assert " ".join(board.columns) == f"{LEADERBOARD} note"
     assert board.loc["two, tiles", ["n", "clusters", "accuracy", "scoring"]].tolist() == [
         60,
         12,
@@ -132,10 +132,17 @@ def test_peoples_verdicts_correct_the_lenient_judge(figures):
 
 
 def test_every_table_and_figure_of_the_paper_is_made(figures, profile):
-    names = "table2_people_by_topic table3_by_origin table4_by_topic table4_by_skill figure5_leaderboard figure6_size"
-    assert {f"23_{name}" for name in f"{names} figure7_tokens figure8_difficulty".split()} <= {
-        path.stem for path in figures.glob("*.png")
-    }
+    drawn = (
+        "20_example_image_1 20_figure2_overview 21_sent_as_tiles 23_table2_people_by_topic 23_table3_by_origin "
+        "23_table4_by_topic 23_table4_by_skill 23_figure5_leaderboard 23_overview_as_published 23_figure6_size "
+        "23_figure6_as_published 23_figure7_tokens 23_figure8_difficulty"
+    )
+    assert set(drawn.split()) <= {path.stem for path in figures.glob("*.png")}
+    tables = "20_table1 20_table5 20_table6 23_table2_as_published 23_table3_by_images 23_tables3_4_as_published"
+    for name in tables.split():
+        assert len(pd.read_csv(figures / f"{name}.csv")), name
+    scales = pd.read_csv(figures / "21_scale_by_view.csv")
+    assert (scales.least_scale == 1).all() and (scales.questions == QUESTIONS).all()
     assert pd.read_csv(figures / "23_figure7_tokens.csv").tokens.tolist() == [1009, 2009, 3009, 4009]
     levels = pd.read_csv(figures / "23_figure8_difficulty.csv").query("run == 'two, tiles' and n == 12")
     assert dict(zip(levels.bin, levels.accuracy, strict=True)) == {
@@ -159,15 +166,48 @@ def test_each_paired_difference_has_an_interval(figures):
 
 
 def test_zooming_is_set_against_the_same_models_tiles(figures):
-    (row,) = pd.read_csv(figures / "23_zoom_against_tiles.csv").itertuples()
-    assert (row.first, row.second, row.n, row.lead, row.calls, row.tokens) == (
-        "two, zoom",
-        "two, tiles",
-        20,
-        0,
-        1,
-        2009,
-    )
+    pair = pd.read_csv(figures / "23_paired_tests.csv").set_index(["first", "second"]).loc["two, tiles"]
+    assert pair.loc["two, zoom", ["n", "lead"]].tolist() == [20, 0]
+    usage = pd.read_csv(figures / "21_usage_by_view.csv").set_index("run")
+    assert usage.loc["two, zoom", ["n", "calls", "input_tokens"]].tolist() == [20, 1, 2000]
+
+
+@pytest.fixture
+def analysed(figures, profile, repository, tmp_path, monkeypatch):
+    """The files that notebook 23's code saves, in this process, for a changed copy of the scores."""
+    data = shutil.copytree(profile.parent, tmp_path, ignore=shutil.ignore_patterns("figures"), dirs_exist_ok=True)
+    data /= "data/piers"
+
+    def analyse(change):
+        mapqa.save_scores(change(mapqa.read_scores(data)), data, {})
+        scope = {}
+        for cell in nbformat.read(repository / "notebooks/23_mapqa_analysis.ipynb", 4).cells:
+            if cell.cell_type == "code":
+                exec(cell.source, scope)
+            if "parameters" in cell.metadata.get("tags", []):
+                scope |= {"profile": "piers", "out": tmp_path}
+        return tmp_path / "figures/piers"
+
+    monkeypatch.setattr(plots.Figures, "save", lambda self, figure, *_, **__: plots.plt.close(figure))  # It is slow.
+    with pd.option_context("display.max_rows", 60):
+        yield analyse
+
+
+@pytest.mark.parametrize(("run", "is_split"), [("two, blind", False), ("three, tiles", True)])
+def test_scores_are_split_only_if_some_run_beats_guessing(analysed, run, is_split):
+    saved = analysed(lambda scores: scores[scores.run == run].assign(view="tiles"))
+    assert (saved / "23_table4_by_topic.csv").exists() == is_split
+
+
+def test_only_a_run_on_all_of_the_authors_questions_stands_beside_their_leaderboard(analysed):
+    def on_the_release(scores):
+        whole = pd.concat(scores.query("run == 'two, tiles'").assign(copy=copy) for copy in "abcdefghi")
+        whole = whole.assign(id=whole.id + whole.pop("copy"), dataset="mapqa-eval-500")
+        return pd.concat([whole, whole.head(498).assign(run="part, tiles", model="part")], ignore_index=True)
+
+    beside = pd.read_csv(analysed(on_the_release) / "23_beside_eval_500_leaderboard.csv")
+    assert beside.query("source != 'published'").run.tolist() == ["two, tiles"]
+    assert len(beside) == 1 + len(params.published("mapqa_eval_500"))
 
 
 def test_no_model_or_judge_is_asked_twice(figures, server):
