@@ -94,6 +94,8 @@ def _run(options: argparse.Namespace) -> int:
     if options.dry_run:
         print(runner.dry_run(*arguments))
         return 0
+    # On import, jsonschema would have this optional package build a parser. That takes seconds, and no run uses it.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     try:
         runner.run(*arguments)
     except runner.NotebookError as error:
