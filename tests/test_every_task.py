@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 import small_project
-from study_support import Visitor, join
+from scripted_crowd import CROWD, answer_by_habit
 
 import mapreason
 from mapreason import evaluation, m2sv, mapqa, stats, study, tasks
@@ -71,30 +71,13 @@ def test_a_task_takes_everything(shipped, name, tmp_path):
     assert all(item["images"] and all(item["images"]) for item in pack.part(0))
 
 
-# The responses of two kinds of people, for each kind of task. Every question in text has the answer "mill".
-RESPONSES = {
-    "choice": ["A", "B"],
-    "text": [{"answer": answer, "flags": [], "why": ""} for answer in ("mill", "pond")],
-    "position": [{"x": x, "y": 0.5, "heading": 90} for x in (0.5, 0.1)],
-}
-CROWD = {"id_parameter": "PROLIFIC_PID", "completion_url": "https://example.org/done"}
-
-
 @pytest.mark.parametrize("is_crowd", [False, True], ids=["colleagues", "crowd"])
 @pytest.mark.parametrize("name", ["arrows", "locate", "mapqa", "file"])
 def test_several_people_answer_the_same_items(shipped, name, is_crowd, tmp_path):
     task, people = shipped[name], 6 if is_crowd else 2
     task = task.with_items(task.items_for_people()[:6])
     size = len(task.items)
-    few_each = {"crowd": CROWD, "per_person": size // 2} if is_crowd else {}
-    settings = study.Study(port=0, practice=0, **few_each)
-    with study.serve(study.form_for(task, settings, tmp_path), study.database_of(task, tmp_path), settings) as page:
-        for number in range(people + 1):
-            visitor = join(page, f"worker{number}") if is_crowd else Visitor(page.url, f"worker{number}")
-            while (turn := visitor.deal())["turn"] is not None:
-                assert visitor.answer(turn, RESPONSES[task.kind][number % 2]).status == 200
-                if number == people:
-                    break
+    answer_by_habit(task, tmp_path, people, **({"crowd": CROWD, "per_person": size // 2} if is_crowd else {}))
     assert study.left_out(task, tmp_path).reason.to_dict() == {f"Volunteer P{people + 1}": "did not finish"}
 
     answers = study.counted_scores(task, tmp_path)
@@ -116,7 +99,7 @@ def test_several_people_answer_the_same_items(shipped, name, is_crowd, tmp_path)
         own = stats.accuracy_table(answers, ["run"]).iloc[0]
         assert list(board.loc["Crowd", ["low", "high"]]) == pytest.approx([own.low, own.high], nan_ok=True)
         assert (own.interval == "people and items") == (own.clusters >= 5)
-        assert board.note["Crowd"].endswith("6 people; 1 more left out")
+        assert board.note["Crowd"].endswith("6 people; 1 of 7 people left out")
         lead = stats.compare_runs(model, saved.scores[saved.scores.run == "Crowd"])
         assert (lead["n"], lead["interval"]) == (size, own.interval)
         assert lead["lead"] == pytest.approx(1 - own.accuracy)

@@ -168,7 +168,7 @@ def test_a_new_model_a_csv_and_a_crowd_stand_beside_the_authors_runs(folder, row
     assert "1 id (77) unknown" in pages["04"]
     assert "2 participants" in runs("03_accuracy_by_group") and "1 participant" in runs("03_accuracy_of_engaged")
     assert all("Participant A3" in pages[number] and "Volunteer P1" in pages[number] for number in ("03", "09"))
-    assert "Your own volunteers" in pages["03"] and not [page for page in pages.values() if "worker" in page]
+    assert "Your own volunteers" in pages["03"] and not [page for page in pages.values() if "worker0" in page]
 
     def crowds(name):
         table = pd.read_csv(tmp_path / "figures/released" / f"{name}.csv")

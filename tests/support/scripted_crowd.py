@@ -1,4 +1,4 @@
-"""Scripted people who take an m2sv study through its real server."""
+"""Scripted people who take a study through its real server."""
 
 import json
 import sqlite3
@@ -10,6 +10,24 @@ from study_support import Visitor, join
 from mapreason import study
 
 CROWD = {"id_parameter": "PROLIFIC_PID", "completion_url": "https://example.org/done"}
+# The responses of two kinds of people, for each kind of task.
+RESPONSES = {
+    "choice": ["A", "B"],
+    "text": [{"answer": answer, "flags": [], "why": ""} for answer in ("mill", "pond")],
+    "position": [{"x": x, "y": 0.5, "heading": 90} for x in (0.5, 0.1)],
+}
+
+
+def answer_by_habit(task, folder, people, responses=None, **settings):
+    """Of so many `people`, every other one always gives the same response. One more leaves after an item."""
+    settings, responses = study.Study(port=0, practice=0, **settings), responses or RESPONSES[task.kind]
+    with study.serve(study.form_for(task, settings, folder), study.database_of(task, folder), settings) as page:
+        for number in range(people + 1):
+            visitor = join(page, f"worker{number}") if settings.crowd else Visitor(page.url, f"worker{number}")
+            while (turn := visitor.deal())["turn"] is not None:
+                assert visitor.answer(turn, responses[number % 2]).status == 200
+                if number == people:
+                    break
 
 
 def take_study(task, folder, skills, **settings):

@@ -6,8 +6,10 @@ import re
 import pandas as pd
 import pytest
 from PIL import Image
+from scripted_crowd import CROWD, answer_by_habit
 
 from mapreason import InputError, evaluation, runner, tasks
+from mapreason._pipeline.plan import make_plan
 
 ROWS = [
     {"id": f"q{i}", "query": f"Q{i}", "image": "river.png", "options": ["x", "y", "z"], "label": i % 3, "topic": "t"}
@@ -90,7 +92,8 @@ def test_the_manuals_profile_reaches_the_leaderboard_with_a_number_task_and_impo
     (tmp_path / "signs.csv").write_text(re.search(r"(?s)```csv\n(.*?)```", page)[1])
     (tmp_path / "my_model.py").write_text(re.search(r"(?s)```python\n(.*?)```", page)[1])
     (tmp_path / "signs.yml").write_text(re.search(r"(?s)```yaml\n(.*?)```", page)[1])
-    rows = {"question": "How many metres?", "image": "river.png", "answer": range(10, 130, 10), "cluster": range(12)}
+    questions = [f"How many metres wide is river {name}?" for name in "ABCDEFGHIJKL"]
+    rows = {"question": questions, "image": "river.png", "answer": range(10, 130, 10), "cluster": range(12)}
     pd.DataFrame(rows).assign(side=["left", "right"] * 6).to_csv("far.csv")
     (tmp_path / "mine.py").write_text("def guess(request):\n    return '0.1 km' if request.images else 'B'\n")
     (tmp_path / "theirs.csv").write_text("id,prediction\n1,B\n2,A\n")
@@ -99,7 +102,17 @@ def test_the_manuals_profile_reaches_the_leaderboard_with_a_number_task_and_impo
         "models.1={name: mine, backend: python, function: 'mine.py:guess'}",
         "predictions=[{path: theirs.csv, dataset: signs}]",
     ]
+    run = make_plan("signs.yml", changes=changes, out=str(tmp_path)).run
+    signs, far = (tasks.load(entry, run.data) for entry in run.tasks)
+    answer_by_habit(signs, run.data, 2)
+    guesses = [{"answer": answer, "flags": [], "why": ""} for answer in ("10", "500")]
+    answer_by_habit(far, run.data, 6, guesses, crowd=CROWD, per_person=6)
     runner.run("signs.yml", None, changes, str(tmp_path))
+    people = pd.read_csv("figures/signs/leaderboard.csv").query("scoring == 'person'").set_index("run")
+    assert people.n.to_dict() == {"Volunteer P1": 2, "Volunteer P2": 2, "Crowd": 12}
+    assert people.note["Crowd"] == "6 people; 1 of 7 people left out"
+    pairs = pd.read_csv("figures/signs/30_pairs.csv").query("'Crowd' in first or 'Crowd' in second")
+    assert set(pairs.interval) == {"people and items"}
     board = pd.read_csv("figures/signs/leaderboard.csv").set_index(["dataset", "run"]).accuracy
     assert [board["signs", run] for run in ("My model", "theirs", "mine, no image")] == [0.5, 1, 0.5]
     assert (board["far", "mine"], board["far", evaluation.MOST_COMMON]) == pytest.approx((2 / 12, 3 / 12))

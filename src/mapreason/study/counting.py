@@ -29,7 +29,7 @@ def counted_scores(
         if (own["crowd"] | own["few_each"]).any():
             rows = pool_people(rows, "Crowd" if number == 1 else f"Crowd S{number}", is_crowd=True)
             if dropped := (own["left_out"] != "").sum():
-                rows["note"] = f"{dropped:,} more left out"
+                rows["note"] = f"{dropped:,} of {len(own):,} people left out"
         runs.append(rows)
     return combine(runs)
 
