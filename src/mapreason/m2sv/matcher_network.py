@@ -1,6 +1,7 @@
 """The matcher's two small networks, their training, and the back end that answers with them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -48,6 +49,18 @@ def _encode(network: nn.Module, samples: torch.Tensor) -> torch.Tensor:
     return functional.normalize(network(samples.contiguous(memory_format=torch.channels_last)), dim=1)
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Sums come out differently on more threads, and so would the weights. Threads also stall on a busy machine."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@_one_thread()
 def fit(
     items: pd.DataFrame, steps: int, fov: float, seed: int, detail: Detail
 ) -> tuple[dict[str, np.ndarray], list[float]]:
