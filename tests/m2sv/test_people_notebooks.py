@@ -1,4 +1,4 @@
-"""What notebooks 03, 09 and 10 make of answers from the study page. Their cells run here without a kernel."""
+"""What notebooks 03, 09, 10 and 14 make of answers from the study page. Their cells run here without a kernel."""
 
 from types import SimpleNamespace
 
@@ -6,10 +6,11 @@ import matplotlib.pyplot as plt
 import nbformat
 import pandas as pd
 import pytest
+import small_project
 import toy_town
-from scripted_crowd import CROWD, take_study
+from scripted_crowd import CROWD, answer_by_habit, take_study
 
-from mapreason import evaluation, m2sv, notebook, params, plots, study
+from mapreason import evaluation, m2sv, notebook, osm, params, plots, study
 
 pytestmark = pytest.mark.slow
 
@@ -32,16 +33,17 @@ def analyse(tmp_path, repository, monkeypatch):
     def stop(reason):
         raise StoppedError(reason)
 
-    def run(number, expert="Expert"):
+    def run(number, expert="Expert", profile=None):
         usual, tables = params.Run(analysis={"expert": expert, "min_bin": 5}), {}
         settings = SimpleNamespace(data=tmp_path, cache=tmp_path, release="", builds_benchmark=True, seed=0)
         vars(settings).update(study=usual.study, analysis=usual.analysis, failures=usual.failures)
         figures = SimpleNamespace(
             table=lambda table, name: tables.setdefault(name, table),
             save=lambda figure, name, table, *_, **__: tables.setdefault(name, table),
+            headline=lambda table, name: tables.setdefault(name, table),
             picture=lambda *_, **__: None,
         )
-        stand_ins = {"begin": lambda *_: (settings, figures), "stop": stop, "command": lambda *_, **__: ""}
+        stand_ins = {"begin": lambda *_: (profile or settings, figures), "stop": stop, "command": lambda *_, **__: ""}
         for name, stand_in in stand_ins.items():
             monkeypatch.setattr(notebook, name, stand_in)
         monkeypatch.setattr(plots, "show", lambda table: None)
@@ -111,3 +113,21 @@ def test_a_study_of_earlier_images_stays_whole_and_never_stands_beside_a_model(t
     task = m2sv.ArrowTask(redrawn)
     assert study.counted_scores(task, tmp_path).dataset.value_counts().to_dict() == {items.dataset[0]: 2 * 13}
     assert study.left_out(task, tmp_path).to_numpy().tolist() == [[3, "answered earlier images"]] * 2
+
+
+def test_colleagues_and_a_crowd_find_the_camera(tmp_path, analyse):
+    locate = {"widths_m": [100, 200], "cameras": 12, "min_buildings": 0, "models": []}
+    given = {"extracts": [small_project.EXTRACT], "rendering": small_project.RENDERING, "locate": locate, "models": []}
+    run = params.load("quickstart", out=tmp_path, **given)
+    files = osm.gather_extracts(run.extracts, [], run.cache, run.sampling)
+    task = m2sv.Locate(run.data, files, run.locate, run.rendering, run.imagery, run.cache, run.seed)
+    answer_by_habit(task, run.data, 2)
+    answer_by_habit(task, run.data, 8, new=True, crowd=CROWD, per_person=9)
+    tables = analyse("14", profile=run)
+    people = {"Volunteer P1", "Volunteer P2", "Crowd S2"}
+    counts = tables["pose_recall"].groupby("run").n.sum()
+    assert counts.filter(regex="Volunteer|Crowd").to_dict() == dict.fromkeys(people, 12)
+    assert people <= set(tables["paired_tests"]["first"])
+    for name, column in {"locate": "run", "median_error": "run", "paired_tests": "first"}.items():
+        kinds = set(tables[name].interval[tables[name][column] == "Crowd S2"])
+        assert "people and items" in kinds and not kinds & {"clustered", "independent items"}, name

@@ -11,7 +11,8 @@ import yaml
 from curation_support import answering_task
 from fake_servers import completion, passing_the_proof, serving
 from PIL import Image
-from study_support import Visitor
+from scripted_crowd import CROWD
+from study_support import Visitor, join
 
 from mapreason import InputError, mapqa, params, plots, runner, study
 from mapreason._pipeline.plan import make_plan
@@ -90,7 +91,7 @@ def profile(server, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def figures(profile):
-    """The figures once people have answered some questions and rated every reply."""
+    """The figures once two colleagues and then a crowd have answered some questions, and every reply is rated."""
     data, page = profile.parent / "data/piers", study.Study(port=0)
     tasks = {
         ANSWERS: answering_task(data, mapqa.load_questions(data).head(24)),
@@ -105,6 +106,15 @@ def figures(profile):
                     verdict = "right" if json.dumps(turn).count(right) == 2 else "wrong"
                     response = verdict if database == RATINGS else {"answer": right, "flags": [], "why": ""}
                     assert visitor.answer(turn, response).status == 200
+    crowd = study.Study(port=0, crowd=CROWD, per_person=8)
+    with study.serve(tasks[ANSWERS], data / ANSWERS, crowd, new=True) as serving_page:
+        leaver = join(serving_page, "leaver")
+        assert leaver.answer(leaver.deal(), {"answer": "a dock", "flags": [], "why": ""}).status == 200
+        for number in range(6):
+            visitor = join(serving_page, f"worker{number}")
+            while (turn := visitor.deal())["turn"] is not None:
+                right = "Pier " + re.search(r"berth (\d+)", json.dumps(turn))[1]
+                assert visitor.answer(turn, {"answer": right, "flags": [], "why": ""}).status == 200
     runner.run(str(profile), only="21,22,23")
     return profile.parent / "figures/piers"
 
@@ -120,7 +130,9 @@ def test_the_leaderboard_holds_raw_verdicts_and_people_settle_what_the_judge_cou
     ]
     assert board.loc["two, blind", ["n", "errors"]].tolist() == [60, 0]
     assert board.loc[["People", "elsewhere"], ["n", "accuracy"]].to_numpy().tolist() == [[24, 1], [60, 1]]
-    assert "'=$four$ <b>, tiles" in board.index
+    assert "'=$four$ <b>, tiles" in board.index and board.note["People"] == "8 people"
+    pairs = pd.read_csv(figures / "23_paired_tests.csv")
+    assert set(pairs.interval[(pairs["first"] == "People") | (pairs["second"] == "People")]) == {"people and items"}
 
 
 def test_peoples_verdicts_correct_the_lenient_judge(figures):

@@ -18,10 +18,11 @@ RESPONSES = {
 }
 
 
-def answer_by_habit(task, folder, people, responses=None, **settings):
+def answer_by_habit(task, folder, people, responses=None, new=False, **settings):
     """Of so many `people`, every other one always gives the same response. One more leaves after an item."""
     settings, responses = study.Study(port=0, practice=0, **settings), responses or RESPONSES[task.kind]
-    with study.serve(study.form_for(task, settings, folder), study.database_of(task, folder), settings) as page:
+    form, database = study.form_for(task, settings, folder), study.database_of(task, folder)
+    with study.serve(form, database, settings, new=new) as page:
         for number in range(people + 1):
             visitor = join(page, f"worker{number}") if settings.crowd else Visitor(page.url, f"worker{number}")
             while (turn := visitor.deal())["turn"] is not None:
