@@ -63,6 +63,9 @@ def sft(
     Without `validation` rows there is no early stopping. A finished run is reused, and an interrupted one goes on from
     its last checkpoint. With a `settings.curriculum`, each training row also has a `difficulty`, from 0 to 1, and
     with `settings.balance` an `answer`.
+
+    The folder is named by the starting weights, the examples' text and image bytes, the settings, the number of
+    processes and the seed. Library versions are only recorded, in its manifest.json.
     """
     columns = [*REQUEST_COLUMNS, "completion"]
     ordering = {"difficulty": settings.curriculum, "answer": settings.balance}
@@ -84,6 +87,10 @@ def grpo(
     `row` is the request with all its columns. A reply cut off at `settings.max_tokens` earns 0. The adapter of `start`
     is trained further, as a copy; without one, a new one is made. Runs are reused and resumed as in `sft`, unless
     the reward has changed, or any value, helper, module or file of yours that it reads.
+
+    The reward is called once on an empty reply, to find those files. Environment variables and installed packages do
+    not count, so read a variable into a global, and install your own package with `pip install -e`. A global that the
+    reward fills, such as a list of replies, counts as changed once you have tried the reward by hand.
     """
     if not callable(reward):
         raise InputError("a reward must be a function of a reply and its row")
