@@ -5,6 +5,7 @@ import io
 import json
 
 from mapreason import m2sv, params, runner
+from mapreason.lessons import cleared_items, lesson
 from mapreason.notebook import scenes
 
 
@@ -18,7 +19,8 @@ def built(folder, only, **changes):
     return run, m2sv.Ladder(run.data, run.seed, scenes(run))
 
 
-def learning(folder):
-    """Build its benchmark under `folder`. Returns the run, its ladder, and its training and test items."""
+def learning(folder, rungs):
+    """Build its benchmark under `folder`. Returns the run, its ladder, and SFT's examples on these rungs."""
     run, ladder = built(folder, "01,02,05")
-    return run, ladder, m2sv.training_items(run.data, run.seed)[0], m2sv.built_items(run.data, run.seed)
+    run = run.model_copy(update={"lessons": run.lessons.model_copy(update={"sft": rungs})})
+    return run, ladder, lesson(run, "sft", run.student, cleared_items(run, "sft"), ladder).train

@@ -14,6 +14,7 @@ from _lessons import learning
 from scipy.stats import ttest_rel
 
 from mapreason import m2sv, stats, training
+from mapreason.lessons import rung_test
 
 
 def main() -> None:
@@ -26,19 +27,16 @@ def main() -> None:
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
-        run, ladder, items, test = learning(folder)
-        teaching, scores = m2sv.Teaching(ladder, run.lessons), []
-        train = teaching.examples(items, options.rungs)[0]
-        questions = ladder.questions(test, options.rungs, doubtful=True)
+        run, ladder, train = learning(folder, options.rungs)
+        questions, scores = rung_test(run, ladder, options.rungs), []
         budget = run.sft.model_dump() | {"max_steps": options.steps, "check_every": options.steps}
         for way, curriculum in {"uniform": None, "curriculum": {"by": options.by, "prefer": options.prefer}}.items():
             settings = training.Sft(**budget | {"curriculum": curriculum})
             examples = m2sv.with_difficulty(train, settings.curriculum, run.student, run.data)
             for seed in range(options.seeds):
                 trained = training.sft(run.student, examples, examples[:0], settings, run.data / "training", seed)
-                scores.append(
-                    teaching.accuracy(trained.checkpoints[trained.steps], questions).assign(way=way, seed=seed)
-                )
+                model = trained.checkpoints[trained.steps].model_copy(update={"limit": None})
+                scores.append(ladder.score(model, questions).assign(way=way, seed=seed))
 
     table = stats.accuracy_table(pd.concat(scores), ["rung", "way", "seed"]).sort_values("rung", kind="stable")
     print(table[["rung", "way", "seed", "n", "accuracy", "low", "high", "chance"]].round(3).to_string(index=False))

@@ -9,9 +9,11 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import pandas as pd
 from _lessons import built
 
 from mapreason import m2sv
+from mapreason.lessons import gains
 
 
 def main() -> None:
@@ -27,11 +29,15 @@ def main() -> None:
     sampling = {"total": options.junctions, "train_share": 0, "validation_share": 0, "test_share": 1}
     with tempfile.TemporaryDirectory() as folder:
         run, ladder = built(folder, "01,02", extracts=[str(options.unseen.absolute())], sampling=sampling)
-        lessons = run.lessons.model_copy(update={"test_items": options.questions})
-        teaching = m2sv.Teaching(ladder, lessons)
-        scores = teaching.test(variants, m2sv.built_items(run.data, run.seed), lessons.taught)
-    for later, earlier in (("SFT", "Base"), ("SFT+RL", "SFT")):
-        print(f"{later} against {earlier}.", *teaching.verdicts(teaching.gains(scores, later, earlier)))
+        items = m2sv.built_items(run.data, run.seed)
+        questions = ladder.questions(items, run.lessons.taught, options.questions, doubtful=True)
+        scores = pd.concat(
+            ladder.score(model.model_copy(update={"limit": None}), questions, images).assign(training=name)
+            for name, model in variants.items()
+            for images in ("own", "shuffled")
+        )
+    columns = ["rung", "images", "first", "second", "n", "chance", "before", "after", "lead", "low", "high", "p"]
+    print(gains(scores, ["rung", "images"])[columns].round(3).to_string(index=False))
 
 
 if __name__ == "__main__":

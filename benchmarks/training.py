@@ -14,7 +14,6 @@ from unittest import mock
 import transformers
 from _lessons import learning
 
-from mapreason import m2sv
 from mapreason.training import job as _job
 from mapreason.training import trainers
 
@@ -32,8 +31,8 @@ def main() -> None:
     steps = parser.parse_args().steps
     transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as folder:
-        run, ladder, items, _ = learning(folder)
-        rows = m2sv.Teaching(ladder, run.lessons).examples(items, ["road"])[0].to_dict("records")
+        run, _, train = learning(folder, ["road"])
+        rows = train.to_dict("records")
         settings = run.sft.model_copy(update={"max_steps": steps})
         job = _job.Job(run.student, settings, rows, [], None, 0, Path(folder), False, 0)
         # Plain comes first, as the saving lasts for the rest of the process.

@@ -1,8 +1,8 @@
 # Measures on two CPU cores what SFT and GRPO teach a real model to see, in a place that it never saw.
-# docs/training.md has the result, and says how these settings were fixed.
+# It takes about half an hour. docs/results.md has the result.
 profile: learning
 seed: 0
-notebooks: ["01", "02", "05", "06", "07", "15"]
+notebooks: ["01", "02", "05", "06", "07", "12", "15"]
 
 extracts:
   - data/Helsinki.osm.pbf
@@ -19,7 +19,7 @@ sampling:
   min_building_share: 0
   numbered_arms: true
 
-# No trace is learned here. Notebook 05 only sets junctions aside for validation.
+# No trace is learned here. Training takes from notebook 05 only which junctions are set aside for validation.
 traces: {brief: true, validation_share: 0.15}
 
 student:
@@ -68,7 +68,10 @@ rl:
   max_tokens: 6
   check_every: 24
 
-# Who climbs the ladder in notebook 15, beside the student's three variants. docs/failures.md explains the keys.
+# Notebook 12 asks the lesson again with its two options in the other order.
+transfer: {swapped_sides: 80}
+
+# Who climbs the ladder in notebook 15, beside the student's three variants.
 models:
   - backend: random
   - name: SmolVLM-256M at 256 px

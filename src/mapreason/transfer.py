@@ -66,6 +66,8 @@ class Transfer(Settings):
     says otherwise, and an integer answer counts the options from 0."""
     arrow_counts: NonNegativeInt = 0
     """Adds a set of this many test maps, which asks how many arrows each has."""
+    swapped_sides: NonNegativeInt = 0
+    """Adds this many questions of the rung `road`, asked as a lesson asks them and with their two options swapped."""
 
 
 def run_lmms_eval(weights: Path | str, settings: LmmsEval, folder: Path | str) -> pd.DataFrame:

@@ -170,26 +170,6 @@ def test_a_copy_keeps_its_angles_and_only_a_mirror_reverses_them(azimuths, turn,
     assert copy.answer == "A" and angle_between(now, -was if mirrored else was) < 1e-6
 
 
-@pytest.mark.parametrize(
-    ("right_with_own", "right_when_shuffled", "verdict"),
-    [(38, 20, "goes with the image"), (38, 38, "may not need the image"), (21, 20, "cannot tell"), (2, 20, "loss")],
-)
-def test_a_gain_counts_only_if_it_is_significant_and_goes_with_the_image(
-    town, right_with_own, right_when_shuffled, verdict
-):
-    rights = {("Base", "own"): 20, ("Base", "shuffled"): 20}
-    rights |= {("SFT", "own"): right_with_own, ("SFT", "shuffled"): right_when_shuffled}
-    scores = pd.DataFrame(
-        {"rung": "road", "training": name, "images": images, "id": str(x), "cluster": str(x), "correct": x < right}
-        for (name, images), right in rights.items()
-        for x in range(40)
-    ).assign(chance=0.5)
-    teaching = m2sv.Teaching(town[1], m2sv.Lessons())
-    gains = teaching.gains(scores, "SFT", "Base")
-    assert list(gains.lead) == pytest.approx([right_with_own / 40 - 0.5, right_when_shuffled / 40 - 0.5])
-    assert verdict in teaching.verdicts(gains)[0]
-
-
 def test_difficulty_follows_the_rung_the_symmetry_or_how_often_the_student_misses(town, monkeypatch):
     items, ladder, folder = town
     examples = ladder.questions(items, ["count", "task"], 12, ["letters"])

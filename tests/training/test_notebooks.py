@@ -1,4 +1,4 @@
-"""The whole `gpu` profile on a CPU: a tiny random model from a stand-in for the hub, and two steps a stage."""
+"""The `gpu` profile on a CPU, with the ladder's top rung as its lesson: a tiny random model, and two steps a stage."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ from tiny_model import build_tiny_qwen
 from mapreason import m2sv, runner
 from mapreason.cli import main
 
-NOTEBOOKS = ["01", "02", "05", "06", "07"]
+NOTEBOOKS = ["01", "02", "05", "06", "07", "15"]
 VARIANTS = ["Base", "SFT", "SFT+RL"]
 ASKED, COMMIT = 6, "c" * 40
 
@@ -55,6 +55,8 @@ def test_the_gpu_profile_ends_with_paired_scores_on_drawings_and_photographs(hub
         **{"rendering.size": 96, "rendering.workers": 1, "student.image_size": 64, "student.limit": ASKED},
         **{"student.device": "cpu", "student.parameters_b": 0.001, "hub.dataset": str(theirs)},
         **{"traces.avoid": str(release), "lessons.photographs": str(release), "rl.generations": 2},
+        **{"lessons.sft": ["task"], "lessons.rl": ["task"], "lessons.test_items": ASKED, "notebooks": NOTEBOOKS},
+        "skills": {"rungs": ["count", "task"], "items": ASKED, "variants": True},
     }
     for stage in ("sft", "rl"):
         short = {"max_steps": 2, "check_every": 1, "validation_limit": 2, "batch_size": 2, "learning_rate": 0.003}
@@ -71,12 +73,18 @@ def test_the_gpu_profile_ends_with_paired_scores_on_drawings_and_photographs(hub
     assert not set(pd.read_parquet(data / "traces.parquet").cluster) & set(test.cluster)
     losses = table("06_curves").set_index("step").eval_loss
     assert losses[2] < losses[0]
-    assert list(table("07_curves").step) == list(table("07_validation").step) == [1, 2]
+    assert list(table("07_curves").step) == [1, 2] and list(table("07_validation").step) == [0, 1, 2]
     variants = m2sv.read_variants(data)
     assert list(variants) == VARIANTS and len({model.adapter for model in variants.values()}) == 3
     assert len(list(data.glob("training/merged-*/config.json"))) == 1
 
     runs = [f"Qwen3-VL-4B ({name})" for name in VARIANTS]
+    first, second = (table(f"{number}_gains").set_index("images").loc["own"] for number in ("06", "07"))
+    ladder = table("skills").set_index(["rung", "run"])
+    assert first.after == second.before and len(ladder) == 6
+    assert list(ladder.accuracy["task"][runs]) == pytest.approx([first.before, first.after, second.after])
+    assert list(ladder.no_image) == pytest.approx(list(ladder.chance))
+
     correct = m2sv.read_scores(data).pivot(index="id", columns="run", values="correct")[runs].astype(float)
     assert set(correct.index) == set(test.id[:ASKED])
     accuracy = dict(zip(VARIANTS, correct.mean(), strict=True))

@@ -1,7 +1,6 @@
 """The plan of a training run, the batch that fits, the examples and reward of any task, and trained models' names."""
 
 import json
-import shutil
 import subprocess
 import sys
 
@@ -160,22 +159,3 @@ def test_a_model_that_is_not_trained_yet_can_be_planned_but_not_asked(tmp_path):
         runner.run("quickstart", "04", changes, str(tmp_path))
     with pytest.raises(InputError, match="only a profile's `models`"):
         evaluation.TransformersModel(trained="gpu:rl").check()
-
-
-def test_only_runs_of_the_same_experiment_count_as_other_seeds(tmp_path, repository):
-    from mapreason._pipeline.teaching import gains_by_seed
-
-    text = (repository / "params/learning.yml").read_text()
-    runs_made = {"one": "seed: 1", "twin": "seed: 1", "longer": "seed: 2"}
-    for name, seed in {"learning": "", **runs_made}.items():
-        (tmp_path / "figures" / name).mkdir(parents=True)
-        pd.DataFrame({"lead": [0.1]}).to_csv(path := tmp_path / "figures" / name / "06_gains.csv")
-        shutil.copy(path, path.with_name("07_gains.csv"))
-        (tmp_path / "data" / name).mkdir(parents=True)
-        settings = text.replace("max_steps: 48", "max_steps: 99") if name == "longer" else text
-        (tmp_path / "data" / name / "profile.yml").write_text(settings.replace("seed: 0", seed))
-    run = params.load("learning", out=tmp_path, rl=None, lessons=None)
-    lessons = run.lessons.model_copy(update={"other_seeds": [*runs_made, "absent"]})
-    gains, problems = gains_by_seed(run.model_copy(update={"lessons": lessons}))
-    assert list(gains.seed) == [0, 0, 1, 1]
-    assert [problem.split("'")[1] for problem in problems] == ["twin", "longer", "absent"]

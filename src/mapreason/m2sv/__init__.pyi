@@ -62,7 +62,7 @@ from .tasks.locate_answers import parse_pose
 from .tasks.locate_items import read_photographs
 from .tasks.probe_kinds import PROBES
 from .tasks.probes import Probes, redraw
-from .tasks.skills import Ladder, LadderTask, Teaching, augment, with_difficulty
+from .tasks.skills import Ladder, LadderTask, augment, with_difficulty
 from .traces import (
     choose_traces,
     evaluation_junctions,
@@ -118,7 +118,6 @@ __all__ = [
     "Sources",
     "Specialist",
     "StreetSource",
-    "Teaching",
     "Traces",
     "arms",
     "audit",

@@ -10,9 +10,9 @@ import pandas as pd
 from ... import evaluation, m2sv, osm, study
 from ..._io.errors import InputError
 from ..._io.settings import unknown_key
+from ...lessons import taught_entry
 from ...m2sv import FURTHER_FILES, Prompt, may_share, read_blueprint, read_worked
 from ...training import RESULT, Curriculum, needs
-from ..teaching import taught_entry
 from .base import (
     OVERVIEW,
     TASKS,

@@ -14,7 +14,6 @@ from typing import Any, Literal, NamedTuple, get_args
 import pandas as pd
 from PIL import Image
 
-from ... import stats
 from ..._io.errors import InputError, progress
 from ..._io.files import atomic_write, fingerprint
 from ..._io.pictures import jpeg
@@ -42,7 +41,7 @@ from ..blueprint import read_blueprint
 from ..dataset_card import is_whole
 from ..geometry import angle_between, compass, symmetry
 from ..imagery.rendered import RenderedImagery
-from ..settings import LADDER, SKILLS_FOLDER, Change, Lessons
+from ..settings import LADDER, SKILLS_FOLDER, Change
 from .arrows import reward, unseen
 from .probe_kinds import mirror, turned_map
 from .probes import MapDrawings, Redrawing
@@ -304,8 +303,8 @@ class LadderTask(Task):
         "equally often."
     )
 
-    def __init__(self, questions: pd.DataFrame) -> None:
-        super().__init__("skills", questions, instructions="Look at the pictures, and choose the letter that answers.")
+    def __init__(self, questions: pd.DataFrame, name: str = "skills") -> None:
+        super().__init__(name, questions, instructions="Look at the pictures, and choose the letter that answers.")
         self.facets = {"Rung": "rung", "Place": "place"}
 
     def prepare(self, items: pd.DataFrame) -> pd.DataFrame:
@@ -412,9 +411,9 @@ class Ladder:
             images.make()
         return pd.DataFrame(chosen, columns=_COLUMNS)
 
-    def task(self, questions: pd.DataFrame) -> LadderTask:
+    def task(self, questions: pd.DataFrame, name: str = "skills") -> LadderTask:
         """The `questions` as a task, whose replies are logged under skills/ in the folder that `evaluate` is given."""
-        return LadderTask(questions)
+        return LadderTask(questions, name)
 
     def score(self, model: Model | Callable, questions: pd.DataFrame, images: Control = "own") -> pd.DataFrame:
         """Ask `model` the first `model.limit` `questions` of each rung, through the loop that logs, resumes and caps.
@@ -496,95 +495,7 @@ def _balanced(rows: list[dict[str, Any]], limit: int | None, seed: int) -> list[
     return [rows[number] for number in table.index[hands["count"].transform("max") <= (limit or len(table))]]
 
 
-# Teaching rungs of the ladder: the examples, how hard each is, and what a stage of training gained.
-
-_CONTROLS: tuple[Control, ...] = ("own", "shuffled")
-
-
-class Teaching:
-    """The rungs of a `ladder` that a profile's `lessons` teach. Models are scored by their most probable letter."""
-
-    def __init__(self, ladder: Ladder, lessons: Lessons) -> None:
-        self._ladder, self._lessons = ladder, lessons
-
-    def examples(
-        self, items: pd.DataFrame, rungs: Sequence[str], validation_limit: int | None = None
-    ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Questions about the train `split` of `items`, and at most `validation_limit` about their validation split."""
-        lessons, parts = self._lessons, []
-        limits = {"train": lessons.examples, "validation": validation_limit and max(1, validation_limit // len(rungs))}
-        for split, limit in limits.items():
-            chosen = items[items["split"] == split]
-            parts.append(self._ladder.questions(chosen, rungs, limit, lessons.augment, lessons.copies, doubtful=True))
-        if absent := [rung for rung in rungs if rung not in set(parts[0]["rung"])]:
-            raise InputError(f"lessons: too few training items have a clear answer on '{absent[0]}'; sample more")
-        return parts[0], parts[1]
-
-    def accuracy(self, model: TransformersModel, questions: pd.DataFrame, images: Control = "own") -> pd.DataFrame:
-        """`Ladder.score`, on all the `questions` and by letter, so that the form of a reply earns nothing."""
-        by_letter = model.model_copy(update={"scoring": "letters", "limit": None})
-        return self._ladder.score(by_letter, questions, images)
-
-    def curve(self, models: Mapping[int, TransformersModel], questions: pd.DataFrame) -> pd.DataFrame:
-        """The scores on `questions` of the model at each `step` of a run."""
-        scores = [self.accuracy(model, questions).assign(step=step) for step, model in sorted(models.items())]
-        return pd.concat(scores, ignore_index=True)
-
-    def test(
-        self, variants: Mapping[str, TransformersModel], items: pd.DataFrame, rungs: Sequence[str]
-    ) -> pd.DataFrame:
-        """The scores of each `training` on `rungs`, with the test `items`' own images and with shuffled ones."""
-        questions = self._ladder.questions(items, rungs, self._lessons.test_items, doubtful=True)
-        if questions.empty:
-            raise InputError("lessons: too few test items have a clear answer on these rungs; sample more")
-        scores = [
-            self.accuracy(model, questions, images).assign(training=name)
-            for name, model in variants.items()
-            for images in _CONTROLS
-        ]
-        return pd.concat(scores, ignore_index=True)
-
-    @staticmethod
-    def gains(scores: pd.DataFrame, later: str, earlier: str) -> pd.DataFrame:
-        """For each rung and kind of `images` in the scores of `test`, one `training` against another, item by item.
-
-        Holm's correction is over the rungs.
-        """
-        rows = []
-        for (rung, images), part in scores.groupby(["rung", "images"], sort=False):
-            after, before = (part[part["training"] == name] for name in (later, earlier))
-            levels = {"chance": part["chance"].mean(), "before": before["correct"].astype(float).mean()}
-            levels["after"] = after["correct"].astype(float).mean()
-            rows.append({"rung": rung, "images": images, **levels, **stats.compare_runs(after, before)})
-        return stats.holm(pd.DataFrame(rows), "images")
-
-    def verdicts(self, gains: pd.DataFrame) -> list[str]:
-        """What the table of `gains` shows for each rung, in words."""
-        own, shuffled = (gains[gains["images"] == images] for images in _CONTROLS)
-        return [
-            f"{self._ladder.titles[seen.rung]}: from {seen.before:.1%} to {seen.after:.1%} of {seen.n:,} questions, "
-            f"where chance is {seen.chance:.1%}. That is {_points(seen)}{_with_p(seen)}. With the images "
-            f"shuffled it is {_points(blind)}. {_verdict(seen, blind)}"
-            for seen, blind in zip(own.itertuples(), shuffled.itertuples(), strict=True)
-        ]
-
-
-def _points(gain: Any) -> str:
-    return f"{100 * gain.lead:+.1f} points ({stats.span(100 * gain.low, 100 * gain.high, '{:+.1f}')})"
-
-
-def _with_p(gain: Any) -> str:
-    return f", with p = {gain.p_holm:.2g}" if pd.notna(gain.p_holm) else ""
-
-
-def _verdict(seen: Any, blind: Any) -> str:
-    if seen.clusters < stats.MIN_CLUSTERS:
-        return "So few junctions cannot test that."
-    if not seen.p_holm < 0.05:
-        return "These questions cannot tell the change from none."
-    if seen.lead < 0:
-        return "The loss is real."
-    return "The gain may not need the image." if blind.low > 0 else "The gain is real, and goes with the image."
+# How hard each example is, for a curriculum.
 
 
 def with_difficulty(
