@@ -126,7 +126,7 @@ def _rasch(correct: Array, people: np.ndarray, items: np.ndarray) -> tuple[Array
     return fit.vc_mean[: sizes[0]], fit.vc_mean[sizes[0] :] + fit.fe_mean[0]
 
 
-def _most_ease(right: Array, skills: Array, items: np.ndarray) -> Array:
+def _most_ease(right: np.ndarray, skills: Array, items: np.ndarray) -> Array:
     """The ease at which each item would be expected 1.96 standard deviations more `right` answers, by bisection."""
     low, high = np.full(len(right), -30.0), np.full(len(right), 30.0)
     for _ in range(30):

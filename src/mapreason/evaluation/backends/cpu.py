@@ -23,7 +23,7 @@ def speed_up(network: Any) -> None:
         if "forward" in vars(layer):  # It has been here before, or another library has a hook on it.
             continue
         if type(layer) is torch.nn.Linear and layer.weight.dtype == torch.float32 and has_onednn:
-            layer.forward = partial(_linear, layer)  # type: ignore[method-assign]
+            layer.forward = partial(_linear, layer)
         elif type(layer).__name__ in SMOLVLM_TOWERS:
             layer.forward = _RememberedImages(layer.forward)
 
@@ -56,7 +56,7 @@ class _RememberedImages:
             self._features.move_to_end(key)
         while len(self._features) * features[0].nbytes > REMEMBERED_BYTES:
             self._features.popitem(last=False)
-        return BaseModelOutput(last_hidden_state=features)  # type: ignore[arg-type]
+        return BaseModelOutput(last_hidden_state=features)
 
 
 def _digest(pixels: torch.Tensor, mask: torch.Tensor) -> bytes:
