@@ -126,6 +126,7 @@ def main():
         runner.run("learning", "01,02,05,06,07", [f"profile={profile}", f"seed={seed}", "lessons.other_seeds=[]"])
     for profile in BUILT_HERE:
         runner.run(profile)
+    runner.run("quickstart", "00")
     runner.run("released", changes=[f"release={json.dumps(options.release)}"] if options.release else [])
     if files := [path for profile in (*BUILT_HERE, "released") for path in left_over(profile)]:
         sys.exit("No notebook made these; delete them, or mend what is stale:\n" + "\n".join(map(str, files)))
