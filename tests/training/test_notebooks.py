@@ -59,7 +59,7 @@ def test_the_gpu_profile_ends_with_paired_scores_on_drawings_and_photographs(hub
         "skills": {"rungs": ["count", "task"], "items": ASKED, "variants": True},
     }
     for stage in ("sft", "rl"):
-        short = {"max_steps": 2, "check_every": 1, "validation_limit": 2, "batch_size": 2, "learning_rate": 0.003}
+        short = {"max_steps": 2, "check_every": 1, "validation_limit": 4, "batch_size": 2, "learning_rate": 0.003}
         smaller |= {f"{stage}.{key}": value for key, value in (short | {"warmup": 0}).items()}
     changes = [f"{key}={json.dumps(value)}" for key, value in smaller.items()]
     runner.run("gpu", changes=changes, out=str(tmp_path))
@@ -81,7 +81,7 @@ def test_the_gpu_profile_ends_with_paired_scores_on_drawings_and_photographs(hub
     runs = [f"Qwen3-VL-4B ({name})" for name in VARIANTS]
     first, second = (table(f"{number}_gains").set_index("images").loc["own"] for number in ("06", "07"))
     ladder = table("skills").set_index(["rung", "run"])
-    assert first.after == second.before and len(ladder) == 6
+    assert first.after == second.before and set(ladder.n["count"][runs]) == {ASKED}
     assert list(ladder.accuracy["task"][runs]) == pytest.approx([first.before, first.after, second.after])
     assert list(ladder.no_image) == pytest.approx(list(ladder.chance))
 
