@@ -21,7 +21,13 @@ LAYERS = [BASE, SHARED, BENCHMARKS, FRONT_DOOR]
 COPIED_OUT = "_integrations.marking"
 
 TORCH = {"torch", "torchvision", "transformers", "peft", "trl", "bitsandbytes", "accelerate"}
-RUN_A_MODEL = {"evaluation.backends.local", "m2sv.matcher_network", "m2sv.tasks.locate_search", "training.trainers"}
+RUN_A_MODEL = {
+    "evaluation.backends.local",
+    "m2sv.matcher_network",
+    "m2sv.tasks.locate_search",
+    "training.trainers",
+    "evaluation.backends.cpu",
+}
 # These import it inside the functions that train, merge or read features.
 START_A_MODEL = {"m2sv.specialist", "training.runs", "training.worker"}
 

@@ -103,7 +103,7 @@ def test_the_leaderboard_gives_no_source_and_no_credit_for_the_most_common_answe
     assert (notes["stop_always"], notes["sighted"]) == ("no better than the most common answer", "")
     assert results.as_text(shown).startswith("Leaderboard: signs\n")
     latex, index = (project / "figures/mine/leaderboard.tex").read_text(), (report / "index.html").read_text()
-    assert "most common answer" in latex and "<caption>signs</caption>" in index and faults(report) == []
+    assert r"most\\common\\answer" in latex and "<caption>signs</caption>" in index and faults(report) == []
     assert not re.search(r"\(\)|photographs|rendered|m2sv", latex + index)
 
 

@@ -62,7 +62,7 @@ def sketch(answers: pd.DataFrame) -> Figure:
         axes.text(east, north, letter, color=colour, size=13, ha="center", va="center")
         choosers = answers["run"][answers["pred"] == letter].value_counts(sort=False)
         names = [name if count == 1 else f"{name} × {count}" for name, count in choosers.items()]
-        heading = f"{letter} (right)" if is_right else letter
+        heading = f"{letter} (correct)" if is_right else letter
         label = textwrap.fill(f"{heading}: {', '.join(names) or 'nobody'}", 36, max_lines=4, break_on_hyphens=False)
         axes.plot([], [], "s", color=colour, label=label)
     axes.set(xlim=(-1.2, 1.2), ylim=(-1.2, 1.2), aspect="equal", title="One item, north at the top")

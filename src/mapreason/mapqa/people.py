@@ -224,8 +224,8 @@ def why_no_fit(scores: pd.DataFrame, min_ratings: int = 0) -> str:
         remedy = "a stronger" if right < MIN_OF_EACH else "a weaker"
         return (
             f"Rating these replies cannot calibrate the judge, unless people overturn its verdicts: it called "
-            f"{right:,} of {len(verdicts):,} right, and a fit needs {MIN_OF_EACH} right and {MIN_OF_EACH} wrong. "
-            f"Add {remedy} model, or more questions."
+            f"{right:,} of {len(verdicts):,} different ones right, and a fit needs {MIN_OF_EACH} right and "
+            f"{MIN_OF_EACH} wrong. Add {remedy} model, or more questions."
         )
     return ""
 
