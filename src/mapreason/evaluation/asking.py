@@ -34,6 +34,8 @@ def evaluate_task(model: Model | Callable, task: Task, folder: Path | str, shard
         requests = _requests(task, items, each, folder, dry_run=False)
         context = _Context(task, items, requests["id"], each, folder, dry_run=False)
         replies = solve(each, _distinct(requests), folder / task.logs, task.manifest(each), context)
+        # Items that share a request share its price, so that a run's dollars add up to what was paid.
+        replies["dollars"] /= replies["id"].map(requests["id"].value_counts())
         shown = requests.drop(columns=_REQUEST_COLUMNS, errors="ignore").assign(id=list(items["id"]))
         replies = shown.assign(request=requests["id"]).merge(replies.rename(columns={"id": "request"}), on="request")
         runs.append(score_replies(replies.drop(columns="request"), task, folder, **task.describe(each)))
