@@ -70,8 +70,8 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--out", metavar="DIR", help="the folder that holds data/ and figures/ (default: .)")
     compare = commands.add_parser("compare", help="set the runs of two profiles or folders side by side")
     compare.set_defaults(command=_compare)
-    for side in "AB":
-        compare.add_argument(side, help="a profile, or its folder under data/")
+    compare.add_argument("A", help="a profile, or its folder under data/")
+    compare.add_argument("B", nargs="?", help="another (default: A, with --runs)")
     compare.add_argument("--out", metavar="DIR", help="the folder that holds the named profiles' data/ (default: .)")
     compare.add_argument("--runs", nargs=2, default=(), metavar="RUN", help="pair just this run of A and this of B")
     compare.add_argument("--any-images", action="store_true", help="also pair items that differ only in their images")
@@ -139,7 +139,9 @@ def _compare(options: argparse.Namespace) -> int:
     from ._pipeline.compare import compare
     from ._pipeline.results import SavedRun
 
-    a, b = (SavedRun.find(name, options.out) for name in (options.A, options.B))
+    if not (options.B or options.runs):
+        raise InputError("name a second profile, or two runs of this one with --runs")
+    a, b = (SavedRun.find(name, options.out) for name in (options.A, options.B or options.A))
     print(compare(a, b, options.runs, options.any_images, options.save))
     return 0
 

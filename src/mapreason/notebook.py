@@ -98,7 +98,7 @@ def save_leaderboard(run: "Run", figures: "Figures") -> None:
     """Bring the profile's one leaderboard up to date, with the saved scores of every notebook and task."""
     from ._pipeline.results import leaderboard_of
 
-    figures.leaderboard(leaderboard_of(run).drop(columns=["notebook", "dollars"]))
+    figures.leaderboard(leaderboard_of(run).drop(columns=["notebook", "dollars", "answer_unit"], errors="ignore"))
 
 
 def viewer(results: "Run | Path | str", out: Path | str = ".", **filters: str) -> Any:

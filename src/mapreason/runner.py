@@ -190,9 +190,9 @@ def _keep_settings(plan: Plan) -> None:
     """A profile that has no file in params/ can be called by its name from now on, in JupyterLab too."""
     kept = plan.run.data / KEPT
     if named_profile(plan.run.profile, plan.run.out) == kept and not plan.run.shard:
-        changed = keep_profile(plan.values, kept)
-        print(f"The settings of '{plan.run.profile}' are kept in {kept}, so its name alone now runs it.")
-        if changed:
+        if not kept.exists():
+            print(f"The settings of '{plan.run.profile}' are kept in {kept}, so its name alone now runs it.")
+        if changed := keep_profile(plan.values, kept):
             print(f"Changed since its last run: {', '.join(changed)}.")
 
 

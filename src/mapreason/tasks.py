@@ -5,6 +5,7 @@ import inspect
 import json
 import random
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from string import ascii_uppercase
@@ -12,23 +13,33 @@ from tempfile import TemporaryDirectory
 from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from ._io.errors import InputError
 from ._io.files import find, fingerprint, read_text
-from ._io.journal import depend_on
+from ._io.journal import current, depend_on
 from ._io.own_code import Function, describe_error, load_function
 from ._io.settings import InputFile, Settings, listed
-from ._io.tables import read_table
+from ._io.tables import NoHeaderError, read_table
 from .evaluation import (
     ANSWER_PREFIX,
     AnyModel,
     Item,
     Model,
+    NoReplyError,
     OpenAIModel,
     Task,
     TransformersModel,
     column_key,
+    combine,
     evaluate_task,
     fill,
     final_answer,
@@ -39,7 +50,18 @@ from .evaluation import (
     without_images,
 )
 
-__all__ = ["Entries", "Entry", "TransferSet", "distinct_names", "evaluate", "folder_of", "load", "preview", "runs"]
+__all__ = [
+    "Entries",
+    "Entry",
+    "TransferSet",
+    "ask",
+    "distinct_names",
+    "evaluate",
+    "folder_of",
+    "load",
+    "preview",
+    "runs",
+]
 
 Row = dict[str, Any]
 Columns = Annotated[list[str], BeforeValidator(listed)]
@@ -49,6 +71,13 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 # Without a column of options, answers among these are taken for letters.
 LETTERS = "ABCDEFGH"
 _LISTED = (r"\({}\)", r"(?<![\w(]){}\)", r"(?<![\w.]){}\.", r"(?<!\w){}:")
+# Words in the name of a column that suggest it for a key.
+_SOUNDS_LIKE = {
+    "question": "question|query|prompt",
+    "answer": "answer|label|truth|solution",
+    "images": "image|img|photo|picture|file|path|map",
+    "options": "option|choice",
+}
 # Stored replies are tied to this text.
 TRANSFER_PROMPT = '{question}\n{options}\nEnd with "Final answer: \\boxed{X}", where X is the answer alone.'
 
@@ -124,6 +153,13 @@ class Entry(Settings):
     judge: AnyModel | None = None
     """The model that judges written answers. By default, rules do."""
 
+    @field_validator("tolerance", mode="before")
+    @classmethod
+    def _no_percentage(cls, given: Any) -> Any:
+        if found := re.fullmatch(r"(\d*\.?\d+) *%", str(given)):
+            raise ValueError(f"it is a share, so write {float(found[1]) / 100:g}")
+        return given
+
     @model_validator(mode="after")
     def _file_or_function(self) -> Self:
         if bool(self.path) == bool(self.function):
@@ -194,6 +230,22 @@ def runs(entry: Entry, task: Task, models: Sequence[Model]) -> list[tuple[Model,
                 control = model.model_copy(update={"name": f"{model.describe()['run']}, no image"})
                 pairs.append((control.paid_by(model.account()), blind))
     return pairs
+
+
+def ask(entry: Entry, task: Task, models: Sequence[Model], folder: Path | str) -> pd.DataFrame:
+    """The scores of all its `runs`. A control that gets no reply at all is left out, with a warning."""
+    parts = []
+    for model, asked in runs(entry, task, models):
+        undone = set(current().undone)
+        try:
+            parts.append(evaluate(model, asked, folder))
+        except NoReplyError as error:
+            if asked is task:
+                raise
+            if not model.is_hosted():  # Only a server might do better next time.
+                current().undone &= undone
+            warnings.warn(f"{task.name}: left out the control that has no images. {error}", stacklevel=2)
+    return combine(parts)
 
 
 def load(entry: Entry, folder: Path | str, seed: int = 0) -> Task:
@@ -279,6 +331,8 @@ class _FileTask(Task):
         self._entry, self._rows = entry, _open_rows(entry)
         if not len(self._rows):
             raise InputError(f"{entry.name}: there are no questions in {entry.path}")
+        columns = getattr(self._rows, "column_names", None) or dict.fromkeys(name for row in self._rows for name in row)
+        _refuse_missing_columns(entry, list(columns))
         path = find(entry.path)
         self._base = path if path.is_dir() else path.parent
         self._places, items = self._chosen_rows(seed), []
@@ -476,6 +530,28 @@ def _sample(places: Sequence[int], count: int | None, seed: int) -> list[int]:
     return sorted(random.Random(seed).sample(places, len(places))[:count])
 
 
+def _refuse_missing_columns(entry: Entry, columns: Sequence[str]) -> None:
+    """Name at once every column that is missing, and the keys that would mend it."""
+    present = set(map(column_key, columns))
+    wanted = entry.model_dump(include={"question", "answer", "images", "options", "id", "cluster"}, exclude_none=True)
+    wanted.setdefault("images", "image" if "image" in present else "images")
+    missing = {key: name for key, names in wanted.items() for name in listed(names) if column_key(name) not in present}
+    if not missing:
+        return
+
+    def likely(key: str) -> str:
+        return next((name for name in columns if re.search(_SOUNDS_LIKE.get(key, key), name.lower())), "")
+
+    keys = ", ".join(f"`{key}: {likely(key) or 'COLUMN'}`" for key in missing)
+    message = (
+        f"{entry.name}: {entry.path} lacks the column(s) {', '.join(missing.values())}. It has {', '.join(columns)}. "
+        f"Name yours in the task, as in {keys}."
+    )
+    if "options" not in {*wanted, *present} and likely("options"):
+        message += f" For options add `options: {likely('options')}`; questions without any need a task of their own."
+    raise InputError(message)
+
+
 def _cell(row: Item, name: str) -> Any:
     if column_key(name) not in row:
         raise ValueError(f"there is no column '{name}', only {', '.join(row)}")
@@ -533,7 +609,12 @@ def _open_rows(entry: Entry) -> Sequence[Row]:
     if path.exists():
         depend_on(path)
     if suffix in (".csv", ".tsv"):
-        return read_table(path, [column_key(entry.answer)]).to_dict("records")
+        try:
+            return read_table(path, [column_key(entry.answer)]).to_dict("records")
+        except NoHeaderError as error:
+            if error.columns:
+                _refuse_missing_columns(entry, error.columns)
+            raise
     if suffix in (".json", ".jsonl", ".ndjson"):
         return _json_rows(path)
     return _dataset(entry, path)

@@ -2,14 +2,18 @@
 
 import json
 import re
+from pathlib import Path
 
 import pandas as pd
 import pytest
+from fake_servers import completion, serving
 from PIL import Image
 from scripted_crowd import CROWD, answer_by_habit
 
 from mapreason import InputError, evaluation, runner, tasks
+from mapreason._io import journal
 from mapreason._pipeline.plan import make_plan
+from mapreason.cli import main
 
 ROWS = [
     {"id": f"q{i}", "query": f"Q{i}", "image": "river.png", "options": ["x", "y", "z"], "label": i % 3, "topic": "t"}
@@ -86,6 +90,65 @@ def test_a_function_gets_its_settings_and_the_entrys_name(tmp_path):
     assert [model.name for model, _ in tasks.runs(own, task, models)] == ["own", "own, no image"]
 
 
+def test_one_message_names_all_missing_columns_and_their_keys(tmp_path):
+    (tmp_path / "set.csv").write_text(
+        "Q No;Map File;Question;Choices;Correct Answer\nQ1;gone.png;Which?;x|y;x\nQ2;river.png;How far?;;12\n"
+    )
+    keys = "`answer: Correct Answer`.*`images: Map File`.*`options: Choices`.*a task of their own"
+    with pytest.raises(InputError, match=f"answer, images. It has Q No, Map File, .*{keys}"):
+        tasks.load(tasks.Entry(name="set", path="set.csv"), "run")
+    with pytest.raises(InputError, match=r"row 2: .*a task of each kind"):
+        load("set.csv", question="Question", answer="Correct Answer", images="Map File", options="Choices")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("tasks.0.images=Map", "`images: image`"),
+        ("tasks.0.tolerance=10", "is a share"),
+        ("tasks.0.tolerance=10%", "write 0.1"),
+        ("models=[{backend: python, function: 'absent.py:answer'}]", "absent"),
+    ],
+)
+def test_a_dry_run_refuses_bad_input(tmp_path, capsys, change, message):
+    (tmp_path / "set.csv").write_text("question,image,answer\nHow far?,river.png,12\n")
+    (tmp_path / "mine.yml").write_text("profile: mine\ntasks: [{name: set, path: set.csv}]\n")
+    assert main(["run", "mine.yml", "--dry-run", "--out", str(tmp_path), "--set", change]) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore:.*it is blank")
+def test_the_control_costs_what_was_paid_and_is_left_out_if_it_cannot_reply():
+    pd.DataFrame(ROWS).assign(query="Which?").to_csv("set.csv")
+    entry, task = tasks.Entry(name="set", path="set.csv"), load("set.csv")
+    with serving(lambda request: completion("B")) as server:
+        hosted = evaluation.OpenAIModel(model="m", base_url=server.url, input_price=500, output_price=5000)
+        scores = tasks.ask(entry, task, [hosted], "run")
+    assert len(server.seen) == 7
+    assert scores.groupby("run").dollars.sum().to_dict() == pytest.approx({"m": 6, "m, no image": 1})
+
+    looking = evaluation.PythonModel(name="eye", function=lambda request: request.images[0].stem)
+    undone = set(journal.current().undone)
+    with pytest.warns(UserWarning, match="left out the control"):
+        assert set(tasks.ask(entry, task, [looking], "run").run) == {"eye"}
+    assert journal.current().undone == undone
+
+
+def test_a_wrong_address_is_named_without_the_servers_page():
+    with serving(lambda request: (404, b"<html>Not Found</html>")) as server, pytest.raises(InputError) as refused:
+        evaluation.prove([evaluation.OpenAIModel(model="m", base_url=server.url)], Path("run"))
+    assert refused.match(f"404: there is nothing at {server.url}/chat/completions.*/v1$")
+
+
+def test_a_blank_image_is_warned_of_once():
+    Image.new("RGB", (40, 30), "white").save("river.png")
+    pd.DataFrame(ROWS).to_csv("set.csv")
+    with pytest.warns(UserWarning, match="it is blank") as warned:
+        for reply in "AB":
+            tasks.evaluate(lambda request, reply=reply: reply, load("set.csv"), reply)
+    assert len(warned) == 1
+
+
 @pytest.mark.slow
 def test_the_manuals_profile_reaches_the_leaderboard_with_a_number_task_and_imported_answers(repository, tmp_path):
     page = (repository / "docs/tasks.md").read_text(encoding="utf-8")
@@ -111,10 +174,10 @@ def test_the_manuals_profile_reaches_the_leaderboard_with_a_number_task_and_impo
     people = pd.read_csv("figures/signs/leaderboard.csv").query("scoring == 'person'").set_index("run")
     assert people.n.to_dict() == {"Volunteer P1": 2, "Volunteer P2": 2, "Crowd": 12}
     assert people.note["Crowd"] == "6 people; 1 of 7 people left out"
-    pairs = pd.read_csv("figures/signs/30_pairs.csv").query("'Crowd' in first or 'Crowd' in second")
+    pairs = pd.read_csv("figures/signs/30_paired_comparison_of_runs.csv").query("'Crowd' in first or 'Crowd' in second")
     assert set(pairs.interval) == {"people and items"}
     board = pd.read_csv("figures/signs/leaderboard.csv").set_index(["dataset", "run"]).accuracy
     assert [board["signs", run] for run in ("My model", "theirs", "mine, no image")] == [0.5, 1, 0.5]
     assert (board["far", "mine"], board["far", evaluation.MOST_COMMON]) == pytest.approx((2 / 12, 3 / 12))
-    assert set(pd.read_csv("figures/signs/30_breakdown.csv").group) == {"left", "right"}
-    assert pd.read_csv("figures/signs/30_errors.csv").set_index("run").median_error["mine"] == 35
+    assert set(pd.read_csv("figures/signs/30_scores_by_group.csv").group) == {"left", "right"}
+    assert pd.read_csv("figures/signs/30_size_of_errors.csv").set_index("run").median_error["mine"] == 35

@@ -126,7 +126,7 @@ def test_a_prompt_file_may_use_any_column_whose_text_stays_text(questions, tmp_p
 @pytest.mark.parametrize(
     ("row", "given", "message"),
     [
-        ({"label": "A"}, {}, "row 1: there is no column 'answer', only image, question, label"),
+        ({"label": "A"}, {}, "answer. It has image, question, label.*`answer: label`"),
         ({"answer": None}, {}, "row 1: it has no answer"),
         ({"answer": 1, "c": [1, 2]}, {"options": "c"}, "more than one of its options"),
         ({"answer": "E", "c": "x|y"}, {"options": "c"}, "none of its options"),

@@ -19,6 +19,12 @@ FORMULA_START = re.compile(r"\s*[=@]|[\t\r\n]|[+-](?![\d.]*$)")
 csv.field_size_limit(MAX_CELL_CHARACTERS)
 
 
+class NoHeaderError(InputError):
+    """No line has every required column. `columns` are those of the nearest line, as they are written."""
+
+    columns: Sequence[str] = ()
+
+
 def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] | None = None) -> pd.DataFrame:
     """Read a CSV file as strings, indexed by line number.
 
@@ -57,7 +63,7 @@ def _column_names(cells: Sequence[str], aliases: Mapping[str, str]) -> list[str]
 def _find_header(
     path: Path, lines: list[str], required: Sequence[str], aliases: Mapping[str, str]
 ) -> tuple[int, str, list[str]]:
-    lacking = list(required)
+    lacking, columns = list(required), list[str]()
     for number, line in enumerate(islice(lines, MAX_TITLE_LINES)):
         for separator in SEPARATORS:
             cells = next(csv.reader([line[:MAX_CELL_CHARACTERS]], delimiter=separator, skipinitialspace=True))
@@ -66,9 +72,13 @@ def _find_header(
                 if repeated := sorted({name for name in header if name and header.count(name) > 1}):
                     raise InputError(f"{path}, line {number + 1}: more than one column means '{repeated[0]}'")
                 return number, separator, header
-            lacking = min(lacking, [name for name in required if name not in header], key=len)
+            absent, named = [name for name in required if name not in header], list(filter(None, map(str.strip, cells)))
+            if len(absent) < len(lacking) or (len(named) > 1 and not columns):
+                lacking, columns = min(lacking, absent, key=len), named
     nearest = f"; the nearest lacks {', '.join(lacking)}" if len(lacking) < len(required) else ""
-    raise InputError(f"{path}: found no header line with the column(s) {', '.join(required)}{nearest}")
+    error = NoHeaderError(f"{path}: found no header line with the column(s) {', '.join(required)}{nearest}")
+    error.columns = columns
+    raise error
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

@@ -38,6 +38,8 @@ def bill(run: Run, notebooks: Collection[str], due: Collection[str], outdated: C
                 for ask in asks[notebook](run, outdated):
                     lines += [ask] if isinstance(ask, Line) else counter.lines_of(ask, is_due=notebook in due)
             except InputError as error:
+                if notebook == "30":  # `preview` has passed over what is only not built yet.
+                    raise
                 lines.append(_refusal("its items", error))
         if notebook not in due:
             lines = [replace(x, least=0, most=0, low=0, high=0, note="its notebook is current") for x in lines]
@@ -48,12 +50,14 @@ def bill(run: Run, notebooks: Collection[str], due: Collection[str], outdated: C
 
 
 def _task_asks(run: Run, outdated: Collection[str]) -> Iterator[Ask | Line]:
+    """Bad input is refused as a run would refuse it. Keys and weights are not needed yet."""
+    for each in run.predictions:
+        evaluation.read_answer_file(each.path)
     for entry in run.tasks:
-        try:
-            task = tasks.preview(entry, run.data, run.seed)
-        except InputError as error:
-            yield _refusal(entry.name, error)
-            continue
+        task = tasks.preview(entry, run.data, run.seed)
+        for model in entry.models or run.models:
+            if isinstance(model, evaluation.PythonModel):
+                model.identity()  # It finds the file without running it, which might need a key.
         role, judge, replies = f"{entry.name}:", task.judge if task else entry.judge, list[int | None]()
         if task:
             for model, asked in tasks.runs(entry, task, run.models):

@@ -108,6 +108,9 @@ class SavedRun:
             column = [baselines.get(key) for key in zip(board["dataset"], board["run"], strict=True)]
             board.insert(list(board).index("chance") + 1, "most_common", pd.Series(column, dtype=float))
         runs = scores.groupby(keys)
+        if "answer_unit" in scores:
+            units = runs["answer_unit"]
+            board = board.join(units.first().where(units.nunique() == 1), on=keys)
         return board.join(runs["dollars"].sum(min_count=1), on=keys).join(runs["notebook"].first(), on=keys)
 
 
@@ -255,7 +258,7 @@ def save_leaderboard(board: pd.DataFrame, statuses: NotebookStatuses) -> bool:
     path = statuses.run.figures / "leaderboard.csv"
     if len(board):
         record = statuses.numbered(statuses.benchmark.scored_by).record
-        rows = board.drop(columns=["stale", "dollars"], errors="ignore")
+        rows = board.drop(columns=["stale", "dollars", "answer_unit"], errors="ignore")
         write_csv(with_lost_rows(rows, path, record.undone if record else ()), path)
         return False
     has_run = any(statuses.numbered(number).state != "not run" for number in (statuses.benchmark.scored_by, "30"))
@@ -275,7 +278,7 @@ def for_people(board: pd.DataFrame) -> pd.DataFrame:
     if "most_common" in board:
         shown["most common answer"] = [_percent(row["most_common"]) for row in rows]
     for name in board.filter(["mean_error", "median_error"]):
-        shown[name.replace("_", " ")] = ["-" if pd.isna(each) else f"{each:,.4g}" for each in board[name]]
+        shown[name.replace("_", " ")] = [_measure(row[name], row.get("answer_unit")) for row in rows]
     if "dollars" in board and board["dollars"].notna().any():
         shown["cost"] = ["-" if pd.isna(each) else money(each) for each in board["dollars"]]
     shown["notes"] = [_notes(row) for row in rows]
@@ -285,6 +288,10 @@ def for_people(board: pd.DataFrame) -> pd.DataFrame:
 def _percent(*ends: float) -> str:
     """A run with no graded answer has no accuracy, and one with too few clusters has no interval."""
     return "-" if pd.isna(ends[0]) else " to ".join(f"{end:.1%}" for end in ends)
+
+
+def _measure(number: float, unit: Any) -> str:
+    return "-" if pd.isna(number) else f"{number:,.4g} {'' if pd.isna(unit) else unit}".strip()
 
 
 def _notes(row: dict[Any, Any]) -> str:
@@ -313,6 +320,8 @@ def _beside_guessing(row: dict[Any, Any]) -> str:
     is_complete = not (row["errors"] or row.get("undecided", 0) > 0)
     if is_complete and row["low"] <= row["chance"]:
         return "at chance"
+    if row["run"] == evaluation.MOST_COMMON:
+        return ""
     if row["high"] <= baseline or (is_complete and (row["low"] <= baseline or row["accuracy"] <= baseline)):
         return "no better than the most common answer"
     return ""
@@ -334,7 +343,7 @@ def as_text(shown: pd.DataFrame) -> str:
         "\n".join([f"Leaderboard: {title}", *aligned(rows.drop(columns="dataset"))])
         for title, rows in by_dataset(shown).items()
     ]
-    if shown["n"].nunique() > 1:
+    if (shown.groupby("dataset")["n"].nunique() > 1).any():
         blocks.append(CAVEAT)
     return "\n\n".join(blocks)
 

@@ -26,7 +26,7 @@ PART_CHARACTERS, MAX_PART_ITEMS = 1_000_000, 200
 # A bit each, in the order of OUTCOMES in item.js. An item with several samples has the bits of them all.
 OUTCOMES = ("right", "wrong", "unparsed", "truncated", "refused", "failed", "undecided")
 # The viewer's own filters, as links name them. A task's facets are further ones.
-FILTERS = ("item", "run", "outcome", "against", "relation", "tag", "search", "dataset")
+FILTERS = ("item", "run", "outcome", "against", "relation", "tag", "search", "dataset", "solved")
 FOLDER, _STAMP = "items", "made-from.json"
 _WORDS = ("raw", "reasoning", "transcript", "judge_raw", "error")
 _SHOWN = (
@@ -104,13 +104,13 @@ class Pack:
     def _facets(self, of_models: np.ndarray) -> list[dict[str, Any]]:
         """Each further filter, with the places of the items that have each of its values."""
         facets: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-        titles = {"dataset": "Data set", "difficulty": "Difficulty"}
+        titles = {"dataset": "Data set", "solved": "Solved"}
         solved = ["", "Every model run is right", "No model run is right", "Some model runs are right"]
         outcomes = np.bitwise_or.reduce(of_models & 3)
         for place, item in enumerate(self._items):
             facets["dataset"][item["dataset"]].append(place)
             if outcomes[place]:
-                facets["difficulty"][solved[outcomes[place]]].append(place)
+                facets["solved"][solved[outcomes[place]]].append(place)
             for title, texts in item["facets"].items():
                 titles.setdefault(key := facet_key(title), title)
                 for text in texts:

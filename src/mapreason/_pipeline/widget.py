@@ -27,7 +27,7 @@ class Viewer(anywidget.AnyWidget):
 
     def __init__(self, saved: SavedRun, filters: Mapping[str, str]) -> None:
         titles = {title for facets in saved.items["facets"] for title in facets}
-        known = {*FILTERS, "difficulty", *map(facet_key, titles)}
+        known = {*FILTERS, *map(facet_key, titles)}
         if unknown := [name for name in filters if name not in known]:
             raise InputError(f"viewer: {unknown_key(unknown[0], known)}")
         super().__init__(state={name: str(value) for name, value in filters.items()}, warning=saved.warning)

@@ -109,13 +109,18 @@ def _look(path: Path) -> tuple[str, bool]:
     ) < MAX_UNSEEN_BYTES
 
 
-def refuse_damaged(paths: Iterable[Path | str]) -> None:
+_warned_of: set[tuple[Path, str]] = set()
+
+
+def refuse_damaged(paths: Iterable[Path | str], quiet: bool = False) -> None:
     """Refuse a file that is no image or is cut short. A server might take it, and bill for a reply to half a map.
 
-    One that is blank, or has several pages, gets a warning.
+    One that is blank, or has several pages, gets a warning, once, unless this is `quiet`.
     """
-    found = sorted(f"{Path(path).name} ({'; '.join(said)})" for path, said in _for_each(_verify, paths).items() if said)
-    if found:
+    doubtful = {(Path(path), "; ".join(said)) for path, said in _for_each(_verify, paths).items() if said}
+    found = sorted(f"{path.name} ({said})" for path, said in doubtful - _warned_of)
+    if found and not quiet:
+        _warned_of.update(doubtful)
         more = f" and {len(found) - 5:,} more" * (len(found) > 5)
         warnings.warn(f"these images are used, but look at them: {', '.join(found[:5])}{more}", stacklevel=3)
 

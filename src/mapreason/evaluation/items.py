@@ -5,7 +5,6 @@ import hashlib
 import io
 import os
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from numbers import Real
@@ -31,6 +30,7 @@ RESERVED = {
     *("request", "public_id", "version", "answer_unit", "pred_number", "abs_error", "extracted", "estimated"),
     *("person", "verdict", "judge", "judge_raw", "notebook", "panel", "provenance", "arrows", "extent"),
 } - {"id", "cluster", "answer"}
+_NO_OPTIONS = "it has no options, and other rows have; make a task of each kind of question"
 
 
 def checked_items(name: str, table: pd.DataFrame, image_folder: Path, first_option: int | None) -> pd.DataFrame:
@@ -43,6 +43,9 @@ def checked_items(name: str, table: pd.DataFrame, image_folder: Path, first_opti
     for column in ("id", "options", "cluster", "split"):
         if column in table and all(map(is_blank, table[column])):
             table = table.drop(columns=column)
+    if "options" in table:  # Two kinds of question mean splitting the file, which is best heard before any small fault.
+        for place in table.index[table["options"].map(is_blank)]:
+            raise InputError(f"{name}, row {place + 1}: {_NO_OPTIONS}")
     has_images = not all(is_blank(cell) for cell in table["images"])
 
     rows: dict[int, Row] = {}
@@ -185,8 +188,8 @@ def _saved(image: Image.Image | bytes, folder: Path) -> Path:
 
 def _refuse_damaged_images(name: str, rows: Mapping[int, Row]) -> None:
     try:
-        with warnings.catch_warnings(action="ignore"):  # A blank image is warned of when it is sent.
-            refuse_damaged(path for row in rows.values() for path in row["images"])
+        # A blank image is warned of when it is sent.
+        refuse_damaged((path for row in rows.values() for path in row["images"]), quiet=True)
     except InputError as error:
         for place, row in rows.items():
             if any(str(error).startswith(f"{path}: ") for path in row["images"]):
@@ -200,7 +203,7 @@ def _refuse_damaged_images(name: str, rows: Mapping[int, Row]) -> None:
 def listed_options(cell: Any) -> list[str]:
     """The options in a cell. Blanks at the end are columns that this row does not use."""
     if is_blank(cell):
-        raise ValueError("it has no options, and other rows have; make a task of each kind of question")
+        raise ValueError(_NO_OPTIONS)
     cell = unpacked(cell)
     if isinstance(cell, Mapping) and "".join(map(str, cell)).upper() == ascii_uppercase[: len(cell)]:
         cell = list(cell.values())

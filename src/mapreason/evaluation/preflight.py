@@ -65,13 +65,14 @@ def prove(models: Iterable[Model], folder: Path, buying_imagery: bool = False, t
     for model, (problem, notes) in zip(hosted.values(), results, strict=True):
         name = model.describe()["run"]
         if problem:
-            failures.append(f"  {name} ({model.model} at {model.base_url}): {problem}")
+            hint = " (has its provider retired it?)" if "model" in problem.lower() else ""
+            failures.append(f"  {name} ({model.model} at {model.base_url}): {problem}{hint}")
         elif notes:
             warnings.warn(f"{name}: " + "\n".join(notes), stacklevel=2)
     if failures:
         raise InputError(
             f"{len(failures)} hosted model(s) failed a trial request, so the run has not started. "
-            "Mend or remove each, and check whether its provider has retired it:\n" + "\n".join(failures)
+            "Mend or remove each:\n" + "\n".join(failures)
         )
 
 

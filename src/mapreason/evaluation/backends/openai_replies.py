@@ -75,6 +75,11 @@ def _read_failure(status: int, body: Any, base_url: str) -> Outcome:
     metadata, code = _fields(fault.get("metadata")), str(fault.get("code"))
     passed_on = f" ({short(metadata['raw'])})" if metadata.get("raw") else ""
     said = short(fault.get("message", fault))
+    if isinstance(body, str) and body.lstrip().startswith("<"):
+        said = short(re.sub(r"<[^<>]*>", " ", body))
+    # A provider that lacks a model says so in an error of its own. Any other 404 is about the address.
+    if status == 404 and (isinstance(body, str) or "message" not in fault):
+        said = f"there is nothing at {base_url}/chat/completions; check `base_url`, which usually ends in /v1"
     failed = Reply(status="error", error=f"HTTP {status}: {said}{passed_on}")
 
     if status == 403 and (metadata.keys() & {"reasons", "flagged_input"} or "moderation" in said.lower()):
