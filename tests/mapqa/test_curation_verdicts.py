@@ -111,7 +111,7 @@ def test_a_stored_curation_keeps_its_states_and_buys_nothing_under_another_judge
 def test_a_failing_judge_delays_only_new_answers_and_is_asked_again(data, server, judging, mood, cause):
     judging.mood = mood
     with curating(data, server, judging.model, judge_timeout_s=1) as page:
-        sit(page, "Di", lambda text: typed(f"By {right_answer(text)}"))
+        sit(page, "Di", lambda text: typed(f"By {right_answer(text)}"), patience_s=0)
         (trouble,) = until(lambda: overview(page)["troubles"])
         assert cause in trouble and "3 new answer(s) wait" in trouble and KEY not in trouble
         assert "is unavailable" in Visitor(page.url, "Di").deal()["waiting"]
@@ -212,7 +212,7 @@ def test_a_pass_outlasts_later_errors_new_references_and_a_higher_pass_mark(data
 def test_ctrl_c_and_a_restart_do_not_wait_for_a_judge_that_hangs(data, server, judging, tmp_path):
     judging.mood = "hangs"
     with serve(answering_task(data, mapqa.load_questions(data)), data) as page:
-        sit(page, "Di", lambda text: typed("Some gate"))
+        sit(page, "Di", lambda text: typed("Some gate"), patience_s=0)
     profile = {"profile": "loop", "benchmark": "mapqa", "curation": {"quiz": 3, "min_quiz": 3}, "study": {"port": 0}}
     (tmp_path / "loop.yml").write_text(json.dumps(profile | {"judge": judging.model.model_dump(mode="json")}))
     command = ["-m", "mapreason", "annotate", tmp_path / "loop.yml", "--task", "curate", "--out", tmp_path]

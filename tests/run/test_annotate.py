@@ -119,7 +119,7 @@ def test_a_crowd_is_listed_for_payment_and_nobodys_own_file_is_overwritten(mapre
     assert "left alone" in said and "left alone" in mapreason("export", status=2)
     assert (data / "annotations.csv").read_text() == "my,notes\n"
     paid = pd.read_csv(data / "annotations.people.csv")
-    assert paid[["person", "finished"]].to_numpy().tolist() == [["5f1a", True], ["careless", True], ["gone", False]]
+    assert paid[["person", "finished"]].to_numpy().tolist() == [["5f1a", "yes"], ["careless", "yes"], ["gone", "no"]]
     assert mapqa.people_answers(data, questions)[["person", "is_crowd"]].to_numpy().tolist() == [["P1", True]] * 2
 
 

@@ -109,24 +109,27 @@ def test_what_was_abandoned_or_failed_is_given_out_again_and_nobody_is_stranded(
         spare = join(server, "spare")
         sit(join(server, "d")), sit(join(server, "e"))
         assert [item["answers"] for item in overview(server)["items"]] == [1] * 6
-        assert enter(server, "PROLIFIC_PID=f") == {"refused": "full"}
+        assert server.places.people_needed == 5 and not overview(server)["is_full"]  # Three give no interval.
+        sit(join(server, "f")), sit(join(server, "g"))
+        assert enter(server, "PROLIFIC_PID=h") == {"refused": "full"} and overview(server)["is_full"]
+        assert overview(server)["people"][0].items() >= {"answered": 2, "total": 2, "attention": "1 of 1"}.items()
         assert len(sit(spare)) == 3 and spare.deal()["completion"] == DONE
         download = Visitor(server.researcher_link).send("/api/researcher/people.csv").data
     assert not caplog.text and download == (tmp_path / "studies" / "signs.people.csv").read_bytes()
-    paid = pd.read_csv(io.BytesIO(download))[["person", "finished", "attention_passed"]].head(3)
-    assert paid.to_numpy().tolist() == [["good", True, 1], ["'=1-1", True, 0], ["gone", False, 0]]
+    paid = pd.read_csv(io.BytesIO(download))[["person", "finished", "passed_attention"]].head(3)
+    assert paid.to_numpy().tolist() == [["good", "yes", "yes"], ["'=1-1", "yes", "no"], ["gone", "no", "yes"]]
 
     scores, people = study.scores(task, tmp_path), study.participants(task, tmp_path)
-    assert people["left_out"].tolist() == ["", "failed the attention check", "did not finish", "", "", ""]
+    assert people["left_out"].tolist() == ["", "failed the attention check", "did not finish", *[""] * 5]
     assert people["few_each"].all() and (people["total"] == 2).all()
-    assert len(scores) == 10 and "7" not in set(scores["id"])
+    assert len(scores) == 14 and "7" not in set(scores["id"])
     assert not any(name in scores.to_csv() + people.to_csv() for name in ("good", "=1-1", "spare"))
 
 
 def test_colleagues_can_share_out_the_items_too(tmp_path):
     with serve(choice_task(tmp_path, 4), tmp_path, crowd=None, per_person=2, answers_per_item=1) as server:
-        asked = [sit(Visitor(server.url, name)) for name in ("Ann", "Bo", "Cy")]
-    assert len({*asked[0], *asked[1]}) == 4 and asked[2] == []
+        asked = [sit(Visitor(server.url, name)) for name in ("Ann", "Bo", "Cy", "Di", "Ed", "Flo")]
+    assert len({*asked[0], *asked[1]}) == 4 and list(map(len, asked)) == [2, 2, 2, 2, 2, 0]
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -151,6 +154,7 @@ def test_hands_are_even_and_repeat_no_cluster(tmp_path, seed):
 def test_a_check_costs_a_whole_cluster_only_where_one_item_gives_another_away(tmp_path):
     task, settings = choice_task(tmp_path, 6), study.Study(practice=1, attention=["6"])
     task = task.with_items(task.items.assign(cluster=list("aabbcc")))
+    task.is_ordered = True
     form = study.form_for(task, settings, tmp_path)
     assert (list(form.practice["id"]), list(form.items["id"])) == (["3"], list("1256"))
     assert list(study.form_for(m2sv.ArrowTask(task.items), settings, tmp_path).items["id"]) == ["1", "6"]

@@ -43,7 +43,7 @@ def test_two_people_on_the_same_items_reach_the_leaderboard(tmp_path, make, righ
     assert "answer" not in shown.replace("answered", "") and "heading" not in shown
 
     scores = study.scores(task, tmp_path)
-    assert set(scores["id"]) == set("123456") and (scores["seconds"] == 2.5).all()
+    assert set(scores["id"]) == set(task.sample(6)["id"]) and (scores["seconds"] == 2.5).all()
     board = evaluation.leaderboard(scores).set_index("run")[["n", "accuracy"]].sort_index()
     assert board.T.to_dict("list") == {"Volunteer P1": [6, 1], "Volunteer P2": [6, 0], "Volunteer P3": [2, 1]}
     people = study.participants(task, tmp_path)[["answered", "total", "left_out"]].to_numpy().tolist()
@@ -58,11 +58,25 @@ def test_a_typed_answer_outlives_a_new_id_and_a_corrected_reference(tmp_path):
     corrected = task.with_items(task.items.assign(id=["a", "b"], answer=["Oak Lane", "Mill Road"]))
     assert study.scores(corrected, tmp_path).set_index("id")["correct"].to_dict() == {"a": True, "b": False}
     assert study.scores(task.with_items(task.items.assign(question="Another?")), tmp_path)["earlier"].all()
+    left_out = study.left_out(task.with_items(task.items.assign(question="Another?")), tmp_path)
+    assert left_out.to_numpy().tolist() == [[2, "answered earlier images"]]
+
+
+def test_a_study_of_a_sorted_file_takes_the_items_of_a_limited_model(tmp_path):
+    task = choice_task(tmp_path, 30)
+    task = task.with_items(task.items.assign(how_hard=["easy"] * 15 + ["hard"] * 15))
+    limited = set(task.items_for(evaluation.PythonModel(function="math:sqrt", limit=10))["id"])
+    settings = study.Study(items=10, attention={"where": {"How Hard": "EASY"}})
+    form = study.form_for(task, settings, tmp_path)
+    assert set(form.items["id"]) - set(form.attention) == limited
+    assert set(form.items.set_index("id")["how_hard"][list(limited)]) == {"easy", "hard"}
+    assert list(form.items.set_index("id")["how_hard"][form.attention]) == ["easy", "easy"]
 
 
 def test_practice_costs_the_smallest_clusters_and_hints_at_no_scored_item(tmp_path):
     task = choice_task(tmp_path, 8)
     task = task.with_items(task.items.assign(cluster=list("abbccccc")))
+    task.is_ordered = True
     form = study.form_for(task, study.Study(practice=2), tmp_path)
     assert (list(form.practice["id"]), list(form.items["id"])) == (["1", "2"], list("45678"))
     with pytest.raises(InputError, match=r"lower study\.practice"):

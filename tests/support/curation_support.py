@@ -1,6 +1,7 @@
 """What the curation tests share: a few seeds on plain maps, scripted models, and scripted people."""
 
 import json
+import time
 from contextlib import contextmanager
 
 import pandas as pd
@@ -74,10 +75,16 @@ def right_answer(question, which=0):
     return PROPOSED[question][which] if question in PROPOSED else f"Gate {question.split()[-1]}"
 
 
-def sit(page, name, respond, seconds=lambda question: 2.5):
-    """Answer everything that this person is dealt, and return the questions."""
+def sit(page, name, respond, seconds=lambda question: 2.5, patience_s=60):
+    """Answer everything that this person is dealt, and return the questions. Like a person, wait for a slow judge."""
     visitor, asked = Visitor(page.url, name), []
-    while (turn := visitor.deal())["turn"] is not None:
-        asked.append(question := turn["view"]["question"])
-        assert visitor.answer(turn, respond(question), seconds=seconds(question)).status == 200
-    return asked
+    deadline = time.monotonic() + patience_s
+    while True:
+        turn = visitor.deal()
+        if turn["turn"] is not None:
+            asked.append(question := turn["view"]["question"])
+            assert visitor.answer(turn, respond(question), seconds=seconds(question)).status == 200
+        elif turn["waiting"] == "Your test is being graded." and time.monotonic() < deadline:
+            time.sleep(0.1)
+        else:
+            return asked

@@ -96,9 +96,11 @@ def export(plan: Plan) -> None:
 def _export(database: Path) -> None:
     if people_file := study.export_crowd(database):
         print(f"{people_file}: who finished and who passed, for paying them")
-    answers, people = study.export_beside(database)
+    rows = study.export_beside(database)
+    people, unscored = len({row["person"] for row in rows}), sum(row["practice"] or row["attention"] for row in rows)
     who = "1 person" if people == 1 else f"{people:,} people"
-    print(f"{database.with_suffix('.csv')}: {count(answers, 'answer')} from {who}")
+    apart = f", {unscored:,} of them to practice or attention items" if unscored else ""
+    print(f"{database.with_suffix('.csv')}: {count(len(rows), 'answer')} from {who}{apart}")
 
 
 def _form(task: StudyTask, run: Run, may_lack: bool) -> study.Form | None:
@@ -177,7 +179,8 @@ def _print_study(server: study.Server, is_new: bool) -> None:
     share = f", of which each person gets {places.per_person:,}" if places.per_person < scored else ""
     print(f"The study has {count(scored, 'scored item')}{share}.")
     if needed := server.settings.answers_per_item:
-        print(f"For {count(needed, 'answer')} to each, at least {places.people_needed:,} people must finish.")
+        interval = " and an interval" if server.settings.is_crowd(scored) else ""
+        print(f"For {count(needed, 'answer')} to each{interval}, at least {places.people_needed:,} people must finish.")
     if server.crowd_link:
         print(f"It has {count(places.count, 'place')}, which study.people can raise.")
 

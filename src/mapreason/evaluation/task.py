@@ -212,12 +212,18 @@ class Task:
 
     def sample(self, count: int | None, seed: int = 0) -> pd.DataFrame:
         """`count` items, drawn by lot and spread over the clusters. A smaller sample is part of a larger one."""
-        if self.is_ordered or count is None:
-            return self.items.iloc[:count]
+        if count is None:
+            return self.items
+        return self.items[self.items["id"].isin(self.in_sample_order(seed)["id"].iloc[:count])]
+
+    def in_sample_order(self, seed: int = 0) -> pd.DataFrame:
+        """All the items, so ordered that the first of them are a `sample` of any size."""
+        if self.is_ordered:
+            return self.items
         lots = pd.DataFrame({"lot": [fingerprint("sample", seed, each) for each in self.items["id"]]})
         lots = lots.assign(cluster=list(self.items["cluster"])).sort_values("lot")
         lots["turn"] = lots.groupby("cluster").cumcount()
-        return self.items.iloc[sorted(lots.sort_values(["turn", "lot"]).index[:count])]
+        return self.items.iloc[lots.sort_values(["turn", "lot"]).index]
 
     def items_for_people(self) -> pd.DataFrame:
         """The items that one person can be asked without one of them giving away the answer to another."""

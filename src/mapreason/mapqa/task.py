@@ -41,6 +41,7 @@ class MapTask(Task):
 
     facets = {"Difficulty": "difficulty", "Place": "map", "Topic": "topic", "Skill": "skills"}  # noqa: RUF012
     study_file, flags = ANSWERS, FLAGS
+    is_ordered = True
 
     def __init__(
         self,

@@ -1,21 +1,10 @@
 from .answers import export, export_beside, export_crowd, pseudonym_of, pseudonyms, read_answers, read_items
 from .counting import counted_scores, left_out
-from .database import (
-    CHANGES,
-    DECLARED,
-    LAST_SERVED,
-    editing,
-    get_value,
-    may_be,
-    put_value,
-    recall,
-    remember,
-    studies_of,
-)
+from .database import CHANGES, DECLARED, LAST_SERVED, may_be, recall, remember, studies_of
 from .fixed import has_begun
 from .forms import ChoiceTask, Form, Item, OpenTask, ReviewTask, TaggingTask, VerdictTask
 from .images import Pyramids
-from .results import participants, progress, run_of_person, scores, uncounted
+from .results import participants, run_of_person, scores, uncounted
 from .server import Server, serve
 from .settings import Study, is_loopback
 from .tasks import database_named, database_of, form_for
@@ -37,21 +26,17 @@ __all__ = [
     "counted_scores",
     "database_named",
     "database_of",
-    "editing",
     "export",
     "export_beside",
     "export_crowd",
     "form_for",
-    "get_value",
     "has_begun",
     "is_loopback",
     "left_out",
     "may_be",
     "participants",
-    "progress",
     "pseudonym_of",
     "pseudonyms",
-    "put_value",
     "read_answers",
     "read_items",
     "recall",

@@ -43,6 +43,11 @@ COLUMNS = {
     "attention": "bool",
 }
 
+PEOPLE_COLUMNS = [
+    *("person", "pseudonym", "agreed_at", "finished", "passed_attention"),
+    *("scored_answered", "scored_total", "checks_right", "checks_answered", "left_out"),
+]
+
 # Nobody is ever removed from `people`, so whoever joins later changes no one's number.
 # Those of a second study are S2-P1 and so on.
 PSEUDONYMS = f"""
@@ -127,13 +132,12 @@ def export(database: Path | str, path: Path | str) -> None:
     _export(Path(database), Path(path))
 
 
-def export_beside(database: Path) -> tuple[int, int]:
-    """Write the CSV that is kept beside a database. Returns how many answers there are, and from how many people."""
+def export_beside(database: Path) -> list[Content]:
+    """Write the CSV that is kept beside a database, and return its rows."""
     path = Mirror(database).path
     if _is_another_file(path):
         raise InputError(f"{path} is no export, so it is left alone; move it away to get the answers under that name")
-    rows = _export(database, path)
-    return len(rows), len({row["person"] for row in rows})
+    return _export(database, path)
 
 
 def _export(database: Path, path: Path) -> list[Content]:
@@ -154,11 +158,12 @@ def as_text(db: sqlite3.Connection) -> str:
 def people_as_text(db: sqlite3.Connection, people: dict[str, Standing]) -> str:
     """Who finished and who passed, by their name or their platform's id, for paying them."""
     known = dict(map(tuple, db.execute(PSEUDONYMS)))
-    header = ["person", "pseudonym", "agreed_at", *Standing(set(), set()).counts(), "left_out"]
-    rows = (
-        [name, known[name], each.agreed_at, *each.counts().values(), each.left_out] for name, each in people.items()
-    )
-    return _lines([header, *rows])
+    rows = []
+    for name, each in people.items():
+        verdicts = ["yes" if each.finished else "no", "no" if each.failed else "yes"]
+        counts = [len(each.answered), len(each.hand), each.passed, each.asked]
+        rows.append([name, known[name], each.agreed_at, *verdicts, *counts, each.left_out])
+    return _lines([PEOPLE_COLUMNS, *rows])
 
 
 def export_crowd(database: Path) -> Path | None:

@@ -6,6 +6,7 @@ and so are served as they are given.
 
 import json
 import os
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from typing import Any
 import pandas as pd
 
 from .._io.errors import InputError
-from .database import get_value, put_value, recall
+from .database import folded, get_value, put_value, recall
 from .forms import ChoiceTask, Content, Form, Item, OpenTask, PositionTask
 from .images import Pyramids, checked_bytes
 from .settings import SERVING, Attention, Study
@@ -113,12 +114,15 @@ def attention_ids(items: pd.DataFrame, attention: Attention | None, kind: str) -
     if attention.ids:
         return list(dict.fromkeys(attention.ids))
     for column, value in attention.where.items():
-        if column not in items:
+        # A file's columns were put in lower case with underscores when it was read.
+        name = column if column in items else re.sub(r"[\s-]+", "_", column.strip().lower())
+        if name not in items:
             raise InputError(f"study.attention.where: the items have no column {column}, only {', '.join(items)}")
-        items = items[items[column].isin([value, str(value)])]
+        texts = items[name].map(lambda cell: folded(str(cell)))
+        items = items[items[name].isin([value]) | (texts == folded(str(value)))]
     if len(items) < attention.count:
         raise InputError(f"study.attention.where matches {len(items)} item(s), and its `count` is {attention.count}")
-    return list(ids.loc[items.index[-attention.count :]])
+    return list(items["id"].astype(str).tail(attention.count))
 
 
 def _with_roles(form: Form, checks: Sequence[str]) -> Iterator[tuple[Item, str, Content | str | None]]:

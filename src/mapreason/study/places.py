@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from ..stats import MIN_CLUSTERS
 from .forms import Item
 from .settings import Study
 
@@ -44,10 +45,6 @@ class Standing:
         if self.failed:
             return "failed the attention check"
         return "" if self.finished else "did not finish"
-
-    def counts(self) -> dict[str, int]:
-        done = {"answered": len(self.answered), "total": len(self.hand), "finished": self.finished}
-        return done | {"attention_asked": self.asked, "attention_passed": self.passed}
 
 
 def standings(db: sqlite3.Connection, scored: Collection[str], settings: Study) -> dict[str, Standing]:
@@ -86,6 +83,8 @@ class Places:
         self._items, self._settings, self._seed = {item.fingerprint: item for item in items}, settings, seed
         self.per_person = min(settings.per_person or len(items), len(items))
         self.people_needed = math.ceil(len(items) * (settings.answers_per_item or 0) / self.per_person)
+        if settings.is_crowd(len(items)):  # With fewer people, its score would have no interval.
+            self.people_needed = max(self.people_needed, MIN_CLUSTERS)
         self.count = settings.people or max(DEFAULT_PEOPLE, math.ceil(SPARE_PLACES * self.people_needed))
 
     def standings(self, db: sqlite3.Connection) -> dict[str, Standing]:
@@ -126,7 +125,9 @@ class Places:
 
     def _has_all_answers(self, people: Collection[Standing]) -> bool:
         needed, given = self._settings.answers_per_item, _given(people)
-        return needed is not None and all(given[key] >= needed for key in self._items)
+        if needed is None or sum(not each.left_out for each in people) < self.people_needed:
+            return False
+        return all(given[key] >= needed for key in self._items)
 
     def _most_needed(self, person: str, begun: list[Item], others: Collection[Standing]) -> list[Item]:
         """The items but those `begun`: one of each cluster before a second of any, and the least answered first."""

@@ -67,6 +67,7 @@ def overview(store: Store, auth: Auth) -> Content:
         begun = {name for (name,) in db.execute("SELECT DISTINCT person FROM turns")}
         declared = get_value(db, DECLARED, {})
         standings = store.places.standings(db) if store.is_fixed else {}
+        is_full = store.is_fixed and store.places.is_full(db)
     # Their answers are given out again, so they would make an item look better covered than it is.
     spreads = store.settings.spreads_items
     void = {name for name, each in standings.items() if each.failed or (spreads and not each.has_place)}
@@ -90,6 +91,7 @@ def overview(store: Store, auth: Auth) -> Content:
         "items": [_item(store, item, by_item[item.fingerprint]) for item in form.scored],
         "places": store.places.count if store.settings.crowd else None,
         "places_taken": sum(each.has_place for each in standings.values() if each.agreed_at),
+        "is_full": is_full,
         # A flag on a question that has since left the study is still worth reading.
         "flags": [_flag(form, row) for row in rows if row["flags"]],
         "has_judge": form.verdicts() is not None,
@@ -122,10 +124,11 @@ def _person(store: Store, auth: Auth, name: str, answers: list[Content], begun: 
 
 
 def _checked(standing: Standing | None, can_leave: bool) -> Content:
-    """What a fixed study adds to a person's row."""
+    """What a fixed study adds to a person's row. Its progress counts scored items alone, as the list to pay does."""
     if standing is None:
         return {"attention": ""}
-    told = {"attention": f"{standing.passed} of {standing.asked}" if standing.asked else ""}
+    told: Content = {"answered": len(standing.answered), "total": len(standing.hand)}
+    told["attention"] = f"{standing.passed} of {standing.asked}" if standing.asked else ""
     if standing.failed:
         told["attention"] += ": failed"
     if can_leave and not standing.has_place:

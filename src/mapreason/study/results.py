@@ -75,14 +75,16 @@ def participants(task: Task, folder: Path | str, settings: Study | None = None) 
     """
     rows = []
     for study in _studies(task, Path(folder), settings or Study()):
-        few_each = _few_each(study.settings, len(study.scored))
+        few_each = study.settings.gives_few_of(len(study.scored))
         about = {"study": study.number, "few_each": few_each, "crowd": study.settings.crowd is not None}
         names, gone = pseudonyms(study.database), study.earlier
         for person, standing in study.people.items():
             earlier = len(standing.answered & gone)
             reason = NOT_KEPT if earlier and study.rows.empty else standing.left_out
             who = {"run": _run(names[person]), "person": names[person], "earlier": earlier, "left_out": reason}
-            rows.append(who | about | standing.counts())
+            done = {"answered": len(standing.answered), "total": len(standing.hand), "finished": standing.finished}
+            checks = {"attention_asked": standing.asked, "attention_passed": standing.passed}
+            rows.append(who | about | done | checks)
     return pd.DataFrame(rows, columns=list(PARTICIPANTS)).astype(PARTICIPANTS).set_index("run")
 
 
@@ -97,23 +99,14 @@ def uncounted(database: Path) -> tuple[set[str], bool]:
         study = fixed.load(db, database)
         assert study is not None
         people = standings(db, [item.fingerprint for item in study.form.scored], study.settings)
-    is_crowd = bool(study.settings.crowd) or _few_each(study.settings, len(study.form.scored))
+    is_crowd = study.settings.is_crowd(len(study.form.scored))
     return {name for name, each in people.items() if each.failed or (is_crowd and each.left_out)}, is_crowd
-
-
-def progress(task: Task, settings: Study, folder: Path | str) -> pd.DataFrame:
-    """By each person's run, how many items they have `answered` of their `total`."""
-    return participants(task, folder, settings)[["answered", "total"]]
 
 
 def run_of_person(task: Task, folder: Path | str, name: str) -> str:
     """The run of the volunteer with this name or pseudonym. Any other name, such as another run's, stays."""
     pseudonym = pseudonym_of(database_of(task, folder), name)
     return _run(pseudonym) if pseudonym else name
-
-
-def _few_each(settings: Study, items: int) -> bool:
-    return settings.per_person is not None and settings.per_person < items
 
 
 def _run(pseudonym: object) -> str:

@@ -76,13 +76,19 @@ class Study(Settings):
     """What people are asked, and who can reach the page."""
 
     items: int = Field(default=200, ge=1, le=20_000)
-    """The most scored items that the study has. m2sv gives it each junction, or each camera to find, at most once."""
+    """The most scored items that the study has, drawn as a model's `limit` draws them.
+
+    m2sv gives it each junction, or each camera to find, at most once.
+    """
     practice: int = Field(default=3, ge=0, le=100)
     """Items with feedback that come first. Their clusters are left out of the scored items."""
     per_person: int | None = Field(default=None, ge=1)
     """How many of the scored items one person gets: those with the fewest answers so far. By default, all."""
     answers_per_item: int | None = Field(default=None, ge=1, le=1000)
-    """The study takes nobody new once each item has this many answers from people who finished and paid attention."""
+    """The study takes nobody new once each item has this many answers from people who finished and paid attention.
+
+    A crowd also waits for five such people, since fewer give no interval.
+    """
     attention: Attention | None = None
     """Easy items that check attention."""
     crowd: Crowd | None = None
@@ -129,3 +135,11 @@ class Study(Settings):
     def spreads_items(self) -> bool:
         """Whether the items that a person gets depend on what others have answered."""
         return bool(self.per_person or self.answers_per_item)
+
+    def gives_few_of(self, items: int) -> bool:
+        """Whether a person gets only some of so many scored `items`."""
+        return self.per_person is not None and self.per_person < items
+
+    def is_crowd(self, items: int) -> bool:
+        """Whether the people of a study of so many scored `items` are scored as one run."""
+        return self.crowd is not None or self.gives_few_of(items)

@@ -37,10 +37,14 @@ def database_named(name: str, folder: Path | str) -> Path:
 
 
 def form_for(task: Task, settings: Study, folder: Path | str) -> Form:
-    """The page for the first `settings.items` of a task, after practice on others. Serve it from `database_of` it."""
-    checks = attention_ids(task.items, settings.attention, task.kind)
+    """The page for `settings.items` of a task, after practice on others. Serve it from `database_of` the task.
+
+    They are the items that a model's `limit` takes. Practice and attention items come from the other end of that order.
+    """
+    ordered = task.with_items(task.in_sample_order())
+    checks = attention_ids(ordered.items, settings.attention, task.kind)
     attention = task.items[task.items["id"].isin(checks)]
-    items, practice = _offered(task, settings.practice, attention)
+    items, practice = _offered(ordered, settings.practice, attention)
     items = items.head(settings.items)
     if task.kind != "position" and not _reads_bare_answers(task, items):
         raise InputError(
@@ -92,7 +96,7 @@ def former_form(db: sqlite3.Connection, form: Form, settings: Study, folder: Pat
 def _former(
     db: sqlite3.Connection, task: Task, settings: Study
 ) -> tuple[dict[str, str | None], set[str] | None] | None:
-    offered = []
+    offered = []  # In the task's own order, as earlier releases drew no sample.
     with suppress(InputError):
         offered = list(_offered(task, settings.practice, task.items.iloc[:0])[0]["id"])
     return _migrations.former_study(db, task.name, offered, settings.items)

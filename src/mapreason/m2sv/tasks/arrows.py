@@ -250,9 +250,12 @@ class ArrowTask(Task):
             _require(items, ["image_map", "image_sv"])
             if not items["options"].map(len).all():
                 raise InputError("the items lack the column(s) options; give rows of `m2sv.read_dataset`")
-        if model.limit and not self._in_asking_order:
-            items = as_asked(items, spread=True)
-        return unseen(model, items).iloc[: model.limit]
+        return unseen(model, self.in_sample_order() if model.limit else items).iloc[: model.limit]
+
+    def in_sample_order(self, seed: int = 0) -> pd.DataFrame:
+        if self._in_asking_order or "image_map" not in self.items:
+            return self.items
+        return as_asked(self.items, spread=True)
 
     def wording(self, model: Model) -> tuple[str, str]:
         prompt = Prompt.read(model.prompt or self._prompt_file)
@@ -507,7 +510,7 @@ def built_pool(folder: Path, seed: int) -> pd.DataFrame:
 
 def study_progress(folder: Path | str, items: pd.DataFrame, settings: study.Study) -> pd.DataFrame:
     """By each volunteer's run, how many of `items` they have `answered` of their `total`."""
-    return study.progress(ArrowTask(items), settings, folder)
+    return study.participants(ArrowTask(items), folder, settings)[["answered", "total"]]
 
 
 def run_of_person(folder: Path | str, name: str) -> str:

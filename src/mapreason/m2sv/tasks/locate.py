@@ -127,6 +127,7 @@ class Locate(Task):
     logs = f"{LOCATE_FOLDER}/predictions"
     image_columns = ("image_map", "image_sv")
     captions = ("Map", "Street view")
+    is_ordered = True  # The places take turns.
     facets: Mapping[str, str] = {"Map width": "width", "Place": "place"}
 
     def __init__(

@@ -134,7 +134,10 @@ async function refresh() {
   const finished = begun.filter(({ state }) => state === "finished");
   const answers = study.items.reduce((sum, item) => sum + item.answers, 0);
   document.title = part("h1").textContent = `${study.name}: progress`;
-  part("#summary").textContent = `${finished.length} finished, of ${begun.length} who began. ${count(answers, "answer")}.`;
+  const full = study.is_full ? " The study is full, and takes nobody new." : "";
+  part("#summary").textContent =
+    `${finished.length} finished, of ${begun.length} who began. ${count(answers, "answer")}, not counting practice, ` +
+    `attention items, or people who failed those or gave up their items.${full}`;
   part("#troubles").replaceChildren(...study.troubles.map((text) => element("p", {}, text)));
   part("#reach").textContent = study.reach;
   part("#download").onclick = () => download("researcher/answers.csv", study.file).catch(({ message }) => notice(message));
