@@ -6,7 +6,6 @@ and so are served as they are given.
 
 import json
 import os
-import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from typing import Any
 import pandas as pd
 
 from .._io.errors import InputError
+from ..evaluation import column_key
 from .database import folded, get_value, put_value, recall
 from .forms import ChoiceTask, Content, Form, Item, OpenTask, PositionTask
 from .images import Pyramids, checked_bytes
@@ -113,10 +113,11 @@ def attention_ids(items: pd.DataFrame, attention: Attention | None, kind: str) -
         raise InputError(f"study.attention: there is no item {min(unknown)}; the ids are like {ids.iloc[0]}")
     if attention.ids:
         return list(dict.fromkeys(attention.ids))
+    columns = {column_key(column): column for column in items}
     for column, value in attention.where.items():
-        # A file's columns were put in lower case with underscores when it was read.
-        name = column if column in items else re.sub(r"[\s-]+", "_", column.strip().lower())
-        if name not in items:
+        # A user's column that has the name of one of ours is kept as item_NAME.
+        name = columns.get(f"item_{column_key(column)}") or columns.get(column_key(column))
+        if name is None:
             raise InputError(f"study.attention.where: the items have no column {column}, only {', '.join(items)}")
         texts = items[name].map(lambda cell: folded(str(cell)))
         items = items[items[name].isin([value]) | (texts == folded(str(value)))]
