@@ -171,7 +171,7 @@ class Run(Settings):
     benchmark: Literal["m2sv", "mapqa"] = "m2sv"
     """Which benchmark's notebooks are run."""
     notebooks: list[str] = Field(default_factory=list)
-    """The notebooks to run, by number. By default, all of the benchmark's."""
+    """The notebooks to run, by number. By default, all of the benchmark's but 00."""
     on_request: list[str] = Field(default_factory=list)
     """Notebooks that are left out until `--only` or `notebooks` names them. Once one has run, it is kept current."""
     seed: NonNegativeInt = 0
