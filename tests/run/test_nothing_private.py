@@ -86,5 +86,5 @@ def test_no_file_of_a_report_or_its_figures_holds_a_name_or_a_path(tmp_path, mon
     private = ("Annika", "Lindqvist", "Callaghan", tmp_path.name, "a project", f"{Path.home()}/", sys.prefix)
     assert [(path.name, word) for path, content in files.items() for word in private if word.encode() in content] == []
     everything = b"".join(files.values())
-    for shown in ("Volunteer P1", "Volunteer P2", "1 participant and the expert", "lost-weights.txt", "hints.txt"):
+    for shown in ("Volunteer P1", "Volunteer P2", "1 volunteer", "lost-weights.txt", "hints.txt"):
         assert shown.encode() in everything

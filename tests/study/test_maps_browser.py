@@ -138,15 +138,15 @@ def test_in_firefox_a_volunteer_zooms_and_types_and_the_researcher_sees_it(chart
 def test_options_show_their_texts_and_a_large_image_zooms(page, chart, tmp_path):
     task, settings = choice_task(tmp_path, 1), study.Study(practice=0)
     for images, zoomable in ((task.items["images"], 0), (chart.items["images"], 2)):
-        with start(
-            study.form_for(task.with_items(task.items.assign(images=images)), settings, tmp_path), tmp_path
-        ) as served:
+        form = study.form_for(task.with_items(task.items.assign(images=images)), settings, tmp_path)
+        with start(form, tmp_path / str(zoomable)) as served:
             enter(page, served, f"Ann {zoomable}")
             at(page, "Item 1 of 1")
             assert page.locator("canvas").count() == zoomable
             press(page, "C. The <b>mill</b>")
             expect(page.get_by_text("Thank you")).to_be_visible()
-    assert pd.read_csv(tmp_path / "study.csv")[["response", "reply"]].values.tolist() == [["C", "The <b>mill</b>"]] * 2
+        answers = pd.read_csv(tmp_path / str(zoomable) / "study.csv")
+        assert answers[["response", "reply"]].values.tolist() == [["C", "The <b>mill</b>"]]
 
 
 def test_the_clock_starts_once_the_pictures_are_drawn_and_typed_practice_gives_the_answer(page, tmp_path):
