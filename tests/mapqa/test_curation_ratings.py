@@ -105,7 +105,7 @@ def test_an_answer_given_after_rating_a_reply_to_its_question_is_not_counted(tmp
 def test_rating_says_beforehand_that_it_cannot_give_a_fit():
     few = scores()
     enough = few.assign(correct=few.index % 10 == 0)
-    assert "it called 4 of 120 right" in mapqa.rating_task(few, 200).trouble()
+    assert "it called 4 of 120 different ones right" in mapqa.rating_task(few, 200).trouble()
     assert "a weaker model" in mapqa.why_no_fit(few.assign(correct=~few.correct))
     assert "a fit needs 30" in mapqa.rating_task(enough, 20, min_ratings=30).trouble()
     assert mapqa.rating_task(enough, 200, min_ratings=30).trouble() == ""

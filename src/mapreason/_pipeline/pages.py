@@ -121,15 +121,14 @@ def _link(found: re.Match[str]) -> str:
         return found[0]
     target = Path(unquote(address.path))
     folder = "figures/" if "figures" in target.parts else ""
-    section = f"#{quote(address.fragment)}" if address.fragment else ""
-    return f'<a data-to="{folder}{quote(re.sub(r"[.]ipynb$", ".html", target.name))}{section}"'
+    return f'<a data-to="{folder}{quote(re.sub(r"[.]ipynb$", ".html", target.name))}"'
 
 
 def refresh_page(page: Path, header: str) -> None:
     """Give a page its `header`, and the links whose targets the report now has."""
 
     def link(found: re.Match[str]) -> str:
-        if (page.parent / unquote(found[1].partition("#")[0])).is_file():
+        if (page.parent / unquote(found[1])).is_file():
             return f'<a data-to="{found[1]}" href="{found[1]}"'
         return f'<a data-to="{found[1]}"'
 
