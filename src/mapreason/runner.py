@@ -42,7 +42,8 @@ def check_inputs(plan: Plan, due: Collection[str] | None = None) -> None:
             entry.check()
             if entry.path:  # A function may need what earlier notebooks have yet to build.
                 tasks.load(entry, run.data, run.seed)
-            for model in [] if entry.models else run.models:
+        if not all(entry.models for entry in run.tasks):
+            for model in run.models:
                 model.check()
         for each in run.predictions:
             read_answer_file(each.path)

@@ -21,7 +21,7 @@ from .records import Record
 # These say where the database is, so it cannot remember them.
 PLACING = ("profile", "out", "benchmark")
 # No notebook needs these, and a run would keep them in its profile, past any --forget.
-SERVING = ("host", "port", "people", "public_url", "crowd")
+NOT_FOR_ANALYSIS = ("host", "port", "people", "public_url", "crowd")
 
 
 def annotate(
@@ -131,7 +131,7 @@ def _for_analysis(plan: Plan) -> Plan:
     records = filter(None, (Record.read(plan.run, name) for name in plan.notebooks))
     last = max(records, key=lambda record: record.started, default=None)
     changes = [*still_standing(last.changes if last else [], plan.changes), *plan.changes]
-    return replace(plan, changes=[change for change in changes if not _sets(change, SERVING)])
+    return replace(plan, changes=[change for change in changes if not _sets(change, NOT_FOR_ANALYSIS)])
 
 
 def _studies(plan: Plan) -> dict[str, StudyTask]:

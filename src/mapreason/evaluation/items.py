@@ -44,8 +44,9 @@ def checked_items(name: str, table: pd.DataFrame, image_folder: Path, first_opti
         if column in table and all(map(is_blank, table[column])):
             table = table.drop(columns=column)
     if "options" in table:  # Two kinds of question mean splitting the file, which is best heard before any small fault.
-        for place in table.index[table["options"].map(is_blank)]:
-            raise InputError(f"{name}, row {place + 1}: {_NO_OPTIONS}")
+        lacking = table.index[table["options"].map(is_blank)]
+        if len(lacking):
+            raise InputError(f"{name}, row {lacking[0] + 1}: {_NO_OPTIONS}")
     has_images = not all(is_blank(cell) for cell in table["images"])
 
     rows: dict[int, Row] = {}

@@ -145,6 +145,7 @@ class Grader:
 class JudgedForm(Form):
     """A page whose researcher sees the judge's trouble and its verdicts, and can overrule them."""
 
+    has_judge = True
     _grader: Grader
     _data: Path
 

@@ -39,7 +39,7 @@ def crowd_routes(store: Store, auth: Auth, crowd: Crowd) -> APIRouter:
                 return {"refused": "bad id", "parameter": crowd.id_parameter}
             if known:
                 return {"token": auth.token(db, person)}
-            if store.places.is_full(db):
+            if store.places.is_full(store.places.standings(db).values()):
                 return {"refused": "full"}
             if not agreed:
                 return {"consent": crowd.consent}

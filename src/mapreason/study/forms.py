@@ -57,6 +57,7 @@ class Form(ABC):
     columns: ClassVar[tuple[str, ...]]
     script: ClassVar[Path]  # the page also loads the .css file of the same name
     reveals: ClassVar[bool] = False  # whether it shows the right answers to another task's items
+    has_judge: ClassVar[bool] = False  # whether it has `verdicts` for the researcher
     flags: Mapping[str, str] = FLAGS  # the faults that people may report in an item, each with its definition
     # Set by `form_for`: the task that the items are from, and the ids of those among them that check attention.
     task: "Task | None" = None
@@ -196,13 +197,13 @@ class Form(ABC):
         """What the researcher must know is going wrong."""
         return ""
 
-    def verdicts(self) -> list[Content] | None:
-        """The answers that a judge marks while this is served, or None if there is no such judge.
+    def verdicts(self) -> list[Content]:
+        """The answers that a judge marks while this is served.
 
         Each has a `key`, what it is `about`, its `question`, `reference` and `answer`, whether that is `right` (None
         while it waits), `by` whom, and what the judge `said`.
         """
-        return None
+        return []
 
     def overrule(self, key: str, right: bool) -> None:
         """Put the researcher's own verdict in place of one of `verdicts`."""

@@ -77,7 +77,7 @@ def standings(db: sqlite3.Connection, scored: Collection[str], settings: Study) 
 
 
 class Places:
-    """The places and hands of a study whose scored items are `items`. Each method is called in a transaction."""
+    """The places and hands of a study whose scored items are `items`. A method that takes `db` needs a transaction."""
 
     def __init__(self, items: Sequence[Item], settings: Study, seed: int) -> None:
         self._items, self._settings, self._seed = {item.fingerprint: item for item in items}, settings, seed
@@ -90,11 +90,9 @@ class Places:
     def standings(self, db: sqlite3.Connection) -> dict[str, Standing]:
         return standings(db, self._items, self._settings)
 
-    def is_full(self, db: sqlite3.Connection) -> bool:
+    def is_full(self, people: Collection[Standing]) -> bool:
         """Whether a crowd takes nobody new. Hands that are still being answered do not make it so, as some fail."""
-        people = self.standings(db).values()
-        taken = sum(each.has_place for each in people if each.agreed_at)
-        return taken >= self.count or self._has_all_answers(people)
+        return places_taken(people) >= self.count or self._has_all_answers(people)
 
     def hand(self, db: sqlite3.Connection, person: str) -> list[Item]:
         if not self._settings.spreads_items:
@@ -145,6 +143,10 @@ class Places:
             for turn, key in enumerate(keys):
                 rank[key] = (turn, promised[key], -alike[promised[key]], need[key])
         return [self._items[key] for key in sorted(rank, key=rank.__getitem__) if key not in had]
+
+
+def places_taken(people: Collection[Standing]) -> int:
+    return sum(each.has_place for each in people if each.agreed_at)
 
 
 def _given(people: Collection[Standing]) -> Counter[str]:

@@ -11,7 +11,7 @@ from .answers import PSEUDONYMS, QUERY, as_text, people_as_text, with_flag
 from .auth import Auth
 from .database import DECLARED, get_value
 from .forms import Content, Form, Item, OpenTask
-from .places import Standing
+from .places import Standing, places_taken
 from .store import Store
 
 VERDICTS_SHOWN = 50
@@ -37,11 +37,11 @@ def researcher_routes(store: Store, auth: Auth, about: Content) -> APIRouter:
 
     @router.get("/verdicts")
     def verdicts(search: str = "") -> Content:
-        return _verdicts(store.form.verdicts() or [], search)
+        return _verdicts(store.form.verdicts(), search)
 
     @router.post("/verdicts")
     def overrule(key: Annotated[str, Body()], right: Annotated[bool, Body(strict=True)]) -> Content:
-        if key not in {each["key"] for each in store.form.verdicts() or []}:
+        if key not in {each["key"] for each in store.form.verdicts()}:
             raise HTTPException(404, "That answer is no longer in the study.")
         store.form.overrule(key, right)
         return {}
@@ -67,7 +67,6 @@ def overview(store: Store, auth: Auth) -> Content:
         begun = {name for (name,) in db.execute("SELECT DISTINCT person FROM turns")}
         declared = get_value(db, DECLARED, {})
         standings = store.places.standings(db) if store.is_fixed else {}
-        is_full = store.is_fixed and store.places.is_full(db)
     # Their answers are given out again, so they would make an item look better covered than it is.
     spreads = store.settings.spreads_items
     void = {name for name, each in standings.items() if each.failed or (spreads and not each.has_place)}
@@ -90,11 +89,11 @@ def overview(store: Store, auth: Auth) -> Content:
         "people": people,
         "items": [_item(store, item, by_item[item.fingerprint]) for item in form.scored],
         "places": store.places.count if store.settings.crowd else None,
-        "places_taken": sum(each.has_place for each in standings.values() if each.agreed_at),
-        "is_full": is_full,
+        "places_taken": places_taken(standings.values()),
+        "is_full": store.is_fixed and store.places.is_full(standings.values()),
         # A flag on a question that has since left the study is still worth reading.
         "flags": [_flag(form, row) for row in rows if row["flags"]],
-        "has_judge": form.verdicts() is not None,
+        "has_judge": form.has_judge,
         "authors": sorted(form.all_authors()),
         "troubles": [trouble for trouble in (form.trouble(), store.mirror.trouble) if trouble],
     }
